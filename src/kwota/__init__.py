@@ -1,0 +1,1 @@
+"""Job queueing with quotas for Kubernetes."""

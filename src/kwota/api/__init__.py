@@ -1,0 +1,1 @@
+"""Typed objects, and the rules that need only one of them."""

@@ -1,0 +1,50 @@
+"""What a job's life cycle tells the engine, which alone writes a Workload's status.
+
+`workload` is a Workload's key. A report that is already true of the Workload changes nothing, and one that a
+failed write loses is simply made again.
+"""
+
+import msgspec
+
+from kwota.api.workload import ReclaimablePod
+
+
+class _Report(msgspec.Struct, frozen=True):
+    workload: str
+
+
+class JobFinished(_Report, frozen=True):
+    reason: str
+    message: str
+
+
+class JobStopped(_Report, frozen=True):
+    """The job of an evicted Workload is suspended and its pods are gone."""
+
+
+class JobOnHold(_Report, frozen=True):
+    """The job has no pods and wants none for now, or wants them again."""
+
+    held: bool
+
+
+class PodsReadiness(_Report, frozen=True):
+    ready: bool
+
+
+class PodsReclaimed(_Report, frozen=True):
+    """How many of each pod set's `spec` count the job will never need again."""
+
+    pods: tuple[ReclaimablePod, ...]
+
+
+class JobCondition(_Report, frozen=True):
+    """A condition that only some kinds of job keep, such as WaitingForReplacementPods."""
+
+    type: str
+    holds: bool
+    reason: str
+    message: str
+
+
+Report = JobFinished | JobStopped | JobOnHold | PodsReadiness | PodsReclaimed | JobCondition

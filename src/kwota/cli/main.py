@@ -1,0 +1,29 @@
+"""The `kwota` command."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from kwota.cli import commands
+from kwota.errors import KwotaError
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def kwota() -> None:
+        """Job queueing with quotas for Kubernetes."""
+
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()()
+    except KwotaError as error:
+        sys.exit(f"kwota: {error}")

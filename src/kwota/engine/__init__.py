@@ -1,0 +1,1 @@
+"""Who gets quota and who loses it."""

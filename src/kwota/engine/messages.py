@@ -1,0 +1,69 @@
+"""What goes into the engine and what comes out of it."""
+
+import msgspec
+
+from kwota.api.meta import Object
+from kwota.api.reports import Report
+from kwota.api.workload import Workload
+
+
+class Observed(msgspec.Struct, frozen=True):
+    """The store holds this object, new or changed by someone else.
+
+    For a Workload it also reports a failed write: every unsaved decision about it is withdrawn and made afresh.
+    So a driver drops its queued `Save` for it, and sends this only while no write to it is in doubt.
+    """
+
+    obj: Object
+
+
+class Deleted(msgspec.Struct, frozen=True):
+    obj: Object
+
+
+class Saved(msgspec.Struct, frozen=True):
+    """The store has taken the status of this very value, from an earlier `Save`. Only now is freed quota reused."""
+
+    workload: Workload
+
+
+class Review(msgspec.Struct, frozen=True):
+    """A driver with time to spare asks that the reasons of so many waiting Workloads be checked, in rotation."""
+
+    count: int
+
+
+Event = Observed | Deleted | Saved | Review | Report
+
+
+class Save(msgspec.Struct, frozen=True):
+    """Store this Workload's status, provided that nobody else has changed the Workload.
+
+    It replaces an earlier `Save` of that Workload. What is not `urgent` only explains, and can wait.
+    """
+
+    workload: Workload
+    urgent: bool
+
+
+class Deactivate(msgspec.Struct, frozen=True):
+    """Set the Workload's `spec.active` to false, and report the result as `Observed`."""
+
+    workload: Workload
+
+
+class Expire(msgspec.Struct, frozen=True):
+    """Retention is over: delete the Workload or, with `job`, the job that owns it."""
+
+    workload: Workload
+    job: bool
+
+
+class Stale(msgspec.Struct, frozen=True):
+    """`Engine.status_of` or `Engine.in_use` has news of this object. Not repeated until one of them is asked."""
+
+    kind: str
+    key: str
+
+
+Decision = Save | Deactivate | Expire | Stale

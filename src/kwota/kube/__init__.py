@@ -1,0 +1,1 @@
+"""All talk with an API server."""

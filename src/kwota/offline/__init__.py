@@ -1,0 +1,1 @@
+"""The engine driven in memory, with no cluster."""

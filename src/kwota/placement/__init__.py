@@ -1,0 +1,1 @@
+"""The pod scheduler's queue, filters and gangs."""
