@@ -1,0 +1,98 @@
+"""What every Kubernetes object has: metadata and conditions."""
+
+from datetime import datetime
+from typing import ClassVar
+
+import msgspec
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+KUEUE_VERSION = f"{KUEUE_GROUP}/v1beta2"
+
+
+class Model(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
+    """Base of every API type. Values are immutable trees, so the garbage collector need not track them."""
+
+
+class OwnerReference(Model, frozen=True, kw_only=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class ObjectMeta(Model, frozen=True, kw_only=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Object(Model, frozen=True, kw_only=True):
+    """A top-level object. Its `apiVersion` and `kind` belong to the class, and are neither decoded nor encoded."""
+
+    api_version: ClassVar[str] = KUEUE_VERSION
+    kind: ClassVar[str]
+    plural: ClassVar[str]
+    namespaced: ClassVar[bool] = False
+
+    metadata: ObjectMeta
+
+    @property
+    def key(self) -> str:
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+
+class Condition(Model, frozen=True, kw_only=True):
+    type: str
+    status: str
+    reason: str
+    message: str
+    last_transition_time: datetime
+    observed_generation: int | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "True"
+
+
+Conditions = tuple[Condition, ...]
+
+
+def find_condition(conditions: Conditions, kind: str) -> Condition | None:
+    for condition in conditions:
+        if condition.type == kind:
+            return condition
+    return None
+
+
+def holds(conditions: Conditions, kind: str) -> bool:
+    for condition in conditions:
+        if condition.type == kind:
+            return condition.status == "True"
+    return False
+
+
+def with_condition(conditions: Conditions, new: Condition) -> Conditions:
+    """Set a condition, keeping its transition time unless its status changes. No change gives the same tuple."""
+    for position, old in enumerate(conditions):
+        if old.type == new.type:
+            if old.status == new.status:
+                if old.reason == new.reason and old.message == new.message:
+                    return conditions
+                new = msgspec.structs.replace(new, last_transition_time=old.last_transition_time)
+            return (*conditions[:position], new, *conditions[position + 1 :])
+    return (*conditions, new)
