@@ -1,0 +1,88 @@
+"""Kwota's own settings: the annotations under `kwota/`. A parser raises ValueError on a bad value."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+
+import durationpy
+
+from kwota.api.names import suggestion
+
+BACKFILL = "kwota/backfill"
+MIN_RUNTIME = "kwota/min-runtime"
+SUBMIT_AT = "kwota/submit-at"
+DURATION = "kwota/duration"
+READY_AFTER = "kwota/ready-after"
+
+NEVER = timedelta.max
+# Keeps a time plus a duration within what a datetime holds.
+_LONGEST = timedelta(days=36500)
+
+Annotations = Mapping[str, str]
+
+
+def parse_duration(text: str) -> timedelta:
+    try:
+        length: timedelta = durationpy.from_str(text.strip())
+    except ValueError:
+        raise ValueError(f"{text!r} is not a duration such as 90s, 10m or 1h30m") from None
+    if not timedelta() <= length <= _LONGEST:
+        raise ValueError(f"{text!r} must be between 0s and 100 years")
+    return length
+
+
+def backfill(annotations: Annotations) -> bool:
+    text = annotations.get(BACKFILL, "false")
+    if text not in ("true", "false"):
+        raise ValueError(f'{text!r} must be "true" or "false"')
+    return text == "true"
+
+
+def min_runtime(annotations: Annotations) -> timedelta | None:
+    return _duration_at(annotations, MIN_RUNTIME)
+
+
+def submit_at(annotations: Annotations) -> timedelta | None:
+    return _duration_at(annotations, SUBMIT_AT)
+
+
+def duration(annotations: Annotations) -> timedelta | None:
+    return _duration_at(annotations, DURATION)
+
+
+def ready_after(annotations: Annotations) -> timedelta | None:
+    return NEVER if annotations.get(READY_AFTER) == "never" else _duration_at(annotations, READY_AFTER)
+
+
+def _duration_at(annotations: Annotations, key: str) -> timedelta | None:
+    return parse_duration(annotations[key]) if key in annotations else None
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[Annotations], object]]] = {
+    BACKFILL: ("ClusterQueue", backfill),
+    MIN_RUNTIME: ("ClusterQueue", min_runtime),
+    SUBMIT_AT: ("Job", submit_at),
+    DURATION: ("Job", duration),
+    READY_AFTER: ("Job", ready_after),
+}
+
+
+def annotation_problems(kind: str, annotations: Annotations) -> list[str]:
+    """What is misspelt, misplaced or malformed among an object's `kwota/` annotations."""
+    return [
+        f"metadata.annotations[{key}]: {problem}"
+        for key in annotations
+        if key.lower().startswith("kwota/") and (problem := _problem(kind, key, annotations))
+    ]
+
+
+def _problem(kind: str, key: str, annotations: Annotations) -> str | None:
+    if key not in _SETTINGS:
+        return f"unknown annotation{suggestion(key, _SETTINGS)}"
+    home, parse = _SETTINGS[key]
+    if kind != home:
+        return f"has an effect only on a {home}"
+    try:
+        parse(annotations)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,144 @@
+"""Conversion between v1beta1 and v1beta2, on JSON. Whatever is not named here is the same in both."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from kwota.api.domains import pack_domains, unpack_domains
+
+Json = dict[str, Any]
+
+GROUP = "kueue.x-k8s.io"
+V1BETA1 = f"{GROUP}/v1beta1"
+V1BETA2 = f"{GROUP}/v1beta2"
+
+# kind -> (section, v1beta1 name, v1beta2 name)
+RENAMED = {
+    "ClusterQueue": ("spec", "cohort", "cohortName"),
+    "LocalQueue": ("status", "flavorUsage", "flavorsUsage"),
+    "Workload": ("status", "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds"),
+}
+# Fields of v1beta1 that nothing has read or written since v1beta2 came.
+RETIRED = {
+    "AdmissionCheck": ["spec.retryDelayMinutes"],
+    "ClusterQueue": ["status.pendingWorkloadsStatus", "status.fairSharing.admissionFairSharingStatus"],
+    "Cohort": ["status.fairSharing.admissionFairSharingStatus"],
+    "LocalQueue": ["status.flavors"],
+}
+PRIORITY_SOURCES = {
+    "kueue.x-k8s.io/workloadpriorityclass": {"group": GROUP, "kind": "WorkloadPriorityClass"},
+    "scheduling.k8s.io/priorityclass": {"group": "scheduling.k8s.io", "kind": "PriorityClass"},
+}
+OLD_STOP_WORDS = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
+
+
+def convert(obj: Json, api_version: str) -> Json:
+    """A copy of the object in the given version. Raises ValueError for a version that we do not serve."""
+    for version in (obj.get("apiVersion"), api_version):
+        if version not in (V1BETA1, V1BETA2):
+            raise ValueError(f"apiVersion: {version!r} is neither {V1BETA2} nor {V1BETA1}")
+    copy: Json = msgspec.to_builtins(obj)
+    if obj["apiVersion"] != api_version:
+        copy["apiVersion"] = api_version
+        (_upgrade if api_version == V1BETA2 else _downgrade)(copy)
+    return copy
+
+
+def _upgrade(obj: Json) -> None:
+    kind = obj["kind"]
+    if kind in RENAMED:
+        section, old, new = RENAMED[kind]
+        _move(_part(obj, section), old, new)
+    for path in RETIRED.get(kind, ()):
+        *parents, name = path.split(".")
+        _part(obj, *parents).pop(name, None)
+    if kind in _UPGRADES:
+        _UPGRADES[kind](obj)
+
+
+def _downgrade(obj: Json) -> None:
+    kind = obj["kind"]
+    if kind in RENAMED:
+        section, old, new = RENAMED[kind]
+        _move(_part(obj, section), new, old)
+    if kind in _DOWNGRADES:
+        _DOWNGRADES[kind](obj)
+
+
+def _upgrade_cluster_queue(obj: Json) -> None:
+    spec = _part(obj, "spec")
+    # The plain list wins: someone who edits it in v1beta1 also sends back the strategy made of its earlier value.
+    if checks := spec.pop("admissionChecks", None):
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": name} for name in dict.fromkeys(checks)]}
+    if not _part(spec, "admissionChecksStrategy").get("admissionChecks"):
+        spec.pop("admissionChecksStrategy", None)
+    fungibility = _part(spec, "flavorFungibility")
+    for field, word in OLD_STOP_WORDS.items():
+        if fungibility.get(field) == word:
+            fungibility[field] = "MayStopSearch"
+
+
+def _upgrade_workload(obj: Json) -> None:
+    spec = _part(obj, "spec")
+    name, source = spec.pop("priorityClassName", ""), spec.pop("priorityClassSource", "")
+    if name and source in PRIORITY_SOURCES:
+        spec["priorityClassRef"] = {**PRIORITY_SOURCES[source], "name": name}
+    for assignment in _topology_assignments(obj):
+        domains = assignment.pop("domains", ())
+        assignment["slices"] = pack_domains([(domain["values"], domain["count"]) for domain in domains])
+
+
+def _downgrade_workload(obj: Json) -> None:
+    spec = _part(obj, "spec")
+    reference = spec.pop("priorityClassRef", {})
+    for source, target in PRIORITY_SOURCES.items():
+        if reference.get("kind") == target["kind"]:
+            spec.update(priorityClassName=reference["name"], priorityClassSource=source)
+    for assignment in _topology_assignments(obj):
+        domains = unpack_domains(assignment.pop("slices", ()))
+        assignment["domains"] = [{"values": list(values), "count": count} for values, count in domains]
+
+
+def _topology_assignments(workload: Json) -> Iterator[Json]:
+    for pod_set in _part(workload, "status", "admission").get("podSetAssignments") or ():
+        if assignment := pod_set.get("topologyAssignment"):
+            yield assignment
+
+
+def _upgrade_remote_cluster(obj: Json) -> None:
+    spec = _part(obj, "spec")
+    kubeconfig, profile = spec.pop("kubeConfig", {}), spec.pop("clusterProfileRef", None)
+    source = spec["clusterSource"] = {}
+    if kubeconfig.get("location"):
+        source["kubeConfig"] = kubeconfig
+    if profile:
+        source["clusterProfileRef"] = profile
+
+
+def _downgrade_remote_cluster(obj: Json) -> None:
+    spec = _part(obj, "spec")
+    spec.update(spec.pop("clusterSource", {}))
+
+
+_UPGRADES: dict[str, Callable[[Json], None]] = {
+    "ClusterQueue": _upgrade_cluster_queue,
+    "MultiKueueCluster": _upgrade_remote_cluster,
+    "Workload": _upgrade_workload,
+}
+_DOWNGRADES: dict[str, Callable[[Json], None]] = {
+    "MultiKueueCluster": _downgrade_remote_cluster,
+    "Workload": _downgrade_workload,
+}
+
+
+def _part(obj: Json, *path: str) -> Json:
+    """The mapping at the path, or a loose empty one."""
+    for name in path:
+        obj = obj.get(name) or {}
+    return obj
+
+
+def _move(section: Json, source: str, target: str) -> None:
+    if source in section:
+        section[target] = section.pop(source)
