@@ -1,0 +1,66 @@
+"""Serving HTTP, with a certificate that can be replaced while connections come in."""
+
+import ssl
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from kwota.errors import KwotaError
+
+
+class ServerTls:
+    """`context` presents the certificate last given to `present`, and asks clients for one from `client_authority`."""
+
+    def __init__(self, min_version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_2, client_authority: str = "") -> None:
+        self._min_version, self._client_authority = min_version, client_authority
+        self.context = self._current = self._new_context()
+        self.context.sni_callback = self._choose
+
+    def present(self, certificate: bytes, key: bytes) -> None:
+        """Raises ssl.SSLError, and keeps the certificate in use, if the two do not form a pair."""
+        context = self._new_context()
+        with tempfile.NamedTemporaryFile() as pem:  # the ssl module loads keys from files only
+            pem.write(certificate + b"\n" + key)
+            pem.flush()
+            context.load_cert_chain(pem.name)
+        self._current = context
+
+    def _new_context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = self._min_version
+        if self._client_authority:
+            context.load_verify_locations(cadata=self._client_authority)
+            context.verify_mode = ssl.CERT_OPTIONAL
+        return context
+
+    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _first: object) -> None:
+        connection.context = self._current
+
+
+def split_address(address: str, setting: str) -> tuple[str, int]:
+    """Host and port of ":8081", "127.0.0.1:8081" or "[::1]:8081"."""
+    host, colon, port = address.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise KwotaError(f"{setting}: {address!r} is not an address such as :8081 or 127.0.0.1:8081")
+    return host.strip("[]"), int(port)
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, host: str, port: int, setting: str, tls: ServerTls | None = None
+) -> AsyncIterator[None]:
+    """Serve `app` for as long as the block runs. `setting` names where the address came from."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(
+                runner, host or None, port, ssl_context=tls.context if tls else None, backlog=1024
+            ).start()
+        except OSError as error:
+            raise KwotaError(f"{setting}: cannot listen on {host}:{port}: {error.strerror}") from error
+        yield
+    finally:
+        await runner.cleanup()
