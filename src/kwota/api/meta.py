@@ -1,9 +1,17 @@
 """What every Kubernetes object has: metadata and conditions."""
 
 from datetime import datetime
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import msgspec
+
+from kwota.api.fields import (
+    Int64,
+    Message,
+    Text,
+    about,
+    keyed,
+)
 
 KUEUE_GROUP = "kueue.x-k8s.io"
 KUEUE_VERSION = f"{KUEUE_GROUP}/v1beta2"
@@ -57,19 +65,21 @@ class Object(Model, frozen=True, kw_only=True):
 
 
 class Condition(Model, frozen=True, kw_only=True):
-    type: str
-    status: str
-    reason: str
-    message: str
+    """One fact about the object, with its reason and the time when it last turned."""
+
+    type: Text
+    status: Annotated[str, about(enum=["True", "False", "Unknown"])]
+    reason: Annotated[str, about(minLength=1, maxLength=1024)]
+    message: Message
     last_transition_time: datetime
-    observed_generation: int | None = None
+    observed_generation: Int64 | None = None
 
     @property
     def holds(self) -> bool:
         return self.status == "True"
 
 
-Conditions = tuple[Condition, ...]
+Conditions = Annotated[tuple[Condition, ...], keyed("type", most=16)]
 
 
 def find_condition(conditions: Conditions, kind: str) -> Condition | None:

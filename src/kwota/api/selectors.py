@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from kwota.api.fields import Int64
 from kwota.api.meta import Model
 
 
@@ -75,7 +76,7 @@ class Toleration(Model, frozen=True, kw_only=True):
     operator: str = ""
     value: str = ""
     effect: str = ""
-    toleration_seconds: int | None = None
+    toleration_seconds: Int64 | None = None
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):

@@ -1,10 +1,23 @@
 """A Workload: what one job asks for, and what it has been given."""
 
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
+from kwota.api.fields import (
+    EXACTLY_ONE,
+    Count,
+    DnsLabel,
+    Message,
+    ObjectName,
+    Positive,
+    ShortText,
+    Text,
+    about,
+    keyed,
+    sized,
+)
 from kwota.api.meta import Condition, Conditions, Model, Object, find_condition, holds
 from kwota.api.pods import PodTemplate
 from kwota.api.quantity import ResourceList
@@ -27,28 +40,32 @@ _template_decoder = msgspec.json.Decoder(PodTemplate)
 
 
 class SliceConstraint(Model, frozen=True, kw_only=True):
-    topology: str
-    size: int
+    topology: Annotated[ShortText, about(minLength=1)]
+    size: Positive
 
 
 class TopologyRequest(Model, frozen=True, kw_only=True):
-    required: str | None = None
-    preferred: str | None = None
+    """How close together the pods must be, by the node labels of a Topology."""
+
+    required: ShortText | None = None
+    preferred: ShortText | None = None
     unconstrained: bool | None = None
     pod_index_label: str | None = None
     sub_group_index_label: str | None = None
     sub_group_count: int | None = None
     pod_set_group_name: str | None = None
-    pod_set_slice_required_topology: str | None = None
+    pod_set_slice_required_topology: ShortText | None = None
     pod_set_slice_size: int | None = None
-    podset_slice_required_topology_constraints: tuple[SliceConstraint, ...] = ()
+    podset_slice_required_topology_constraints: Annotated[tuple[SliceConstraint, ...], sized(most=3)] = ()
 
 
 class PodSet(Model, frozen=True, kw_only=True):
-    name: str = "main"
+    """Pods that are all alike."""
+
+    name: DnsLabel = "main"
     template: msgspec.Raw
-    count: int = 1
-    min_count: int | None = None
+    count: Count = 1
+    min_count: Annotated[Positive | None, about("The fewest pods that it may be admitted with.")] = None
     topology_request: TopologyRequest | None = None
 
     def read_template(self) -> PodTemplate:
@@ -57,24 +74,35 @@ class PodSet(Model, frozen=True, kw_only=True):
 
 
 class PriorityClassRef(Model, frozen=True, kw_only=True):
+    """The class that the priority came from."""
+
     group: Literal["kueue.x-k8s.io", "scheduling.k8s.io"]
     kind: Literal["WorkloadPriorityClass", "PriorityClass"]
-    name: str
+    name: ObjectName
+
+
+class PreemptionGate(Model, frozen=True, kw_only=True):
+    """Kwota stores it and does not act on it."""
+
+    name: Annotated[ShortText, about(minLength=1)]
 
 
 class WorkloadSpec(Model, frozen=True, kw_only=True):
-    pod_sets: tuple[PodSet, ...]
-    queue_name: str = ""
+    pod_sets: Annotated[tuple[PodSet, ...], keyed("name", least=1, most=18)]
+    queue_name: Annotated[ObjectName, about("A LocalQueue in the same namespace.")] = ""
     priority_class_ref: PriorityClassRef | None = None
-    priority: int | None = None
-    active: bool = True
-    maximum_execution_time_seconds: int | None = None
+    priority: Annotated[int | None, about("Higher goes first.")] = None
+    active: Annotated[bool, about("False evicts it and keeps it out of the queue.")] = True
+    maximum_execution_time_seconds: Annotated[Positive | None, about("Deactivate it after running this long.")] = None
+    preemption_gates: Annotated[tuple[PreemptionGate, ...], keyed("name", most=8)] = ()
 
 
 class IndividualValues(Model, frozen=True, kw_only=True):
+    """One value for each domain: prefix, root and suffix joined."""
+
     prefix: str | None = None
     suffix: str | None = None
-    roots: tuple[str, ...]
+    roots: Annotated[tuple[str, ...], sized(least=1, most=100_000)]
 
 
 class LevelValues(Model, frozen=True, kw_only=True):
@@ -83,64 +111,76 @@ class LevelValues(Model, frozen=True, kw_only=True):
 
 
 class PodCounts(Model, frozen=True, kw_only=True):
-    universal: int | None = None
-    individual: tuple[int, ...] = ()
+    universal: Positive | None = None
+    individual: tuple[Positive, ...] = ()
 
 
 class TopologySlice(Model, frozen=True, kw_only=True):
-    domain_count: int
-    values_per_level: tuple[LevelValues, ...]
-    pod_counts: PodCounts
+    domain_count: Positive
+    values_per_level: Annotated[tuple[Annotated[LevelValues, EXACTLY_ONE], ...], sized(least=1, most=16)]
+    pod_counts: Annotated[PodCounts, EXACTLY_ONE]
 
 
 class TopologyAssignment(Model, frozen=True, kw_only=True):
-    levels: tuple[str, ...]
-    slices: tuple[TopologySlice, ...]
+    """How many pods go to each domain, in order of rank."""
+
+    levels: Annotated[tuple[str, ...], sized(least=1, most=16)]
+    slices: Annotated[tuple[TopologySlice, ...], sized(most=1000)]
 
 
 class PodSetAssignment(Model, frozen=True, kw_only=True):
-    name: str
+    name: Annotated[str, about(default="main")]
     flavors: dict[str, str] = {}
     resource_usage: ResourceList = {}
-    count: int | None = None
+    count: Count | None = None
     topology_assignment: TopologyAssignment | None = None
     delayed_topology_request: Literal["Pending", "Ready"] | None = None
 
 
 class Admission(Model, frozen=True, kw_only=True):
+    """The quota that it holds."""
+
     cluster_queue: str
-    pod_set_assignments: tuple[PodSetAssignment, ...]
+    pod_set_assignments: Annotated[tuple[PodSetAssignment, ...], keyed("name", most=18)]
 
 
 class RequeueState(Model, frozen=True, kw_only=True):
-    count: int | None = None
+    """How often it has backed off, and when the present back-off ends."""
+
+    count: Count | None = None
     requeue_at: datetime | None = None
 
 
 class ReclaimablePod(Model, frozen=True, kw_only=True):
+    """Pods of a pod set that are done, whose quota is free again."""
+
     name: str
-    count: int
+    count: Count
 
 
 class PodSetUpdate(Model, frozen=True, kw_only=True):
+    """What a check adds to the pods when they start."""
+
     name: str
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     node_selector: dict[str, str] = {}
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: Annotated[tuple[Toleration, ...], sized(most=8)] = ()
 
 
 class AdmissionCheckState(Model, frozen=True, kw_only=True):
-    name: str
+    name: Text
     state: Literal["Pending", "Ready", "Retry", "Rejected"]
     last_transition_time: datetime
-    message: str
-    requeue_after_seconds: int | None = None
-    retry_count: int | None = None
-    pod_set_updates: tuple[PodSetUpdate, ...] = ()
+    message: Message
+    requeue_after_seconds: Count | None = None
+    retry_count: Count | None = None
+    pod_set_updates: Annotated[tuple[PodSetUpdate, ...], sized(most=18)] = ()
 
 
 class PodSetRequest(Model, frozen=True, kw_only=True):
+    """What a waiting pod set would be charged."""
+
     name: str
     resources: ResourceList = {}
 
@@ -152,26 +192,37 @@ class EvictionCount(Model, frozen=True, kw_only=True):
 
 
 class SchedulingStats(Model, frozen=True, kw_only=True):
-    evictions: tuple[EvictionCount, ...] = ()
+    evictions: Annotated[tuple[EvictionCount, ...], keyed("reason", "underlyingCause", most=256)] = ()
 
 
 class UnhealthyNode(Model, frozen=True, kw_only=True):
     name: str
 
 
+class PreemptionGateState(Model, frozen=True, kw_only=True):
+    name: str
+    position: Literal["Closed", "Open"]
+    last_transition_time: datetime
+
+
 class WorkloadStatus(Model, frozen=True, kw_only=True):
     conditions: Conditions = ()
     admission: Admission | None = None
     requeue_state: RequeueState | None = None
-    reclaimable_pods: tuple[ReclaimablePod, ...] = ()
-    admission_checks: tuple[AdmissionCheckState, ...] = ()
-    resource_requests: tuple[PodSetRequest, ...] = ()
+    reclaimable_pods: Annotated[tuple[ReclaimablePod, ...], keyed("name", most=18)] = ()
+    admission_checks: Annotated[tuple[AdmissionCheckState, ...], keyed("name", most=64)] = ()
+    resource_requests: Annotated[tuple[PodSetRequest, ...], keyed("name", most=18)] = ()
     accumulated_past_execution_time_seconds: int | None = None
     scheduling_stats: SchedulingStats | None = None
-    unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
+    unhealthy_nodes: Annotated[tuple[UnhealthyNode, ...], keyed("name", most=8)] = ()
+    preemption_gates: Annotated[tuple[PreemptionGateState, ...], keyed("name", most=8)] = ()
+    cluster_name: str | None = None
+    nominated_cluster_names: Annotated[tuple[str, ...], sized(most=20)] = ()
 
 
 class Workload(Object, frozen=True, kw_only=True):
+    """What one job asks for, and what it has been given."""
+
     kind: ClassVar[str] = "Workload"
     plural: ClassVar[str] = "workloads"
     namespaced: ClassVar[bool] = True

@@ -1,0 +1,98 @@
+"""The kinds of the API group, and how kubectl shows them."""
+
+from dataclasses import dataclass
+
+from kwota.api import queues, remote
+from kwota.api.meta import KUEUE_GROUP, Object
+from kwota.api.workload import Workload
+
+GROUP = KUEUE_GROUP
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    path: str
+    type: str = "string"
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Kind:
+    type: type[Object]
+    short_names: tuple[str, ...]
+    columns: tuple[Column, ...] = ()
+    converted: bool = False  # by the conversion webhook
+    selectable: tuple[str, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return self.type.kind
+
+    @property
+    def plural(self) -> str:
+        return self.type.plural
+
+    @property
+    def namespaced(self) -> bool:
+        return self.type.namespaced
+
+    @property
+    def has_status(self) -> bool:
+        return "status" in self.type.__struct_fields__
+
+
+def _condition(name: str, condition: str) -> Column:
+    return Column(name, f".status.conditions[?(@.type=='{condition}')].status")
+
+
+_AGE = Column("Age", ".metadata.creationTimestamp", "date")
+_PENDING = Column("Pending Workloads", ".status.pendingWorkloads", "integer")
+
+KINDS = {
+    kind.kind: kind
+    for kind in (
+        Kind(queues.AdmissionCheck, ("ac",)),
+        Kind(
+            queues.ClusterQueue,
+            ("cq",),
+            (
+                Column("Cohort", ".spec.cohortName"),
+                Column("Strategy", ".spec.queueingStrategy", wide=True),
+                _PENDING,
+                Column("Admitted Workloads", ".status.admittedWorkloads", "integer", wide=True),
+            ),
+            converted=True,
+        ),
+        Kind(queues.Cohort, ("co",), converted=True),
+        Kind(
+            queues.LocalQueue,
+            ("queue", "queues", "lq"),
+            (
+                Column("ClusterQueue", ".spec.clusterQueue"),
+                _PENDING,
+                Column("Admitted Workloads", ".status.admittedWorkloads", "integer"),
+            ),
+            converted=True,
+        ),
+        Kind(remote.MultiKueueCluster, ("mkc",), (_condition("Connected", "Active"), _AGE), converted=True),
+        Kind(remote.MultiKueueConfig, ("mkconf",)),
+        Kind(remote.ProvisioningRequestConfig, ("prc",)),
+        Kind(queues.ResourceFlavor, ("flavor", "flavors", "rf")),
+        Kind(queues.Topology, ("topo",)),
+        Kind(queues.WorkloadPriorityClass, ("wpc",), (Column("Value", ".value", "integer"),)),
+        Kind(
+            Workload,
+            ("kwl", "kueueworkload", "kueueworkloads"),
+            (
+                Column("Queue", ".spec.queueName"),
+                Column("Reserved in", ".status.admission.clusterQueue"),
+                _condition("Admitted", "Admitted"),
+                _condition("Finished", "Finished"),
+                _AGE,
+            ),
+            converted=True,
+            selectable=(".status.admission.clusterQueue",),
+        ),
+    )
+}
