@@ -1,0 +1,264 @@
+"""A live copy of one collection: list, then watch, for ever."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+import structlog
+
+from kwota.kube.client import Client
+from kwota.kube.errors import ApiError, NotFound, error_for
+from kwota.kube.resources import Resource
+from kwota.kube.throttle import backoff
+
+T = TypeVar("T")
+Listener = Callable[[T | None, T | None], None]
+"""Called with (before, after). `before` is None for a new object and `after` for a deleted one."""
+
+log = structlog.get_logger()
+
+
+class _Identity(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: _Identity
+
+
+class _WatchEvent(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+class _Version(NamedTuple):
+    uid: str
+    number: int
+
+
+_head = msgspec.json.Decoder(_Head, strict=False).decode
+_event = msgspec.json.Decoder(_WatchEvent).decode
+
+
+def version_of(document: bytes) -> int:
+    return _head(document).metadata.resource_version
+
+
+class Informer(Generic[T]):
+    """`objects` maps "namespace/name" or "name" to the newest version seen, and never goes back in time.
+
+    An object that does not decode keeps its last good version, if any, and is handed to `on_undecodable`.
+    An `optional` collection counts as empty while its CRD is absent.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        into: type[T],
+        *,
+        labels: str = "",
+        fields: str = "",
+        optional: bool = False,
+        silence: float = 60,
+    ) -> None:
+        self.resource = resource
+        self.objects: dict[str, T] = {}
+        self.synced = asyncio.Event()
+        self.problem = ""
+        self.decode: Callable[[bytes], T] = msgspec.json.Decoder(into).decode
+        self.on_undecodable: Callable[[str, bytes, str], None] = lambda key, document, why: None
+        self._client = client
+        self._selectors = {name: text for name, text in (("labelSelector", labels), ("fieldSelector", fields)) if text}
+        self._optional = optional
+        self._silence = silence
+        self._listeners: list[Listener[T]] = []
+        self._versions: dict[str, _Version] = {}
+        self._position = 0  # every change up to this version has been seen
+        self._listing = asyncio.Lock()
+
+    def subscribe(self, listener: Listener[T], *, replay: bool = True) -> None:
+        """With `replay`, the objects already known are first presented as new."""
+        self._listeners.append(listener)
+        for obj in list(self.objects.values()) if replay else ():
+            listener(None, obj)
+
+    def offer(self, document: bytes) -> None:
+        """Take the answer to a read or write now, without waiting for the watch to echo it."""
+        identity = _head(document).metadata
+        if identity.resource_version > self._position:
+            self._store(identity, document)
+
+    def remind(self, key: str) -> None:
+        """Have the listeners look at an unchanged object again."""
+        if (obj := self.objects.get(key)) is not None:
+            self._announce(obj, obj)
+
+    async def refresh(self, key: str) -> None:
+        """Read one object afresh."""
+        known = self._versions.get(key)
+        try:
+            self.offer(await self._client.request("GET", self.resource.at(key)))
+        except NotFound:
+            if known and self._versions.get(key) == known:
+                self._versions[key] = known._replace(uid="")  # so that a late echo does not revive it
+                self._drop(key)
+
+    async def relist(self) -> None:
+        """When this returns, `objects` is at least as new as the moment of the call."""
+        async with self._listing:
+            try:
+                await self._list()
+            except NotFound:
+                if not self._optional:
+                    raise
+                self._position = 0
+                self._versions.clear()
+                for key in list(self.objects):
+                    self._drop(key)
+        self.synced.set()
+
+    async def run(self) -> None:
+        failures, must_list = 0, True
+        while True:
+            began = time.monotonic()
+            try:
+                if must_list:
+                    await self.relist()
+                if self._position:
+                    must_list = False
+                    await self._watch()
+                else:
+                    await asyncio.sleep(5)
+            except (ApiError, msgspec.DecodeError) as error:
+                # 504 is the answer to a version from the future, as after a restore from backup.
+                must_list = must_list or not isinstance(error, ApiError) or error.status in (404, 410, 504)
+                if self.problem != str(error):
+                    log.warning("watch interrupted", kind=self.resource.kind, error=str(error))
+                self.problem = str(error)
+            failures = 0 if time.monotonic() - began > 1 else failures + 1
+            await asyncio.sleep(backoff(failures, longest=3))
+
+    async def _list(self) -> None:
+        listed: set[str] = set()
+        position, previous = 0, self._position
+        async for page in self._client.pages(self.resource.path(), self._selectors):
+            position = int(page.metadata.resource_version)
+            if position < previous:  # the store was restored from a backup
+                self._versions = {key: known._replace(number=0) for key, known in self._versions.items()}
+                self._position = previous = 0
+            for item in page.items:
+                identity = _head(item).metadata
+                listed.add(identity.key)
+                self._store(identity, item)
+        for key in [key for key, known in self._versions.items() if key not in listed and known.number <= position]:
+            del self._versions[key]
+            self._drop(key)
+        self._position = max(self._position, position)
+        self.problem = ""
+
+    async def _watch(self) -> None:
+        query = self._selectors | {
+            "resourceVersion": str(self._position),
+            "allowWatchBookmarks": "true",
+            # The server ends a healthy watch sooner than we call it silent.
+            "timeoutSeconds": str(max(1, int(self._silence * random.uniform(0.6, 0.85)))),
+        }
+        async with contextlib.aclosing(self._client.watch(self.resource.path(), query, self._silence)) as lines:
+            async for line in lines:
+                if self._listing.locked():  # what a list under way would miss must not overtake it
+                    async with self._listing:
+                        pass
+                self._take(_event(line))
+
+    def _take(self, event: _WatchEvent) -> None:
+        if event.type == "ERROR":
+            failure = msgspec.json.decode(event.object, type=_Failure)
+            raise error_for(failure.code, failure.message, writing=False)
+        identity = _head(event.object).metadata
+        self.problem = ""
+        if identity.resource_version <= self._position:
+            return
+        self._position = identity.resource_version
+        if event.type in ("ADDED", "MODIFIED"):
+            self._store(identity, event.object)
+        elif event.type == "DELETED":
+            known = self._versions.get(identity.key)
+            if known and known.number <= identity.resource_version:
+                del self._versions[identity.key]
+                self._drop(identity.key)
+
+    def _store(self, identity: _Identity, document: bytes | msgspec.Raw) -> None:
+        key = identity.key
+        known = self._versions.get(key)
+        if known and known.number >= identity.resource_version:
+            return
+        self._versions[key] = _Version(identity.uid, identity.resource_version)
+        if known and known.uid != identity.uid:
+            self._drop(key)
+        document = bytes(document)  # or a Raw field would keep the whole page alive
+        try:
+            after = self.decode(document)
+        except msgspec.DecodeError as error:
+            log.error("cannot read object", kind=self.resource.kind, object=key, error=str(error))
+            self.on_undecodable(key, document, str(error))
+            return
+        before = self.objects.get(key)
+        self.objects[key] = after
+        self._announce(before, after)
+
+    def _drop(self, key: str) -> None:
+        if (before := self.objects.pop(key, None)) is not None:
+            self._announce(before, None)
+
+    def _announce(self, before: T | None, after: T | None) -> None:
+        for listener in self._listeners:
+            try:
+                listener(before, after)
+            except Exception:  # one bad object must not stop the others
+                log.exception("listener failed", kind=self.resource.kind)
+
+
+class Informers:
+    """One informer for each collection, shared by all who ask for it in the same way."""
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._all: dict[tuple[object, ...], Informer[Any]] = {}
+
+    def of(
+        self, resource: Resource, into: type[T], *, labels: str = "", fields: str = "", optional: bool = False
+    ) -> Informer[T]:
+        key = (resource, into, labels, fields)
+        if key not in self._all:
+            self._all[key] = Informer(self._client, resource, into, labels=labels, fields=fields, optional=optional)
+            self._tasks.create_task(self._all[key].run())
+        return self._all[key]
+
+    def unsynced(self) -> list[Informer[Any]]:
+        return [informer for informer in self._all.values() if not informer.synced.is_set()]
+
+    async def synced(self) -> None:
+        while waiting := self.unsynced():
+            await waiting[0].synced.wait()
+
+    async def relist(self) -> None:
+        for informer in list(self._all.values()):
+            await informer.relist()

@@ -1,0 +1,194 @@
+"""A real etcd, kube-apiserver and kube-controller-manager on loopback.
+
+Run as a module, it installs their programs and prints the folder.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import os
+import secrets
+import signal
+import socket
+import ssl
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+KUBERNETES = "1.34.3"
+CONTROLLERS = "job,garbagecollector,namespace,deployment,replicaset,statefulset,clusterrole-aggregation"
+
+
+def conda_programs(name, *specs):
+    """The folder of programs from these conda-forge packages, installed once into the user's cache."""
+    prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kwota" / name
+
+    async def install():
+        import rattler
+
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False)
+
+    if not (prefix / "complete").exists():
+        with concurrent.futures.ThreadPoolExecutor() as pool:  # the caller may be inside an event loop
+            pool.submit(asyncio.run, install()).result()
+        (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+@functools.cache
+def programs():
+    if given := os.environ.get("KUBEBUILDER_ASSETS"):
+        return Path(given)
+    specs = f"kubernetes-server =={KUBERNETES}", f"kubernetes-client =={KUBERNETES}", "etcd"
+    return conda_programs(f"kubernetes-{KUBERNETES}", *specs)
+
+
+_ports_given = set()
+
+
+def free_port():
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
+
+
+class Daemon:
+    """A child process whose output goes to `log`."""
+
+    def __init__(self, argv, log):
+        self.argv, self.log = [str(word) for word in argv], log
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as output:
+            self.process = subprocess.Popen(self.argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, ready, seconds=120):
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                if ready():
+                    return
+            time.sleep(0.05)
+        raise RuntimeError(f"{self.argv[0]} is not ready; {self.log} ends:\n{self.output()[-3000:]}")
+
+
+class ControlPlane:
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.token = secrets.token_urlsafe()
+        self.ca = folder / "apiserver.crt"
+        self.kubeconfig = self.write_kubeconfig("admin")
+        self._daemons = contextlib.ExitStack()
+
+    def __enter__(self):
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            self._start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._daemons.close()
+
+    def write_kubeconfig(self, name, *, user=None, cluster=None):
+        """A kubeconfig with another `user` entry, or with other fields in its cluster entry."""
+        path = self.folder / f"{name}.kubeconfig"
+        server = {"server": self.url, "certificate-authority": str(self.ca)} | (cluster or {})
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": server}],
+            "users": [{"name": name, "user": user or {"token": self.token}}],
+            "contexts": [{"name": name, "context": {"cluster": "local", "user": name}}],
+            "current-context": name,
+        }
+        path.write_text(yaml.safe_dump(document))
+        return path
+
+    def kubectl(self, *args, stdin=None, check=True):
+        argv = [programs() / "kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", *args]
+        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=120)
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    def restart_api_server(self):
+        self.api_server.stop()
+        self.api_server.start()
+        self.api_server.wait_for(self._ready)
+
+    def _ready(self):
+        request = urllib.request.Request(f"{self.url}/readyz", headers={"Authorization": f"Bearer {self.token}"})
+        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca))
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(request, timeout=5):
+            return True
+
+    def _launch(self, program, flags):
+        argv = [programs() / program, *(f"--{flag}={value}" for flag, value in flags.items())]
+        daemon = Daemon(argv, self.folder / f"{program}.log")
+        self._daemons.callback(daemon.stop)
+        return daemon
+
+    def _start(self):
+        signing_key, tokens = self.folder / "accounts.key", self.folder / "tokens.csv"
+        pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        signing_key.write_bytes(ec.generate_private_key(ec.SECP256R1()).private_bytes(*pem))
+        tokens.write_text(f"{self.token},tester,tester,system:masters\n")
+        store = f"http://127.0.0.1:{free_port()}"
+        etcd = {
+            "data-dir": self.folder / "etcd",
+            "listen-client-urls": store,
+            "advertise-client-urls": store,
+            "listen-peer-urls": f"http://127.0.0.1:{free_port()}",
+            "unsafe-no-fsync": "true",
+        }
+        api_server = {
+            "etcd-servers": store,
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "secure-port": self.port,
+            "cert-dir": self.folder,
+            "token-auth-file": tokens,
+            "authorization-mode": "RBAC",
+            "service-account-issuer": "https://kwota.test",
+            "service-account-key-file": signing_key,
+            "service-account-signing-key-file": signing_key,
+            "service-cluster-ip-range": "127.2.0.0/24",
+            "endpoint-reconciler-type": "none",
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+        }
+        manager = {
+            "kubeconfig": self.kubeconfig,
+            "controllers": CONTROLLERS,
+            "leader-elect": "false",
+            "secure-port": 0,
+            "kube-api-qps": 500,
+            "kube-api-burst": 500,
+        }
+        self._launch("etcd", etcd)
+        self.api_server = self._launch("kube-apiserver", api_server)
+        self.api_server.wait_for(self._ready)
+        self.controller_manager = self._launch("kube-controller-manager", manager)
+
+
+if __name__ == "__main__":
+    print(programs())

@@ -1,0 +1,82 @@
+"""A stand-in for the kubelet. No container runs: pods are only reported as running."""
+
+import asyncio
+import contextlib
+import threading
+
+from kwota.kube.client import Client
+from kwota.kube.errors import Conflict, NotFound
+from kwota.kube.informer import Informer
+from kwota.kube.resources import PODS
+from kwota.kube.writer import Priority, Writer
+
+STUCK = "test/stuck"
+"""A pod with this annotation never starts."""
+LINGER = "test/linger"
+"""A deleted pod stays until this annotation is removed."""
+SECONDS = "test/seconds"
+"""A pod with this annotation succeeds after running that long."""
+
+
+async def set_phase(client, pod, phase, ready=None):
+    meta = pod["metadata"]
+    ready = phase == "Running" if ready is None else ready
+    status = {"phase": phase, "conditions": [{"type": "Ready", "status": str(ready)}]}
+    await client.request(
+        "PATCH",
+        PODS.path(meta["namespace"], meta["name"], "status"),
+        {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": status},
+        content_type="application/strategic-merge-patch+json",
+    )
+
+
+async def run_kubelet(client):
+    """Pods that are gated, or that wait for a scheduler other than the default one, stay pending."""
+    pods, writer, loop = Informer(client, PODS, dict), Writer(client.bucket), asyncio.get_running_loop()
+    ends = {}
+
+    async def tend(key):
+        if not (pod := pods.objects.get(key)):
+            return
+        meta, spec, phase = pod["metadata"], pod["spec"], pod["status"]["phase"]
+        notes = meta.get("annotations", {})
+        placed = "nodeName" in spec or spec["schedulerName"] == "default-scheduler"
+        with contextlib.suppress(Conflict, NotFound):
+            if "deletionTimestamp" in meta:
+                if meta.get("deletionGracePeriodSeconds") and LINGER not in notes:
+                    await client.delete(PODS.at(key), uid=meta["uid"], gracePeriodSeconds=0)
+            elif phase == "Pending" and placed and not spec.get("schedulingGates") and STUCK not in notes:
+                await set_phase(client, pod, "Running")
+            elif phase == "Running" and SECONDS in notes:
+                left = ends.setdefault(meta["uid"], loop.time() + float(notes[SECONDS])) - loop.time()
+                if left > 0:
+                    loop.call_later(left, notice, None, pod)
+                else:
+                    await set_phase(client, pod, "Succeeded")
+
+    def notice(_, pod):
+        if pod:
+            key = "{namespace}/{name}".format(**pod["metadata"])
+            writer.submit(key, Priority.NORMAL, lambda: tend(key))
+
+    pods.subscribe(notice)
+    await asyncio.gather(pods.run(), writer.run())
+
+
+@contextlib.contextmanager
+def kubelet_thread(kubeconfig):
+    stop = threading.Event()
+
+    async def serve():
+        async with Client.connect(kubeconfig) as client:
+            task = asyncio.create_task(run_kubelet(client))
+            await asyncio.to_thread(stop.wait)
+            task.cancel()
+
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="kubelet")
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
