@@ -1,0 +1,1 @@
+"""Job traces: CSV, or the Standard Workload Format."""

@@ -1,0 +1,86 @@
+"""The value in one cell of a CSV trace. Each reader raises ValueError, saying what to write instead."""
+
+import re
+from datetime import datetime
+
+import durationpy
+
+from kwota.api.quantity import parse_quantity
+from kwota.offline.traces.rows import MAX_SECONDS
+
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_SPACED = re.compile(r"\d{1,3}(?:[\s'\u2019]\d{3})+(?:[.,]\d+)?")
+_GROUPED = {
+    ",": re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"),
+    ".": re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"),
+}
+_DECIMAL_COMMA = re.compile(r"\d+,\d+(?:[eE][+-]?\d+|[A-Za-z]*)")
+_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_ISO_DURATION = re.compile(r"P(?:([\d.]+D))?(?:T((?:[\d.]+[HMS])+))?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
+
+
+def plain(text: str, decimal_commas: bool) -> str:
+    """A number as a spreadsheet shows it, respelt with a decimal point and no grouping. Other text is left alone.
+
+    `decimal_commas` says that the file comes from a region where 1.234 may well mean 1234.
+    """
+    if _SPACED.fullmatch(text):
+        return re.sub(r"[^\d.]", "", text.replace(",", "."))
+    for mark, grouped in _GROUPED.items():
+        if not grouped.fullmatch(text):
+            continue
+        whole = text.replace(mark, "")
+        if text.count(mark) > 1 or not whole.isdigit():
+            return whole.replace(",", ".")
+        if mark == "," or decimal_commas:
+            fraction = text.replace(",", ".")
+            raise ValueError(f"{text!r} could mean {whole} or {fraction}; write {whole} or {fraction}0")
+    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
+
+
+def seconds(text: str, decimal_commas: bool = False) -> float:
+    value = float(text) if text.isdecimal() else _length(plain(text, decimal_commas))
+    if not 0 <= value <= MAX_SECONDS:
+        raise ValueError(f"{text[:40]!r} is not between 0 seconds and 100 years")
+    return value
+
+
+def _length(text: str) -> float:
+    if _NUMBER.fullmatch(text):
+        return float(text)
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, rest = map(float, clock.groups("0"))
+        return ((days * 24 + hours) * 60 + minutes) * 60 + rest
+    iso = _ISO_DURATION.fullmatch(text)
+    try:
+        spelt = "".join(iso.groups("")).lower() if iso else re.sub(r"(?<![\d.])\s+|\s+(?![\d.])", "", text)
+        return float(durationpy.from_str(spelt).total_seconds())
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a time such as 90 (seconds), 1h30m or 01:30:00") from None
+
+
+def moment(text: str, decimal_commas: bool = False) -> float | datetime:
+    """Seconds from the start, or a timestamp."""
+    if text.isdecimal() or not (_DATE.match(text) or "/" in text or (text.count(".") > 1 and ":" in text)):
+        return seconds(text, decimal_commas)
+    try:
+        return datetime.fromisoformat(text.removesuffix(" UTC") + "Z" if text.endswith(" UTC") else text)
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not an ISO 8601 timestamp such as 2025-03-31T14:05:00Z") from None
+
+
+def whole_number(text: str, least: int, most: int, decimal_commas: bool = False) -> int:
+    spelt = plain(text, decimal_commas)
+    if not (_NUMBER.fullmatch(spelt) and float(spelt).is_integer() and least <= float(spelt) <= most):
+        raise ValueError(f"{text[:40]!r} is not a whole number from {least:,} to {most:,}")
+    return int(float(spelt))
+
+
+def quantity(text: str, decimal_commas: bool = False) -> str | None:
+    """None for a request of nothing."""
+    spelt = re.sub(r"\s+(?=[A-Za-z]+$)", "", plain(text[:100], decimal_commas)) or "0"
+    amount = parse_quantity(spelt)
+    if amount < 0:
+        raise ValueError(f"{text!r} is negative")
+    return spelt if amount else None

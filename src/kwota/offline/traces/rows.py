@@ -1,0 +1,39 @@
+"""What a trace holds, whatever its format."""
+
+import msgspec
+
+MAX_JOBS = 2_000_000
+MAX_BYTES = 256 * 2**20
+MAX_PODS = 1_000_000
+MAX_SECONDS = 100 * 365 * 86400
+
+
+class Shape(msgspec.Struct, frozen=True, gc=False):
+    """What a job asks for, and where. Jobs that are alike share one."""
+
+    namespace: str
+    queue: str
+    priority: int
+    pods: int
+    requests: tuple[tuple[str, str], ...]
+
+
+class Row(msgspec.Struct, gc=False):
+    name: str
+    submit: float
+    duration: float
+    limit: int | None
+    shape: Shape
+
+
+class Vocabulary(msgspec.Struct, frozen=True):
+    """The names that the manifests give a trace to use."""
+
+    local_queues: frozenset[tuple[str, str]] = frozenset()  # (namespace, name)
+    resources: frozenset[str] = frozenset()
+    priority_classes: dict[str, int] = {}
+
+
+class Trace(msgspec.Struct, frozen=True):
+    rows: list[Row]
+    notes: list[str] = []

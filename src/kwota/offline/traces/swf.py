@@ -1,0 +1,65 @@
+"""The Standard Workload Format of the Parallel Workloads Archive. Each processor becomes a pod of one CPU."""
+
+import math
+from collections.abc import Iterable
+
+from kwota.errors import KwotaError
+from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, Row, Shape, Trace, Vocabulary
+from kwota.offline.wording import counted
+
+_FIELD_COUNT = 18
+_READ = (  # column, name, largest value
+    (2, "submit time", MAX_SECONDS),
+    (4, "run time", MAX_SECONDS),
+    (5, "allocated processors", MAX_PODS),
+    (8, "requested processors", MAX_PODS),
+    (9, "requested time", MAX_SECONDS),
+)
+
+
+def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: str | None) -> Trace:
+    namespace, queue = _target(source, vocabulary, queue)
+    rows: list[Row] = []
+    shapes: dict[int, Shape] = {}
+    skipped = 0
+    for number, line in enumerate(lines, 1):
+        fields = line.partition(";")[0].split()
+        if not fields:
+            continue
+        submit, duration, allocated, requested, limit = _numbers(f"{source}, line {number}", fields)
+        pods = int(allocated if allocated > 0 else requested)
+        if submit < 0 or duration < 0 or pods < 1:
+            skipped += 1
+            continue
+        if pods not in shapes:
+            shapes[pods] = Shape(namespace, queue, 0, pods, (("cpu", "1"),))
+        # The log says how long the job really ran, so a limit that it overran was not enforced.
+        allowed = math.ceil(max(limit, duration)) if limit > 0 else None
+        rows.append(Row(f"job-{fields[0]}", submit, duration, allowed, shapes[pods]))
+    left_out = f"{source}: left out {counted(skipped, 'job')} whose submit time, run time or processors are unknown"
+    return Trace(rows, [left_out] if skipped else [])
+
+
+def _numbers(place: str, fields: list[str]) -> list[float]:
+    if len(fields) != _FIELD_COUNT:
+        raise KwotaError(f"{place}: {len(fields)} columns, where the Standard Workload Format has {_FIELD_COUNT}")
+    numbers = []
+    for column, name, largest in _READ:
+        try:
+            value = float(fields[column - 1])
+        except ValueError:
+            value = math.nan
+        if not abs(value) <= largest:
+            problem = f"{fields[column - 1][:40]!r} is not a number up to {largest:,}"
+            raise KwotaError(f"{place}, column {column} ({name}): {problem}")
+        numbers.append(value)
+    return numbers
+
+
+def _target(source: str, vocabulary: Vocabulary, queue: str | None) -> tuple[str, str]:
+    known = sorted(vocabulary.local_queues)
+    matches = [(namespace, name) for namespace, name in known if queue in (None, name, f"{namespace}/{name}")]
+    if len(matches) != 1:
+        choices = ", ".join(map("/".join, known)) or "the manifests have none"
+        raise KwotaError(f"{source}: an SWF trace goes to one LocalQueue; name it with --queue ({choices})")
+    return matches[0]

@@ -1,0 +1,171 @@
+"""CSV traces, as programs and spreadsheets save them."""
+
+import csv
+import difflib
+import math
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from typing import TypeVar
+
+from kwota.errors import KwotaError
+from kwota.offline.traces import cells
+from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, Row, Shape, Trace, Vocabulary
+
+T = TypeVar("T")
+
+_REQUIRED = ("name", "queue", "submit", "duration")
+_OPTIONAL = ("namespace", "limit", "priority", "pods")
+_PER_JOB = ("name", "submit", "duration", "limit")
+_STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_TITLE_LINES = 20
+
+
+def read_table(source: str, lines: Iterator[str], vocabulary: Vocabulary) -> Trace:
+    header_line, delimiter, titles = _find_header(source, lines)
+    columns = _columns(f"{source}, line {header_line}", titles, vocabulary)
+    table = _Table(source, columns, vocabulary, decimal_commas=delimiter == ";")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = header_line + 1
+    try:
+        for record in reader:
+            table.add(line, [cell.strip() for cell in record])
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise KwotaError(f"{source}, line {line}: {error}; is a quotation mark left open?") from error
+    return Trace(table.finish())
+
+
+def _find_header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    """The first line that names the required columns, and the delimiter under which it does."""
+    missing = list(_REQUIRED)
+    for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+        for delimiter in ",;\t|":
+            record = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            titles = [title.strip() for title in record]
+            absent = [name for name in _REQUIRED if name not in map(str.lower, titles)]
+            if not absent:
+                return number, delimiter, titles
+            missing = min(missing, absent, key=len)
+    raise KwotaError(f"{source}: no column {', '.join(missing)}; a CSV trace's header needs {', '.join(_REQUIRED)}")
+
+
+def _columns(place: str, titles: list[str], vocabulary: Vocabulary) -> dict[str, int]:
+    known = {name.lower(): name for name in (*sorted(vocabulary.resources), *_STANDARD_RESOURCES)}
+    known |= {name: name for name in _REQUIRED + _OPTIONAL}
+    columns: dict[str, int] = {}
+    for position, title in enumerate(titles):
+        if not title:
+            continue
+        name = known.get(title.lower(), title)
+        if name in columns:
+            raise KwotaError(f"{place}, column {title}: it is there twice")
+        if title.lower() not in known and "/" not in title and not title.startswith("hugepages-"):
+            close = [name for name in known if name.endswith(f"/{title.lower()}")]
+            close += difflib.get_close_matches(title.lower(), known, 1)
+            advice = f"did you mean {close[0]}?" if close else "remove it"
+            problem = f"neither one of {', '.join(_OPTIONAL)} nor a resource that the queues cover"
+            raise KwotaError(f"{place}, column {title[:60]!r}: {problem}; {advice}")
+        columns[name] = position
+    return columns
+
+
+class _Table:
+    def __init__(self, source: str, columns: dict[str, int], vocabulary: Vocabulary, decimal_commas: bool) -> None:
+        self._source = source
+        self._columns = columns
+        self._vocabulary = vocabulary
+        self._decimal_commas = decimal_commas
+        self._width = max(columns.values()) + 1
+        # Data frames write their index as a first column with no title.
+        self._untitled = [position for position in range(1, self._width) if position not in columns.values()]
+        self._shape_positions = [position for name, position in columns.items() if name not in _PER_JOB]
+        self._shapes: dict[tuple[str, ...], Shape] = {}
+        self._rows: list[Row] = []
+        self._clock = ""
+        self._line = 0
+        self._record: list[str] = []
+
+    def add(self, line: int, record: list[str]) -> None:
+        if not any(record) or (record[0].startswith("#") and not any(record[1:])):
+            return
+        self._line, self._record = line, record
+        record += [""] * (self._width - len(record))
+        for position in (*self._untitled, *range(self._width, len(record))):
+            if record[position]:
+                raise self._error(str(position + 1), f"{record[position][:40]!r} stands under no column title")
+        alike = tuple([record[position] for position in self._shape_positions])
+        shape = self._shapes.get(alike) or self._shapes.setdefault(alike, self._shape())
+        duration = self._read("duration", lambda text: cells.seconds(text, self._decimal_commas))
+        limit = self._read("limit", self._limit)
+        self._rows.append(Row(self._read("name", str), self._read("submit", self._submit), duration, limit, shape))
+
+    def finish(self) -> list[Row]:
+        if self._clock.startswith("a timestamp"):
+            start = min(row.submit for row in self._rows)
+            for row in self._rows:
+                row.submit = round(row.submit - start, 6)
+                if row.submit > MAX_SECONDS:
+                    problem = f"job {row.name[:60]!r} comes more than 100 years after the first"
+                    raise KwotaError(f"{self._source}, column submit: {problem}")
+        return self._rows
+
+    def _read(self, column: str, parse: Callable[[str], T]) -> T:
+        text = self._record[self._columns[column]] if column in self._columns else ""
+        if not text and column in _REQUIRED:
+            raise self._error(column, "it is empty")
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise self._error(column, str(error)) from error
+
+    def _error(self, column: str, problem: str) -> KwotaError:
+        return KwotaError(f"{self._source}, line {self._line}, column {column}: {problem}")
+
+    def _submit(self, text: str) -> float:
+        moment = cells.moment(text, self._decimal_commas)
+        clock = "a time from the start"
+        if isinstance(moment, datetime):
+            clock = "a timestamp with a time zone" if moment.tzinfo else "a timestamp with no time zone"
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if self._clock not in ("", clock):
+            raise ValueError(f"{text!r} is {clock}, but each row above has {self._clock}")
+        self._clock = clock
+        return moment
+
+    def _limit(self, text: str) -> int | None:
+        if not text:
+            return None
+        limit = cells.seconds(text, self._decimal_commas)
+        return math.ceil(limit) or None
+
+    def _shape(self) -> Shape:
+        queue = self._read("queue", str)
+        requests = [
+            (name, self._read(name, lambda text: cells.quantity(text, self._decimal_commas)))
+            for name in self._columns
+            if name not in _REQUIRED + _OPTIONAL
+        ]
+        return Shape(
+            namespace=self._read("namespace", lambda text: text or self._home_of(queue)),
+            queue=queue,
+            priority=self._read("priority", self._priority),
+            pods=self._read("pods", lambda text: cells.whole_number(text or "1", 1, MAX_PODS, self._decimal_commas)),
+            requests=tuple((name, amount) for name, amount in requests if amount),
+        )
+
+    def _home_of(self, queue: str) -> str:
+        homes = sorted(namespace for namespace, name in self._vocabulary.local_queues if name == queue)
+        if not homes or "default" in homes:
+            return "default"
+        if len(homes) > 1:
+            raise ValueError(f"say which LocalQueue {queue!r} is meant: there is one in {' and in '.join(homes)}")
+        return homes[0]
+
+    def _priority(self, text: str) -> int:
+        classes = self._vocabulary.priority_classes
+        if text in classes:
+            return classes[text]
+        if text[:1].isalpha():
+            raise ValueError(f"{text[:40]!r} is neither a number nor a WorkloadPriorityClass in the manifests")
+        return cells.whole_number(text or "0", -(2**31), 2**31 - 1, self._decimal_commas)
