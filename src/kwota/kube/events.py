@@ -33,9 +33,19 @@ class Recorder:
         self._unsent: OrderedDict[_Key, None] = OrderedDict()
 
     def record(
-        self, about: Resource, key: str, uid: str, reason: str, note: str, *, warning: bool = False, action: str = ""
+        self,
+        about: Resource,
+        key: str,
+        uid: str,
+        reason: str,
+        note: str,
+        *,
+        warning: bool = False,
+        action: str = "",
+        related: str = "",
     ) -> None:
-        entry = ("Event", key, uid, reason)
+        """Events that differ in `related` do not replace each other."""
+        entry = (key, uid, reason, related)
         self._unsent[entry] = None
         send = functools.partial(self._send, entry, about, note, warning, action or reason, time.time_ns())
         self._writer.submit(entry, Priority.EVENT, send)
@@ -43,7 +53,7 @@ class Recorder:
             self._writer.cancel(self._unsent.popitem(last=False)[0])
 
     async def _send(self, entry: _Key, about: Resource, note: str, warning: bool, action: str, at_ns: int) -> None:
-        _, key, uid, reason = entry
+        key, uid, reason, _ = entry
         namespace, _, name = key.rpartition("/")
         event = {
             "metadata": {"name": f"{name[:236].rstrip('.-')}.{at_ns:x}"},  # the same on a retry, so never doubled

@@ -47,6 +47,11 @@ class _Failure(msgspec.Struct):
     message: str = ""
 
 
+class Undecodable(NamedTuple):
+    document: bytes
+    why: str
+
+
 class _Version(NamedTuple):
     uid: str
     number: int
@@ -63,7 +68,7 @@ def version_of(document: bytes) -> int:
 class Informer(Generic[T]):
     """`objects` maps "namespace/name" or "name" to the newest version seen, and never goes back in time.
 
-    An object that does not decode keeps its last good version, if any, and is handed to `on_undecodable`.
+    An object that does not decode keeps its last good version, if any, and is noted in `undecodable`.
     An `optional` collection counts as empty while its CRD is absent.
     """
 
@@ -73,6 +78,7 @@ class Informer(Generic[T]):
         resource: Resource,
         into: type[T],
         *,
+        namespace: str = "",
         labels: str = "",
         fields: str = "",
         optional: bool = False,
@@ -83,8 +89,10 @@ class Informer(Generic[T]):
         self.synced = asyncio.Event()
         self.problem = ""
         self.decode: Callable[[bytes], T] = msgspec.json.Decoder(into).decode
-        self.on_undecodable: Callable[[str, bytes, str], None] = lambda key, document, why: None
+        self.undecodable: dict[str, Undecodable] = {}
+        self.on_undecodable: Callable[[str], None] = lambda key: None  # its entry has come, changed or gone
         self._client = client
+        self._path = resource.path(namespace)
         self._selectors = {name: text for name, text in (("labelSelector", labels), ("fieldSelector", fields)) if text}
         self._optional = optional
         self._silence = silence
@@ -158,7 +166,7 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         listed: set[str] = set()
         position, previous = 0, self._position
-        async for page in self._client.pages(self.resource.path(), self._selectors):
+        async for page in self._client.pages(self._path, self._selectors):
             position = int(page.metadata.resource_version)
             if position < previous:  # the store was restored from a backup
                 self._versions = {key: known._replace(number=0) for key, known in self._versions.items()}
@@ -180,7 +188,7 @@ class Informer(Generic[T]):
             # The server ends a healthy watch sooner than we call it silent.
             "timeoutSeconds": str(max(1, int(self._silence * random.uniform(0.6, 0.85)))),
         }
-        async with contextlib.aclosing(self._client.watch(self.resource.path(), query, self._silence)) as lines:
+        async with contextlib.aclosing(self._client.watch(self._path, query, self._silence)) as lines:
             async for line in lines:
                 if self._listing.locked():  # what a list under way would miss must not overtake it
                     async with self._listing:
@@ -217,13 +225,20 @@ class Informer(Generic[T]):
             after = self.decode(document)
         except msgspec.DecodeError as error:
             log.error("cannot read object", kind=self.resource.kind, object=key, error=str(error))
-            self.on_undecodable(key, document, str(error))
+            self.undecodable[key] = Undecodable(document, str(error))
+            self.on_undecodable(key)
             return
+        self._forget_undecodable(key)
         before = self.objects.get(key)
         self.objects[key] = after
         self._announce(before, after)
 
+    def _forget_undecodable(self, key: str) -> None:
+        if self.undecodable.pop(key, None):
+            self.on_undecodable(key)
+
     def _drop(self, key: str) -> None:
+        self._forget_undecodable(key)
         if (before := self.objects.pop(key, None)) is not None:
             self._announce(before, None)
 

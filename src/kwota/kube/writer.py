@@ -57,6 +57,7 @@ class Writer:
         self._failures: dict[Hashable, int] = {}
         self._resting: dict[Hashable, asyncio.TimerHandle] = {}
         self._news = asyncio.Event()
+        self._finishing = False
         self._turn = 0
         self._background_turn = 0
         self._pressed_at = self._trickled_at = -math.inf
@@ -82,6 +83,12 @@ class Writer:
     def idle(self) -> bool:
         return not self._running and not any(self._lanes)
 
+    async def finish(self) -> None:
+        """Start nothing more, and wait for what is under way."""
+        self._finishing = True
+        while self._running:
+            await asyncio.sleep(0.01)
+
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         async with asyncio.TaskGroup() as tasks:
@@ -102,7 +109,7 @@ class Writer:
                     await self._news.wait()
 
     def _next_lane(self) -> OrderedDict[Hashable, None] | None:
-        if len(self._running) >= _WIDTH:
+        if self._finishing or len(self._running) >= _WIDTH:
             return None
         now = time.monotonic()
         urgent, normal = self._lanes[Priority.URGENT], self._lanes[Priority.NORMAL]
