@@ -57,12 +57,12 @@ def _duration_at(annotations: Annotations, key: str) -> timedelta | None:
     return parse_duration(annotations[key]) if key in annotations else None
 
 
-_SETTINGS: dict[str, tuple[str, Callable[[Annotations], object]]] = {
-    BACKFILL: ("ClusterQueue", backfill),
-    MIN_RUNTIME: ("ClusterQueue", min_runtime),
-    SUBMIT_AT: ("Job", submit_at),
-    DURATION: ("Job", duration),
-    READY_AFTER: ("Job", ready_after),
+_SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = {
+    BACKFILL: (("ClusterQueue",), backfill),
+    MIN_RUNTIME: (("ClusterQueue",), min_runtime),
+    SUBMIT_AT: (("Job", "Workload"), submit_at),
+    DURATION: (("Job", "Workload"), duration),
+    READY_AFTER: (("Job", "Workload"), ready_after),
 }
 
 
@@ -78,9 +78,9 @@ def annotation_problems(kind: str, annotations: Annotations) -> list[str]:
 def _problem(kind: str, key: str, annotations: Annotations) -> str | None:
     if key not in _SETTINGS:
         return f"unknown annotation{suggestion(key, _SETTINGS)}"
-    home, parse = _SETTINGS[key]
-    if kind != home:
-        return f"has an effect only on a {home}"
+    homes, parse = _SETTINGS[key]
+    if kind not in homes:
+        return f"has an effect only on a {' or a '.join(homes)}"
     try:
         parse(annotations)
     except ValueError as error:

@@ -1,20 +1,23 @@
 """The Configuration file, resolved: every default filled in, whichever version it was written in."""
 
 from datetime import timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
+from kwota.api.fields import Count, DnsLabel, Int64, ObjectName, about
+from kwota.api.gates import DEFAULTS
 from kwota.api.meta import Model
 from kwota.api.quantity import ResourceList
 from kwota.api.selectors import LabelSelector, Requirement
 
 PreemptionStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+Port = Annotated[int, about(minimum=1, maximum=65535)]
 
 
 class RequeuingStrategy(Model, frozen=True, kw_only=True):
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
-    backoff_limit_count: int | None = None
-    backoff_base_seconds: int = 60
-    backoff_max_seconds: int = 3600
+    backoff_limit_count: Count | None = None
+    backoff_base_seconds: Count = 60
+    backoff_max_seconds: Count = 3600
 
 
 class WaitForPodsReady(Model, frozen=True, kw_only=True):
@@ -31,7 +34,7 @@ class FairSharingConfig(Model, frozen=True, kw_only=True):
 class AdmissionFairSharingConfig(Model, frozen=True, kw_only=True):
     usage_half_life_time: timedelta = timedelta()
     usage_sampling_interval: timedelta = timedelta(minutes=5)
-    resource_weights: dict[str, float] = {}
+    resource_weights: dict[str, Annotated[float, about(minimum=0)]] = {}
 
 
 class Transformation(Model, frozen=True, kw_only=True):
@@ -62,8 +65,70 @@ class Integrations(Model, frozen=True, kw_only=True):
     label_keys_to_copy: tuple[str, ...] = ()
 
 
+class Webhook(Model, frozen=True, kw_only=True):
+    host: str = ""
+    port: Port = 9443
+    cert_dir: str = "/tmp/k8s-webhook-server/serving-certs"
+
+
+class InternalCertManagement(Model, frozen=True, kw_only=True):
+    enable: bool = True
+    webhook_service_name: DnsLabel = "kueue-webhook-service"
+    webhook_secret_name: ObjectName = "kueue-webhook-server-cert"
+
+
+class TlsOptions(Model, frozen=True, kw_only=True):
+    min_version: Literal["VersionTLS12", "VersionTLS13"] = "VersionTLS12"
+    cipher_suites: tuple[str, ...] = ()
+    curve_preferences: tuple[int, ...] = ()
+
+
+class LocalQueueMetrics(Model, frozen=True, kw_only=True):
+    enable: bool = False
+    local_queue_selector: LabelSelector | None = None
+
+
+class Metrics(Model, frozen=True, kw_only=True):
+    bind_address: str = ":8443"
+    enable_cluster_queue_resources: bool = False
+    local_queue_metrics: LocalQueueMetrics = LocalQueueMetrics(enable=True)
+
+
+class Health(Model, frozen=True, kw_only=True):
+    health_probe_bind_address: str = ":8081"
+    readiness_endpoint_name: str = "readyz"
+    liveness_endpoint_name: str = "healthz"
+
+
+class VisibilityServer(Model, frozen=True, kw_only=True):
+    bind_address: str = "0.0.0.0"
+    bind_port: Port = 8082
+
+
+class LeaderElection(Model, frozen=True, kw_only=True):
+    leader_elect: bool = True
+    resource_lock: Literal["leases"] = "leases"
+    resource_name: ObjectName = "c1f6bfd2.kueue.x-k8s.io"
+    resource_namespace: str = ""  # empty: the controller's own
+    lease_duration: timedelta = timedelta(seconds=15)
+    renew_deadline: timedelta = timedelta(seconds=10)
+    retry_period: timedelta = timedelta(seconds=2)
+
+
+class ClientConnection(Model, frozen=True, kw_only=True):
+    qps: float = 300  # negative: no limit
+    burst: int = 500
+
+
+class ControllerTuning(Model, frozen=True, kw_only=True):
+    """Sizes Kueue's pools of workers, and their wait for its caches. Kwota has neither."""
+
+    group_kind_concurrency: dict[str, int] = {}
+    cache_sync_timeout: Int64 | None = None
+
+
 class Configuration(Model, frozen=True, kw_only=True):
-    namespace: str = "kueue-system"
+    namespace: DnsLabel = "kueue-system"
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector = LabelSelector(
         match_expressions=(
@@ -77,7 +142,15 @@ class Configuration(Model, frozen=True, kw_only=True):
     resources: ResourcesConfig = ResourcesConfig()
     object_retention_policies: RetentionPolicies = RetentionPolicies()
     feature_gates: dict[str, bool] = {}
+    webhook: Webhook = Webhook()
+    internal_cert_management: InternalCertManagement = InternalCertManagement()
+    tls: TlsOptions = TlsOptions()
+    metrics: Metrics = Metrics()
+    health: Health = Health()
+    visibility_server: VisibilityServer = VisibilityServer()
+    leader_election: LeaderElection = LeaderElection()
+    client_connection: ClientConnection = ClientConnection()
+    controller: ControllerTuning = ControllerTuning()
 
     def enabled(self, gate: str) -> bool:
-        """For a gate that is on by default."""
-        return self.feature_gates.get(gate, True)
+        return self.feature_gates.get(gate, DEFAULTS[gate])

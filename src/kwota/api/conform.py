@@ -44,10 +44,12 @@ def _walk(value: Any, schema: Schema, path: str, problems: list[str]) -> Any:
     known = len(problems)
     try:
         value = _read(value, schema)
-    except ValueError as error:
+    except (msgspec.ValidationError, ValueError) as error:
         problems.append(f"{path}: {error}")
         return value
-    if isinstance(value, dict) and not schema.get(OPAQUE):
+    if schema.get(OPAQUE):
+        return value
+    if isinstance(value, dict):
         value = _walk_mapping(value, schema, path, problems)
     elif isinstance(value, list | tuple):
         value = [_walk(item, schema["items"], f"{path}[{index}]", problems) for index, item in enumerate(value)]
@@ -70,6 +72,8 @@ def _walk_mapping(value: dict[str, Any], schema: Schema, path: str, problems: li
 
 def _read(value: Any, schema: Schema) -> Any:
     """Raises ValueError unless the value has the schema's type and format."""
+    if "type" not in schema and schema.get(OPAQUE):
+        return value
     if schema.get(QUANTITY):
         parse_quantity(str(value))
         return f"{Decimal(str(value)):f}" if isinstance(value, float) else value
@@ -122,7 +126,7 @@ def _broken_rules(value: Any, schema: Schema) -> Iterator[str]:
 
 
 def _holds(rule: str, value: Any) -> bool:
-    import celpy  # slow to import, and few kinds have a rule
+    from cel_expr_python import cel  # large, and few kinds have a rule
 
-    environment = celpy.Environment()
-    return bool(environment.program(environment.compile(rule)).evaluate({"self": celpy.json_to_cel(value)}))
+    program = cel.NewEnv(variables={"self": cel.Type.DYN}).compile(rule)
+    return program.eval(data={"self": value}).value() is True

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from kwota.api.domains import pack_domains, unpack_domains
+from kwota.api.meta import KUEUE_GROUP
 
 Json = dict[str, Any]
 
-GROUP = "kueue.x-k8s.io"
-V1BETA1 = f"{GROUP}/v1beta1"
-V1BETA2 = f"{GROUP}/v1beta2"
+V1BETA1 = f"{KUEUE_GROUP}/v1beta1"
+V1BETA2 = f"{KUEUE_GROUP}/v1beta2"
 
 # kind -> (section, v1beta1 name, v1beta2 name)
 RENAMED = {
@@ -27,7 +27,7 @@ RETIRED = {
     "LocalQueue": ["status.flavors"],
 }
 PRIORITY_SOURCES = {
-    "kueue.x-k8s.io/workloadpriorityclass": {"group": GROUP, "kind": "WorkloadPriorityClass"},
+    "kueue.x-k8s.io/workloadpriorityclass": {"group": KUEUE_GROUP, "kind": "WorkloadPriorityClass"},
     "scheduling.k8s.io/priorityclass": {"group": "scheduling.k8s.io", "kind": "PriorityClass"},
 }
 OLD_STOP_WORDS = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}

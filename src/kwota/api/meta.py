@@ -1,7 +1,7 @@
 """What every Kubernetes object has: metadata and conditions."""
 
 from datetime import datetime
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -19,6 +19,13 @@ KUEUE_VERSION = f"{KUEUE_GROUP}/v1beta2"
 
 class Model(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
     """Base of every API type. Values are immutable trees, so the garbage collector need not track them."""
+
+
+def without_nulls(value: Any) -> Any:
+    """A copy of some JSON without its null fields, which Kubernetes reads as absent."""
+    if isinstance(value, dict):
+        return {name: without_nulls(item) for name, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 class OwnerReference(Model, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 SUBDOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
 LABEL_KEY = f"({SUBDOMAIN}/)?{LABEL_NAME}"
-GATED_BY = "kueue.x-k8s.io/admission-gated-by"
+ADMISSION_GATED_BY = "kueue.x-k8s.io/admission-gated-by"
 
 _LABEL_TEXT = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _MAX_ANNOTATION_BYTES = 256 * 1024
@@ -60,7 +60,7 @@ def annotation_key_problems(annotations: Mapping[str, str], path: str) -> Iterat
 
 def gated_by_problems(annotations: Mapping[str, str], old: Mapping[str, str] | None) -> Iterator[str]:
     """Check the admission gates of a job or Workload. `old` is None when the object is being created."""
-    path = f"metadata.annotations[{GATED_BY}]"
+    path = f"metadata.annotations[{ADMISSION_GATED_BY}]"
     gates = _gates(annotations)
     for gate in gates:
         domain, _, name = gate.partition("/")
@@ -73,7 +73,7 @@ def gated_by_problems(annotations: Mapping[str, str], old: Mapping[str, str] | N
 
 
 def _gates(annotations: Mapping[str, str]) -> list[str]:
-    text = annotations.get(GATED_BY)
+    text = annotations.get(ADMISSION_GATED_BY)
     return [gate.strip() for gate in text.split(",")] if text else []
 
 
@@ -82,3 +82,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1)
     return f" (did you mean {by_lower_case[close[0]]}?)" if close else ""
+
+
+def decoding_problem(error: Exception, path: str = "") -> str:
+    """msgspec's "what - at `$.field`" as "field: what"."""
+    what, _, where = str(error).partition(" - at `$")
+    return f"{(path + where.rstrip('`')).lstrip('.') or 'object'}: {what}"

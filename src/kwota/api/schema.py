@@ -27,7 +27,9 @@ _SCALARS: dict[type[info.Type], Schema] = {
 
 def schema_of(struct: type) -> Schema:
     """A new schema, which the caller may edit."""
-    return _describe(info.type_info(struct))
+    node = info.type_info(struct)
+    assert isinstance(node, info.StructType)
+    return _describe_struct(node)
 
 
 def _describe(node: info.Type) -> Schema:

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
+from kwota.api import names
 from kwota.api.fields import (
     EXACTLY_ONE,
     Count,
@@ -18,7 +19,7 @@ from kwota.api.fields import (
     keyed,
     sized,
 )
-from kwota.api.meta import Condition, Conditions, Model, Object, find_condition, holds
+from kwota.api.meta import Condition, Conditions, Model, Object, find_condition, holds, without_nulls
 from kwota.api.pods import PodTemplate
 from kwota.api.quantity import ResourceList
 from kwota.api.selectors import Toleration
@@ -34,7 +35,7 @@ FINISHED = "Finished"
 WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods"
 
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
-ADMISSION_GATED_BY = "kueue.x-k8s.io/admission-gated-by"
+ADMISSION_GATED_BY = names.ADMISSION_GATED_BY
 
 _template_decoder = msgspec.json.Decoder(PodTemplate)
 
@@ -70,7 +71,10 @@ class PodSet(Model, frozen=True, kw_only=True):
 
     def read_template(self) -> PodTemplate:
         """Raises msgspec.ValidationError if the template, which the API server leaves unchecked, is malformed."""
-        return _template_decoder.decode(self.template)
+        try:
+            return _template_decoder.decode(self.template)
+        except msgspec.ValidationError:  # nor does it prune the template's nulls
+            return msgspec.convert(without_nulls(msgspec.json.decode(self.template)), PodTemplate)
 
 
 class PriorityClassRef(Model, frozen=True, kw_only=True):

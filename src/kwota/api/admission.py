@@ -1,0 +1,109 @@
+"""Defaults and validation for our kinds: one definition, for the webhooks and for files."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from kwota.api import queue_rules, workload_rules
+from kwota.api.annotations import annotation_problems
+from kwota.api.config import Configuration
+from kwota.api.conform import conform
+from kwota.api.conversion import V1BETA1, V1BETA2, convert
+from kwota.api.crds import version_schema
+from kwota.api.kinds import GROUP, KINDS
+from kwota.api.meta import Object
+from kwota.api.names import decoding_problem, gated_by_problems, suggestion
+from kwota.api.queues import ClusterQueue, Cohort, ResourceFlavor
+from kwota.api.schema import OPAQUE, Schema
+from kwota.api.workload import Workload
+
+Json = dict[str, Any]
+
+IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+DEFAULTED_KINDS = ("ClusterQueue", "ResourceFlavor")
+# The other kinds are safe with their schema alone.
+GUARDED_KINDS = ("ClusterQueue", "Cohort", "ResourceFlavor", "Workload")
+
+
+def defaulted(obj: Json, config: Configuration) -> Json:
+    """A new v1beta2 object as it should be stored. The schema's verdict is left to the API server."""
+    if obj["kind"] not in DEFAULTED_KINDS:
+        return obj
+    # This respells `weight: 0.5`, which the schema would refuse.
+    tidy, problems = conform(obj, _schema(obj["kind"], V1BETA2))
+    metadata = obj.get("metadata", {})
+    finalizers = list(dict.fromkeys([*(metadata.get("finalizers") or ()), IN_USE_FINALIZER]))
+    return {**(obj if problems else tidy), "metadata": metadata | {"finalizers": finalizers}}
+
+
+def validate(obj: Json, old: Json | None, config: Configuration) -> list[str]:
+    """Why to refuse a v1beta2 object that its schema allows, as "field: what is wrong". `old` is None on creation."""
+    try:
+        new, before = decode(obj), decode(old) if old else None
+        problems = list(_problems(new, config))
+        if before is None:
+            return problems + _gate_problems(new, None, config)
+        if problems:  # what was wrong already must not block an edit, such as removing a finalizer
+            strict = config.enabled("RejectUpdatesToCQWithInvalidOnFlavors")
+            tolerated = {known for known in _problems(before, config) if not (strict and ".onFlavors:" in known)}
+            problems = [problem for problem in problems if problem not in tolerated]
+        return [*problems, *_change_problems(new, before), *_gate_problems(new, before, config)]
+    except (msgspec.ValidationError, ValueError) as error:
+        return [decoding_problem(error)]
+
+
+def accept(obj: Json, config: Configuration) -> tuple[Json, list[str]]:
+    """What a cluster would make of an object in our group: v1beta2 with its defaults, and the reasons to refuse it."""
+    kind, version = obj["kind"], obj["apiVersion"]
+    if kind not in KINDS:
+        return obj, [f"kind: {GROUP} has no {kind}{suggestion(kind, KINDS)}"]
+    if version not in (V1BETA1, V1BETA2):
+        return obj, [f"apiVersion: {version!r} is neither {V1BETA2} nor {V1BETA1}"]
+    obj, problems = conform(obj, _schema(kind, version))
+    if not problems and version != V1BETA2:
+        try:
+            obj, problems = conform(convert(obj, V1BETA2), _schema(kind, V1BETA2))
+        except ValueError:
+            problems = ["status.admission: each domain of a topologyAssignment needs a value for each level"]
+    return obj, problems or validate(obj, None, config)
+
+
+def decode(obj: Json) -> Object:
+    """The typed form of a v1beta2 object. Raises msgspec.ValidationError."""
+    typed: Object = msgspec.json.decode(msgspec.json.encode(obj), type=KINDS[obj["kind"]].type)
+    return typed
+
+
+@cache
+def _schema(kind: str, api_version: str) -> Schema:
+    schema = version_schema(KINDS[kind], api_version.rpartition("/")[2])
+    schema["properties"]["metadata"][OPAQUE] = True
+    return schema
+
+
+def _problems(obj: Object, config: Configuration) -> Iterator[str]:
+    yield from annotation_problems(obj.kind, obj.metadata.annotations)
+    match obj:
+        case ClusterQueue():
+            yield from queue_rules.cluster_queue_problems(obj)
+        case Cohort():
+            yield from queue_rules.cohort_problems(obj)
+        case ResourceFlavor():
+            yield from queue_rules.flavor_problems(obj)
+        case Workload():
+            yield from workload_rules.workload_problems(obj, config)
+
+
+def _change_problems(obj: Object, old: Object) -> Iterator[str]:
+    if isinstance(obj, Workload) and isinstance(old, Workload):
+        yield from workload_rules.workload_change_problems(obj, old)
+    elif isinstance(obj, ResourceFlavor) and isinstance(old, ResourceFlavor):
+        yield from queue_rules.flavor_change_problems(obj, old)
+
+
+def _gate_problems(obj: Object, old: Object | None, config: Configuration) -> list[str]:
+    if not isinstance(obj, Workload) or not config.enabled("AdmissionGatedBy"):
+        return []
+    return list(gated_by_problems(obj.metadata.annotations, old.metadata.annotations if old else None))

@@ -1,0 +1,130 @@
+"""Kueue's feature gates with their defaults, and which of them may be changed."""
+
+from collections.abc import Iterator, Mapping
+
+from kwota.api.names import suggestion
+
+# Kwota does what either value asks.
+HONOURED = {
+    "AdmissionFairSharing": True,
+    "AdmissionGatedBy": True,
+    "DisableWaitForPodsReady": False,
+    "FairSharingPreemptWithinNominal": True,
+    "FairSharingPrioritizeNonBorrowing": True,
+    "FlavorFungibility": True,
+    "LocalQueueMetrics": True,
+    "PartialAdmission": True,
+    "PrioritySortingWithinCohort": True,
+    "QuotaCheckStrategy": True,
+    "ReclaimablePods": True,
+    "RejectUpdatesToCQWithInvalidOnFlavors": False,
+    "TLSOptions": True,
+    "TopologyAwareScheduling": True,
+    "WorkloadValidationForPodSetMetadata": True,
+}
+# These tune how Kueue does its work, not what comes of it.
+INTERNAL = {
+    "FlavorFungibilityPreserveScanProgress": True,
+    "RemoveFinalizersWithStrictPatch": True,
+    "SchedulerLongRequeueInterval": False,
+    "SchedulingEquivalenceHashing": True,
+    "TASAssignmentsEncodingByHostnamePrefix": True,
+    "TASCacheNodeMatchResults": True,
+    "TASCacheTopologyTree": False,
+    "TASCachingRemainingResources": True,
+    "VectorizedResourceRequests": True,
+    "WorkloadRequestUseMergePatch": False,
+}
+# Parts of features that Kwota lacks. On, they act only on objects that `support.unsupported` reports.
+ABSENT = {
+    "CleanupProvisioningRequestsOnEviction": True,
+    "DeferRayServiceFinalizationForRedisCleanup": True,
+    "ElasticJobsViaWorkloadSlices": True,
+    "KueueDRAIntegration": True,
+    "KueueDRAIntegrationExtendedResource": True,
+    "KueueDRAIntegrationPartitionableDevices": True,
+    "KueueDRARejectWorkloadsWhenDRADisabled": True,
+    "LWSImmutableGroupSize": True,
+    "MultiKueue": True,
+    "MultiKueueAdaptersForCustomJobs": True,
+    "MultiKueueIncrementalDispatcherConfig": True,
+    "MultiKueueIncrementalDispatcherRespectConfigOrder": True,
+    "MultiKueueRemoteSpecSync": True,
+}
+# Kwota has only the default.
+FIXED = {
+    "AssignQueueLabelsForPods": True,
+    "ConcurrentAdmission": False,
+    "CustomMetricLabels": False,
+    "ElasticJobsViaWorkloadSlicesWithTAS": False,
+    "FailureRecoveryPolicy": False,
+    "FastQuotaReleaseInPodIntegration": False,
+    "FinishOrphanedWorkloads": True,
+    "HierarchicalCohorts": True,
+    "KueueDRAIntegrationConsumableCapacity": False,
+    "ManagedJobsNamespaceSelectorAlwaysRespected": True,
+    "MetricForWorkloadCreationLatency": True,
+    "MetricsForCohorts": True,
+    "MultiKueueAllowInsecureKubeconfigs": False,
+    "MultiKueueClusterProfile": False,
+    "MultiKueueKubeConfigPathValidation": False,
+    "MultiKueueManagerQuotaAutomation": False,
+    "MultiKueueOrchestratedPreemption": False,
+    "MultiKueueRedoAdmissionOnEvictionInWorker": True,
+    "MultiKueueWaitForWorkloadAdmitted": True,
+    "ObjectRetentionPolicies": True,
+    "PodIntegrationValidateGroupOwner": True,
+    "PrioritizePreemptorWorkloads": False,
+    "PriorityBoost": False,
+    "PropagateBatchJobLabelsToWorkload": True,
+    "RecomputeAssignmentUponPreemptionTargetsOverlap": False,
+    "SchedulerLibraryIntegration": False,
+    "SchedulerTimestampPreemptionBuffer": False,
+    "ShortWorkloadNames": False,
+    "SkipAncestorCheckForDeletedWorkloads": True,
+    "SkipFinalizersForPodsSuspendedByParent": True,
+    "SkipReassignmentForPodOwnedWorkloads": True,
+    "SparkApplicationIntegration": False,
+    "TASBalancedPlacement": False,
+    "TASFailedNodeReplacement": True,
+    "TASFailedNodeReplacementFailFast": True,
+    "TASHandleOverlappingFlavors": True,
+    "TASMultiLayerTopology": True,
+    "TASProfileMixed": True,
+    "TASRecomputeAssignmentWithinSchedulingCycle": True,
+    "TASReplaceNodeDueToNotReadyOverFixedTime": False,
+    "TASReplaceNodeOnNodeTaints": True,
+    "TASReplaceNodeOnPodTermination": True,
+    "TASRespectNodeAffinityPreferred": False,
+    "TASValidateWorkloadSliceSize": True,
+    "UnadmittedWorkloadsExplicitStatus": False,
+    "UnadmittedWorkloadsObservability": False,
+    "ValidateRayAndSparkJobUpdates": True,
+    "VisibilityOnDemand": True,
+    "WorkloadIdentifierAnnotations": True,
+    "WorkloadPriorityClassDefaulting": False,
+    "WorkloadValidateResourcesAreNonNegative": True,
+}
+DEFAULTS = HONOURED | INTERNAL | ABSENT | FIXED
+
+_SPELLINGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def parse_gates(text: str) -> dict[str, bool]:
+    """Read `--feature-gates`. Raises ValueError."""
+    gates = {}
+    for setting in filter(str.strip, text.split(",")):
+        name, _, value = (part.strip() for part in setting.partition("="))
+        if value.lower() not in _SPELLINGS:
+            raise ValueError(f"{setting.strip()!r} must have the form Name=true or Name=false")
+        gates[name] = _SPELLINGS[value.lower()]
+    return gates
+
+
+def gate_problems(gates: Mapping[str, bool]) -> Iterator[str]:
+    no_topology = gates.get("TopologyAwareScheduling") is False
+    for name, value in gates.items():
+        if name not in DEFAULTS:
+            yield f"featureGates[{name}]: unknown feature gate{suggestion(name, DEFAULTS)}"
+        elif name in FIXED and value != FIXED[name] and not (no_topology and name.startswith("TAS") and not value):
+            yield f"featureGates[{name}]: Kwota does not support turning it {'on' if value else 'off'}"

@@ -1,0 +1,194 @@
+"""The rules for Workloads that a schema cannot state. They are not CEL, which every status write would pay for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kwota.api.config import Configuration
+from kwota.api.names import annotation_key_problems, decoding_problem, label_problems
+from kwota.api.pods import PodSpec
+from kwota.api.quantity import ResourceList, amounts_of, parse_quantity
+from kwota.api.queue_rules import toleration_problems
+from kwota.api.workload import ADMITTED, QUOTA_RESERVED, Admission, PodSet, TopologyAssignment, Workload
+
+_PRIORITY_KINDS = {"kueue.x-k8s.io": "WorkloadPriorityClass", "scheduling.k8s.io": "PriorityClass"}
+_FROZEN = "is immutable while quota is reserved"
+
+
+def workload_problems(workload: Workload, config: Configuration) -> Iterator[str]:
+    spec = workload.spec
+    for index, pod_set in enumerate(spec.pod_sets):
+        yield from _pod_set_problems(pod_set, f"spec.podSets[{index}]")
+        yield from _template_problems(pod_set, f"spec.podSets[{index}].template", config)
+    if sum(pod_set.min_count is not None for pod_set in spec.pod_sets) > 1:
+        yield "spec.podSets: only one may have a minCount"
+    if reference := spec.priority_class_ref:
+        if spec.priority is None:
+            yield "spec.priority: is required with a priorityClassRef"
+        if reference.kind != _PRIORITY_KINDS[reference.group]:
+            yield f"spec.priorityClassRef.kind: must be {_PRIORITY_KINDS[reference.group]} in {reference.group}"
+    yield from _status_problems(workload)
+    yield from _admission_problems(workload)
+
+
+def _pod_set_problems(pod_set: PodSet, path: str) -> Iterator[str]:
+    if pod_set.min_count is not None and pod_set.min_count > pod_set.count:
+        yield f"{path}.minCount: {pod_set.min_count} is more than the count, {pod_set.count}"
+    if request := pod_set.topology_request:
+        size = request.pod_set_slice_size
+        if (size is None) != (request.pod_set_slice_required_topology is None):
+            yield f"{path}.topologyRequest: podSetSliceSize and podSetSliceRequiredTopology go together"
+        elif size is not None and size < 1:
+            yield f"{path}.topologyRequest.podSetSliceSize: must be at least 1"
+
+
+def _template_problems(pod_set: PodSet, path: str, config: Configuration) -> Iterator[str]:
+    try:
+        template = pod_set.read_template()
+    except msgspec.ValidationError as error:
+        yield decoding_problem(error, path)
+        return
+    # The schema leaves the template open, so a misspelt or misplaced list would make the pods look free.
+    if not template.spec.containers and "containers" not in (msgspec.json.decode(pod_set.template).get("spec") or {}):
+        yield f"{path}.spec.containers: is required"
+    if config.enabled("WorkloadValidationForPodSetMetadata"):
+        yield from label_problems(template.metadata.labels, f"{path}.metadata.labels")
+        yield from annotation_key_problems(template.metadata.annotations, f"{path}.metadata.annotations")
+    for where, resources in _resource_lists(template.spec):
+        for name, quantity in resources.items():
+            here = f"{path}.spec.{where}[{name}]"
+            if name == "pods":
+                yield f"{here}: is reserved for counting pods"
+            try:
+                if parse_quantity(quantity) < 0:
+                    yield f"{here}: {quantity} is negative"
+            except ValueError as error:
+                yield f"{here}: {error}"
+
+
+def _resource_lists(spec: PodSpec) -> Iterator[tuple[str, ResourceList]]:
+    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            yield f"{field}[{index}].resources.requests", container.resources.requests
+            yield f"{field}[{index}].resources.limits", container.resources.limits
+    if spec.resources:
+        yield "resources.requests", spec.resources.requests
+        yield "resources.limits", spec.resources.limits
+    yield "overhead", spec.overhead or {}
+
+
+def _status_problems(workload: Workload) -> Iterator[str]:
+    status = workload.status
+    counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+    for done in status.reclaimable_pods:
+        if done.name not in counts:
+            yield f"status.reclaimablePods[{done.name}].name: is not a pod set"
+        elif done.count > counts[done.name]:
+            yield f"status.reclaimablePods[{done.name}].count: must be at most {counts[done.name]}"
+    for check in status.admission_checks:
+        for update in check.pod_set_updates:
+            path = f"status.admissionChecks[{check.name}].podSetUpdates[{update.name}]"
+            if update.name not in counts:
+                yield f"{path}.name: is not a pod set"
+            yield from label_problems(update.labels, f"{path}.labels")
+            yield from label_problems(update.node_selector, f"{path}.nodeSelector")
+            yield from annotation_key_problems(update.annotations, f"{path}.annotations")
+            yield from toleration_problems(update.tolerations, f"{path}.tolerations")
+    if status.cluster_name and status.nominated_cluster_names:
+        yield "status.nominatedClusterNames: must be empty once clusterName is set"
+
+
+def _admission_problems(workload: Workload) -> Iterator[str]:
+    admission = workload.status.admission
+    if admission is None:
+        if workload.holds(QUOTA_RESERVED):
+            yield "status.admission: is required while QuotaReserved is true"
+        return
+    names = {pod_set.name for pod_set in workload.spec.pod_sets}
+    if workload.holds(QUOTA_RESERVED) and {given.name for given in admission.pod_set_assignments} != names:
+        yield "status.admission.podSetAssignments: must name each of spec.podSets once"
+    for given in admission.pod_set_assignments:
+        path = f"status.admission.podSetAssignments[{given.name}]"
+        for resource, amount in amounts_of(given.resource_usage).items():
+            if amount < 0 or (given.count and amount % given.count):
+                yield f"{path}.resourceUsage[{resource}]: must be a multiple of the count, and not negative"
+        if given.topology_assignment and not _is_rectangular(given.topology_assignment):
+            yield f"{path}.topologyAssignment: each slice needs a value for each level and a count for each domain"
+
+
+def _is_rectangular(assignment: TopologyAssignment) -> bool:
+    return all(
+        len(piece.values_per_level) == len(assignment.levels)
+        and (piece.pod_counts.universal or len(piece.pod_counts.individual) == piece.domain_count)
+        and all(
+            len(level.individual.roots) == piece.domain_count for level in piece.values_per_level if level.individual
+        )
+        and (piece.domain_count == 1 or any(level.individual for level in piece.values_per_level))
+        for piece in assignment.slices
+    )
+
+
+def workload_change_problems(workload: Workload, old: Workload) -> Iterator[str]:
+    spec, status = workload.spec, workload.status
+    if old.holds(QUOTA_RESERVED):
+        yield from _reserved_problems(workload, old)
+    limit_changed = spec.maximum_execution_time_seconds != old.spec.maximum_execution_time_seconds
+    if limit_changed and old.holds(ADMITTED) and workload.holds(ADMITTED):
+        yield "spec.maximumExecutionTimeSeconds: is immutable while the workload is admitted"
+    if status.admission and old.status.admission and _granted(status.admission) != _granted(old.status.admission):
+        yield "status.admission: can be set or cleared, but is otherwise immutable"
+    ready = {check.name: check.pod_set_updates for check in old.status.admission_checks if check.state == "Ready"}
+    for check in status.admission_checks:
+        if check.state == "Ready" and ready.get(check.name, check.pod_set_updates) != check.pod_set_updates:
+            yield f"status.admissionChecks[{check.name}].podSetUpdates: is immutable while the check is Ready"
+    if status.cluster_name not in (None, old.status.cluster_name, *old.status.nominated_cluster_names):
+        yield "status.clusterName: must be one of the nominatedClusterNames, and is then immutable"
+
+
+def _reserved_problems(workload: Workload, old: Workload) -> Iterator[str]:
+    now, before = workload.spec, old.spec
+    if len(now.pod_sets) != len(before.pod_sets) or not all(map(_same_or_fewer, now.pod_sets, before.pod_sets)):
+        yield f"spec.podSets: {_FROZEN}, except that counts may shrink"
+    # One WorkloadPriorityClass may be swapped for another.
+    references = (now.priority_class_ref, before.priority_class_ref)
+    if len(set(references)) > 1 and not all(ref and ref.kind == "WorkloadPriorityClass" for ref in references):
+        yield f"spec.priorityClassRef: {_FROZEN}"
+    if not workload.holds(QUOTA_RESERVED):
+        return
+    if now.queue_name != before.queue_name:
+        yield f"spec.queueName: {_FROZEN}"
+    reclaimed = {done.name: done.count for done in workload.status.reclaimable_pods}
+    for done in old.status.reclaimable_pods:
+        if reclaimed.get(done.name, -1) < done.count:
+            yield f"status.reclaimablePods[{done.name}].count: cannot fall below {done.count} while quota is reserved"
+
+
+def _same_or_fewer(now: PodSet, before: PodSet) -> bool:
+    if now.count > before.count or replace(now, count=before.count, template=before.template) != before:
+        return False
+    return bool(_meaning(msgspec.json.decode(now.template)) == _meaning(msgspec.json.decode(before.template)))
+
+
+def _meaning(value: Any, field: str = "") -> Any:
+    """A template without the spelling that changes when a typed client reads and writes it."""
+    if isinstance(value, list):
+        return [_meaning(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if field in ("requests", "limits", "overhead"):
+        try:
+            return {name: parse_quantity(str(quantity)) for name, quantity in value.items()}
+        except ValueError:
+            return value
+    if field in ("nodeSelector", "labels"):
+        return value
+    parts = {name: _meaning(item, name) for name, item in value.items()}
+    return {name: part for name, part in parts.items() if part not in (None, "", {}, [])}
+
+
+def _granted(admission: Admission) -> object:
+    """All but the places, which change when a node fails."""
+    parts = [(a.name, a.count, a.flavors, amounts_of(a.resource_usage)) for a in admission.pod_set_assignments]
+    return admission.cluster_queue, parts

@@ -1,0 +1,189 @@
+"""The documents in a YAML or JSON file, read as kubectl reads them."""
+
+import json
+import re
+import sys
+from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from kwota.errors import KwotaError
+
+MAX_FILE_MIB = 64
+MAX_ALIASED_MIB = 16
+MAX_DEPTH = 100
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_SPACE = re.compile(r"\s*")
+_BYTES_PER_VALUE = 8
+
+
+class _Loader(yaml.CSafeLoader):
+    """Yields only what JSON can hold: keys are text, and so are dates and `12:30`."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep) for key, value in node.value}
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF",
+    "int": "[-+]?(0x[0-9a-fA-F]+|0[0-7]*|[1-9][0-9_]*)",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+def files_in(paths: Iterable[str | Path]) -> Iterator[str]:
+    """Each path, or for a folder the manifests directly in it, by name."""
+    for path in paths:
+        if not Path(path).is_dir():
+            yield str(path)
+            continue
+        try:
+            found = sorted(str(file) for file in Path(path).iterdir() if file.suffix in _SUFFIXES and file.is_file())
+        except OSError as error:
+            raise KwotaError(f"{path}: {error.strerror}") from None
+        if not found:
+            raise KwotaError(f"{path}: the folder has no .yaml, .yml or .json file")
+        yield from found
+
+
+def source_name(file: str) -> str:
+    return "standard input" if file == "-" else file
+
+
+def read_documents(file: str) -> list[Any]:
+    """`-` is standard input."""
+    source, limit = source_name(file), MAX_FILE_MIB << 20
+    try:
+        if file == "-":
+            data = sys.stdin.buffer.read(limit + 1)
+        else:
+            with open(file, "rb") as stream:
+                data = stream.read(limit + 1)
+        if len(data) > limit:
+            raise KwotaError(f"{source}: is larger than the limit of {MAX_FILE_MIB} MiB")
+        return parse_documents(data.decode(json.detect_encoding(data)), source)
+    except OSError as error:
+        raise KwotaError(f"{source}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise KwotaError(f"{source}: line {line}: is not UTF-8 text; save the file as UTF-8") from None
+
+
+def parse_documents(text: str, source: str) -> list[Any]:
+    """All documents but the empty ones. No two share a part."""
+    try:
+        documents = _json_documents(text)
+        if documents is None:
+            _inspect_yaml(text)
+            documents = list(yaml.load_all(text, _Loader))
+        return [msgspec.json.decode(msgspec.json.encode(document)) for document in documents if document is not None]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        tab = mark and text.split("\n")[mark.line :][:1] and "\t" in text.split("\n")[mark.line]
+        raise KwotaError(
+            f"{source}: {where}{error.problem}{' (indent with spaces, not tabs)' if tab else ''}"
+        ) from None
+    except RecursionError:
+        raise KwotaError(f"{source}: nests deeper than the limit of {MAX_DEPTH} levels") from None
+    except (yaml.YAMLError, msgspec.MsgspecError, ValueError, LookupError, TypeError) as error:
+        raise KwotaError(f"{source}: is not valid YAML or JSON: {' '.join(str(error).split()):.200}") from None
+
+
+def _json_documents(text: str) -> list[Any] | None:
+    """JSON objects, one after the other. None if the text is not that."""
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_fields)
+    documents, position = [], 0
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        if text[space.end()] != "{":
+            return None
+        try:
+            document, position = decoder.raw_decode(text, space.end())
+        except json.JSONDecodeError:
+            return None
+        _inspect_depth(document, 1)
+        documents.append(document)
+    return documents
+
+
+def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f"the key {name!r} is given twice")
+        fields[name] = value
+    return fields
+
+
+def _inspect_depth(value: dict[str, Any] | list[Any], depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, dict | list):
+            _inspect_depth(item, depth + 1)
+
+
+class _Node(msgspec.Struct):
+    anchor: str | None
+    keys: set[str] | None = None  # of a mapping
+    size: int = _BYTES_PER_VALUE
+    height: int = 0
+    children: int = 0
+
+
+def _inspect_yaml(text: str) -> None:
+    """Refuse repeated keys, and what would be too deep or too large once built. Builds nothing itself."""
+    path, anchored, aliased = [_Node(None)], dict[str | None, _Node](), 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.NodeEvent):
+            _note_key(path[-1], event)
+        if isinstance(event, yaml.CollectionStartEvent):
+            path.append(_Node(event.anchor, set() if isinstance(event, yaml.MappingStartEvent) else None))
+            if len(path) > MAX_DEPTH + 1:
+                raise RecursionError
+            continue
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored:
+                raise _fault(event, f"no complete value has the anchor &{event.anchor}")
+            node = anchored[event.anchor]
+            aliased += node.size
+            if aliased > MAX_ALIASED_MIB << 20:
+                raise _fault(event, f"aliases expand to more than the limit of {MAX_ALIASED_MIB} MiB")
+            if len(path) + node.height > MAX_DEPTH + 1:
+                raise RecursionError
+        elif isinstance(event, yaml.ScalarEvent):
+            node = _Node(event.anchor, size=_BYTES_PER_VALUE + len(event.value))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            node = path.pop()
+        else:
+            anchored.clear()  # an anchor holds within its document
+            continue
+        anchored[node.anchor] = node
+        path[-1].size += node.size
+        path[-1].height = max(path[-1].height, node.height + 1)
+
+
+def _note_key(parent: _Node, event: yaml.NodeEvent) -> None:
+    parent.children += 1
+    if parent.keys is None or parent.children % 2 == 0:
+        return
+    if isinstance(event, yaml.CollectionStartEvent):
+        raise _fault(event, "a key must be text; is this a template that is not filled in?")
+    if isinstance(event, yaml.ScalarEvent) and event.value != "<<":
+        if event.value in parent.keys:
+            hint = "; is a line of --- missing?" if event.value in ("apiVersion", "kind") else ""
+            raise _fault(event, f"the key {event.value!r} is given twice{hint}")
+        parent.keys.add(event.value)
+
+
+def _fault(event: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)

@@ -1,0 +1,182 @@
+"""Manifests and the Configuration, from files."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kwota.api import names
+from kwota.api.admission import accept
+from kwota.api.annotations import annotation_problems
+from kwota.api.config import Configuration
+from kwota.api.config_file import CONFIG_GROUP, resolve
+from kwota.api.conform import conform
+from kwota.api.gates import parse_gates
+from kwota.api.kinds import GROUP, KINDS
+from kwota.api.meta import ObjectMeta, without_nulls
+from kwota.api.schema import OPAQUE, schema_of
+from kwota.documents import files_in, read_documents, source_name
+from kwota.errors import KwotaError
+
+Json = dict[str, Any]
+
+_MOST_PROBLEMS_SHOWN = 20
+_CLUSTER_SCOPED = {
+    *(name for name, kind in KINDS.items() if not kind.namespaced),
+    *("Namespace", "Node", "PersistentVolume", "PriorityClass", "RuntimeClass", "DeviceClass", "ResourceSlice"),
+    *("ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "StorageClass", "CSINode", "APIService"),
+    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+}
+# A later copy of one of these cannot stand for the earlier: that would lose a job.
+_RUN_ONCE = ("Job", "Pod", "Workload")
+_METADATA = schema_of(ObjectMeta)
+_METADATA["properties"] |= {
+    "generateName": {"type": "string"},
+    **{name: {OPAQUE: True} for name in ("managedFields", "selfLink", "deletionGracePeriodSeconds")},
+}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str
+    kind: str
+    key: str
+    body: Json
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.kind} {self.key}".rstrip()
+
+
+def load_manifests(paths: Iterable[str | Path], config: Configuration | None = None) -> list[Manifest]:
+    """The objects in these files and folders, named and given a namespace. Ours are valid v1beta2, with defaults."""
+    manifests, problems = scan_manifests(paths, config or Configuration())
+    _refuse(problems)
+    return manifests
+
+
+def scan_manifests(paths: Iterable[str | Path], config: Configuration) -> tuple[list[Manifest], list[str]]:
+    """The sound objects, and what is wrong with the others."""
+    problems: list[str] = []
+    written = list(_read_objects(paths, problems))
+    _generate_names([obj["metadata"] for _, obj in written])
+    found: dict[tuple[str, str, str], Manifest] = {}
+    for source, obj in written:
+        manifest, faults = _interpret(source, obj, config)
+        identity = (obj["apiVersion"].rpartition("/")[0], manifest.kind, manifest.key)
+        earlier = found.get(identity)
+        if earlier and manifest.kind in _RUN_ONCE and earlier.body != manifest.body:
+            faults.append(f"metadata.name: a different {manifest.kind} in {earlier.source} has the same name")
+        problems += [f"{manifest}: {fault}" for fault in faults]
+        if not faults:
+            found[identity] = manifest
+    return list(found.values()), problems
+
+
+def load_configuration(path: str | Path | None, feature_gates: str = "", namespace: str | None = None) -> Configuration:
+    """With no path, the defaults. `namespace` is the default of the field of that name."""
+    if path is None:
+        defaults = {"apiVersion": f"{CONFIG_GROUP}/v1beta2", "kind": "Configuration"}
+        return configuration_from(defaults, "--feature-gates", feature_gates, namespace)
+    source = source_name(str(path))
+    match read_documents(str(path)):
+        case [dict(document)]:
+            return configuration_from(document, source, feature_gates, namespace)
+    raise KwotaError(f"{source}: must hold one document, a Configuration")
+
+
+def configuration_from(
+    document: Json, source: str, feature_gates: str = "", namespace: str | None = None
+) -> Configuration:
+    try:
+        gates = parse_gates(feature_gates)
+    except ValueError as error:
+        raise KwotaError(f"--feature-gates: {error}") from None
+    config, problems = resolve(document, gates, namespace)
+    _refuse([f"{source}: {problem}" for problem in problems])
+    return config
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        hidden = len(problems) - _MOST_PROBLEMS_SHOWN
+        raise KwotaError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + ([f"and {hidden} more"] if hidden > 0 else [])))
+
+
+def _read_objects(paths: Iterable[str | Path], problems: list[str]) -> Iterator[tuple[str, Json]]:
+    for file in files_in(paths):
+        source = source_name(file)
+        try:
+            documents = read_documents(file)
+        except KwotaError as error:
+            problems.append(str(error))
+            continue
+        for number, document in enumerate(documents, 1):
+            for place, obj in _unwrapped(document, f"document {number}"):
+                if faults := _outline_problems(obj):
+                    problems += [f"{source}: {_label(obj) or place}: {fault}" for fault in faults]
+                else:
+                    yield source, obj
+
+
+def _unwrapped(document: Any, place: str) -> Iterator[tuple[str, Any]]:
+    match document:
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            # The items of a typed list, such as a JobList, may leave their type out.
+            implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+            for index, item in enumerate(items or ()):
+                typed = implied | item if kind != "List" and isinstance(item, dict) else item
+                yield from _unwrapped(typed, f"{place}, items[{index}]")
+        case _:
+            yield place, document
+
+
+def _label(obj: Any) -> str:
+    match obj:
+        case {"kind": str(kind), "metadata": {"name": str(name)} | {"generateName": str(name)}}:
+            return f"{kind} {name}"
+    return ""
+
+
+def _outline_problems(obj: Any) -> list[str]:
+    """Checks what every object has, and tidies its metadata."""
+    if not isinstance(obj, dict):
+        return ["must be a mapping with apiVersion, kind and metadata"]
+    if missing := [name for name in ("apiVersion", "kind") if not (obj.get(name) and isinstance(obj[name], str))]:
+        return [f"{name}: is required" for name in missing]
+    obj["metadata"], problems = conform(obj.get("metadata") or {}, _METADATA, "metadata")
+    if problems or obj["apiVersion"].startswith(f"{CONFIG_GROUP}/"):
+        return problems
+    return [] if obj["metadata"].get("name") or obj["metadata"].get("generateName") else ["metadata.name: is required"]
+
+
+def _generate_names(all_metadata: list[Json]) -> None:
+    """Number them, so that the same files give the same names."""
+    taken = {metadata.get("name") for metadata in all_metadata}
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+    for metadata in all_metadata:
+        if not metadata.get("name") and (prefix := metadata.get("generateName", "")[:58]):
+            metadata["name"] = next(name for n in numbers[prefix] if (name := f"{prefix}{n:05}") not in taken)
+
+
+def _interpret(source: str, obj: Json, config: Configuration) -> tuple[Manifest, list[str]]:
+    kind, version, metadata = obj["kind"], obj["apiVersion"], obj["metadata"]
+    if version.startswith(f"{CONFIG_GROUP}/"):
+        return Manifest(source, kind, "", {name: part for name, part in obj.items() if name != "metadata"}), []
+    namespace = metadata.pop("namespace", "") or "default"
+    key = metadata["name"]
+    if kind not in _CLUSTER_SCOPED:
+        metadata["namespace"], key = namespace, f"{namespace}/{key}"
+    group = version.rpartition("/")[0]
+    if group == GROUP or (kind in KINDS and (not group or "kueue" in group.lower())):
+        body, problems = accept(obj, config)
+        problems += names.at("metadata.name", names.subdomain_problem(metadata["name"]))
+    else:
+        body, problems = without_nulls(obj), annotation_problems(kind, metadata.get("annotations", {}))
+        if kind in _RUN_ONCE:
+            problems += names.at("metadata.name", names.subdomain_problem(metadata["name"]))
+    problems += names.at("metadata.namespace", names.dns_label_problem(namespace))
+    problems += names.label_problems(metadata.get("labels", {}), "metadata.labels")
+    problems += names.annotation_key_problems(metadata.get("annotations", {}), "metadata.annotations")
+    return Manifest(source, kind, key, body), problems
