@@ -1,10 +1,14 @@
 """The parts of a pod that Kwota reads, and what a pod requests."""
 
+from datetime import datetime
 from typing import ClassVar
 
+import msgspec
+
 from kwota.api.meta import Model, Object
-from kwota.api.quantity import Amounts, ResourceList, amounts_of
-from kwota.api.selectors import NodeSelector, Toleration
+from kwota.api.quantity import Amounts, ResourceList, amounts_of, parse_quantity
+from kwota.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
+from kwota.api.volumes import Volume
 
 
 class Resources(Model, frozen=True, kw_only=True):
@@ -12,18 +16,60 @@ class Resources(Model, frozen=True, kw_only=True):
     limits: ResourceList = {}
 
 
+class ContainerPort(Model, frozen=True, kw_only=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class RestartRule(Model, frozen=True, kw_only=True):
+    action: str = ""
+
+
 class Container(Model, frozen=True, kw_only=True):
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
+
+
+class NodePreference(Model, frozen=True, kw_only=True):
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
 class NodeAffinity(Model, frozen=True, kw_only=True):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[NodePreference, ...] = ()
+
+
+class PodAffinityTerm(Model, frozen=True, kw_only=True):
+    """The API server folds `matchLabelKeys` and `mismatchLabelKeys` into the label selector."""
+
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PodAffinity(Model, frozen=True, kw_only=True):
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
 
 
 class Affinity(Model, frozen=True, kw_only=True):
     node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Model, frozen=True, kw_only=True):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class SchedulingGroup(Model, frozen=True, kw_only=True):
+    pod_group_name: str = ""
 
 
 class SchedulingGate(Model, frozen=True, kw_only=True):
@@ -49,6 +95,13 @@ class PodSpec(Model, frozen=True, kw_only=True):
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
+    scheduler_name: str = ""
+    priority: int | None = None
+    host_network: bool = False
+    host_users: bool | None = None
+    volumes: tuple[Volume, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
 
     @property
     def required_node_affinity(self) -> NodeSelector | None:
@@ -67,8 +120,39 @@ class PodTemplate(Model, frozen=True, kw_only=True):
     spec: PodSpec = PodSpec()
 
 
+class PodCondition(Model, frozen=True, kw_only=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class ContainerStatus(Model, frozen=True, kw_only=True):
+    name: str = ""
+    allocated_resources: ResourceList = {}
+    resources: Resources = Resources()
+
+
+class PodClaimStatus(Model, frozen=True, kw_only=True):
+    name: str
+    resource_claim_name: str = ""
+
+
 class PodStatus(Model, frozen=True, kw_only=True):
     phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> PodCondition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
 
 
 class Pod(Object, frozen=True, kw_only=True):
@@ -107,6 +191,24 @@ def pod_requests(spec: PodSpec, defaults: ResourceList | None = None) -> Amounts
     if spec.overhead:
         _add(total, amounts_of(spec.overhead))
     return total
+
+
+def held_requests(pod: Pod) -> Amounts:
+    """What a bound pod takes of its node. A container that is being resized takes the larger of its two sizes."""
+    statuses = {status.name: status for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
+    if not statuses:
+        return pod_requests(pod.spec)
+
+    def at_its_largest(container: Container) -> Container:
+        status = statuses.get(container.name, ContainerStatus())
+        requests = container.resources.limits | container.resources.requests
+        for resource, quantity in (*status.allocated_resources.items(), *status.resources.requests.items()):
+            requests[resource] = max(requests.get(resource, 0), quantity, key=parse_quantity)
+        return Container(resources=Resources(requests=requests), restart_policy=container.restart_policy)
+
+    containers = tuple(map(at_its_largest, pod.spec.containers))
+    init_containers = tuple(map(at_its_largest, pod.spec.init_containers))
+    return pod_requests(msgspec.structs.replace(pod.spec, containers=containers, init_containers=init_containers))
 
 
 def _pod_level_requests(spec: PodSpec, resources: Resources) -> Amounts:

@@ -1,0 +1,162 @@
+"""The parts that Kwota reads of resource.k8s.io/v1: devices, their classes and the claims on them."""
+
+import builtins
+from typing import Any, ClassVar
+
+from kwota.api.meta import Model, Object
+from kwota.api.quantity import Quantity
+from kwota.api.selectors import NodeSelector
+
+RESOURCE_VERSION = "resource.k8s.io/v1"
+CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
+
+
+class Attribute(Model, frozen=True, kw_only=True):
+    int: builtins.int | None = None
+    bool: builtins.bool | None = None
+    string: str | None = None
+    version: str | None = None
+
+
+class Capacity(Model, frozen=True, kw_only=True):
+    value: Quantity
+
+
+class DeviceTaint(Model, frozen=True, kw_only=True):
+    effect: str
+
+
+class Reach(Model, frozen=True, kw_only=True):
+    """Which nodes can use a device, or all the devices of a slice."""
+
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+
+
+class Device(Reach, frozen=True, kw_only=True):
+    name: str
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+    taints: tuple[DeviceTaint, ...] = ()
+    consumes_counters: Any = None
+    binding_conditions: Any = None
+    node_allocatable_resource_mappings: Any = None
+    allow_multiple_allocations: bool = False
+
+
+class Pool(Model, frozen=True, kw_only=True):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class ResourceSliceSpec(Reach, frozen=True, kw_only=True):
+    driver: str
+    pool: Pool
+    per_device_node_selection: bool = False
+    devices: tuple[Device, ...] = ()
+
+
+class ResourceSlice(Object, frozen=True, kw_only=True):
+    api_version: ClassVar[str] = RESOURCE_VERSION
+    kind: ClassVar[str] = "ResourceSlice"
+    plural: ClassVar[str] = "resourceslices"
+
+    spec: ResourceSliceSpec
+
+
+class Cel(Model, frozen=True, kw_only=True):
+    expression: str
+
+
+class DeviceSelector(Model, frozen=True, kw_only=True):
+    cel: Cel
+
+
+class DeviceConfig(Model, frozen=True, kw_only=True):
+    source: str = ""
+    requests: tuple[str, ...] = ()
+    opaque: Any = None
+
+
+class DeviceClassSpec(Model, frozen=True, kw_only=True):
+    selectors: tuple[DeviceSelector, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class DeviceClass(Object, frozen=True, kw_only=True):
+    api_version: ClassVar[str] = RESOURCE_VERSION
+    kind: ClassVar[str] = "DeviceClass"
+    plural: ClassVar[str] = "deviceclasses"
+
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class ExactRequest(Model, frozen=True, kw_only=True):
+    device_class_name: str
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    capacity: Any = None
+
+
+class DeviceRequest(Model, frozen=True, kw_only=True):
+    name: str
+    exactly: ExactRequest | None = None
+
+
+class DeviceConstraint(Model, frozen=True, kw_only=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+
+
+class DeviceClaim(Model, frozen=True, kw_only=True):
+    requests: tuple[DeviceRequest, ...] = ()
+    constraints: tuple[DeviceConstraint, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class ResourceClaimSpec(Model, frozen=True, kw_only=True):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class AllocatedDevice(Model, frozen=True, kw_only=True):
+    request: str
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    binding_conditions: tuple[str, ...] = ()
+
+
+class AllocatedDevices(Model, frozen=True, kw_only=True):
+    results: tuple[AllocatedDevice, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class Allocation(Model, frozen=True, kw_only=True):
+    devices: AllocatedDevices = AllocatedDevices()
+    node_selector: NodeSelector | None = None
+
+
+class Consumer(Model, frozen=True, kw_only=True):
+    resource: str
+    name: str
+    uid: str
+
+
+class ResourceClaimStatus(Model, frozen=True, kw_only=True):
+    allocation: Allocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+
+
+class ResourceClaim(Object, frozen=True, kw_only=True):
+    api_version: ClassVar[str] = RESOURCE_VERSION
+    kind: ClassVar[str] = "ResourceClaim"
+    plural: ClassVar[str] = "resourceclaims"
+    namespaced: ClassVar[bool] = True
+
+    spec: ResourceClaimSpec = ResourceClaimSpec()
+    status: ResourceClaimStatus = ResourceClaimStatus()
