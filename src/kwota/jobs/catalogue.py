@@ -1,0 +1,54 @@
+"""The kinds that Kwota can queue, which of them a Configuration turns on, and which objects are another's parts."""
+
+from collections.abc import Sequence
+
+from kwota.api.config import Configuration
+from kwota.api.meta import ObjectMeta, OwnerReference
+from kwota.jobs import keys
+from kwota.jobs.kind import Kind
+from kwota.jobs.kinds.batch import JOB
+from kwota.jobs.kinds.pod import POD
+from kwota.jobs.kinds.serving import DEPLOYMENT, STATEFUL_SET
+
+KINDS: list[Kind] = [JOB, POD, DEPLOYMENT, STATEFUL_SET]
+MAX_OWNER_DEPTH = 10
+
+
+def enabled_kinds(config: Configuration) -> list[Kind]:
+    names = set(config.integrations.frameworks)
+    if DEPLOYMENT.framework in names or STATEFUL_SET.framework in names:
+        names.add(POD.framework)
+    return [kind for kind in KINDS if kind.framework in names]
+
+
+def kind_of(api_version: str, name: str) -> Kind | None:
+    return next((kind for kind in KINDS if kind.kind == name and kind.api_version == api_version), None)
+
+
+def is_queueable(owner: OwnerReference, config: Configuration) -> bool:
+    """Whether objects of the owner's kind get Workloads, from Kwota or from an external controller."""
+    group, _, version = owner.api_version.rpartition("/")
+    frameworks = config.integrations.frameworks
+    return f"{owner.kind}.{version}.{group}" in config.integrations.external_frameworks or any(
+        kind.is_target_of(owner) for kind in KINDS if kind.framework in frameworks
+    )
+
+
+def worth_following(owner: OwnerReference, config: Configuration) -> bool:
+    """Whether this owner, or one above it, could be queued."""
+    if (owner.api_version, owner.kind) == ("apps/v1", "ReplicaSet"):
+        return DEPLOYMENT.framework in config.integrations.frameworks
+    return is_queueable(owner, config) or any(kind.is_target_of(owner) for kind in KINDS)
+
+
+def queued_owner(metadata: ObjectMeta, owners: Sequence[ObjectMeta], config: Configuration) -> ObjectMeta | None:
+    """The topmost of an object's controllers that is queued. `owners` is their chain, nearest first."""
+    found = None
+    for owner in owners:
+        reference = metadata.controller
+        if reference is None or reference.uid != owner.uid or not worth_following(reference, config):
+            break
+        if is_queueable(reference, config) and (owner.labels.get(keys.QUEUE) or config.manage_jobs_without_queue_name):
+            found = owner
+        metadata = owner
+    return found

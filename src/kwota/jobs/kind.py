@@ -1,0 +1,112 @@
+"""What Kwota must know of a kind of object to queue it."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+import msgspec
+
+from kwota.api.config import Configuration
+from kwota.api.meta import OwnerReference
+from kwota.jobs.documents import Doc, Path, dig, put
+
+# What reading a document of the wrong shape raises. A CRD without a schema lets any shape in.
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError)
+
+
+class Kind:
+    """A kind that the webhooks handle."""
+
+    framework: ClassVar[str]  # its name in the Configuration's integrations.frameworks
+    api_version: ClassVar[str]
+    kind: ClassVar[str]
+    plural: ClassVar[str]
+    mutates_updates: ClassVar[bool] = False
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    def is_target_of(self, reference: OwnerReference) -> bool:
+        return reference.kind == self.kind and reference.api_version.rpartition("/")[0] == self.group
+
+    def exempt(self, doc: Doc) -> bool:
+        """Whether to leave this object alone even if it names a queue."""
+        return False
+
+    def held(self, doc: Doc, config: Configuration) -> Doc:
+        """The object, changed so that none of its pods runs before it is admitted."""
+        raise NotImplementedError
+
+    def suspended(self, doc: Doc) -> bool:
+        """Whether nothing of it runs, so that its queue and its limits may still change."""
+        raise NotImplementedError
+
+    def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterable[str]:
+        """Why the object, or its change from `old`, must be refused. Each reads "field: what is wrong"."""
+        return ()
+
+
+class Role(msgspec.Struct, frozen=True, kw_only=True):
+    """Pods of a job that are made from one template. It becomes a pod set."""
+
+    name: str
+    count: int
+    path: Path  # of the pod template in the job
+    template: Doc | None = None  # what to charge, if the operator adds to what is at `path` or has a default for it
+    min_count: int | None = None
+    done: int = 0  # pods that have ended and will not run again
+    total: int | None = None  # pods that must end before the role is done, if not `count`
+    index_label: str | None = None  # the label that gives a pod's rank, and those for ranks within subgroups
+    subgroup_label: str | None = None
+    subgroup_count: int | None = None
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    succeeded: bool
+    message: str = ""
+
+
+class Adapter(Kind):
+    """A kind of job that has a field to suspend it. It gets one Workload, with a pod set for each role."""
+
+    suspend_path: ClassVar[Path] = ("spec", "suspend")
+    # Labels that the API server or operator ties to one job: kept out of the Workload, and kept in the job.
+    identity_labels: ClassVar[frozenset[str]] = frozenset()
+    # A status field that must be cleared, while the job is suspended, before its templates may change.
+    template_lock: ClassVar[Path | None] = None
+
+    def roles(self, doc: Doc) -> Sequence[Role]:
+        raise NotImplementedError
+
+    def active(self, doc: Doc) -> bool:
+        """Whether any of its pods may still be there. An evicted job keeps its quota until this is false."""
+        raise NotImplementedError
+
+    def ready(self, doc: Doc) -> bool:
+        """Whether all of its pods are ready or have succeeded."""
+        raise NotImplementedError
+
+    def outcome(self, doc: Doc) -> Outcome | None:
+        raise NotImplementedError
+
+    def on_hold(self, doc: Doc) -> bool:
+        """Whether it cannot use quota for now, although it has not ended."""
+        return False
+
+    def priority_class(self, doc: Doc) -> str:
+        """A PriorityClass that the job names outside its templates, which outranks theirs."""
+        return ""
+
+    def resized(self, doc: Doc, role: Role, count: int) -> Doc:
+        """The job with so many pods in the role. Only for roles with a `min_count`."""
+        raise NotImplementedError
+
+    def held(self, doc: Doc, config: Configuration) -> Doc:
+        return put(doc, self.suspend_path, True)
+
+    def suspended(self, doc: Doc) -> bool:
+        return bool(dig(doc, *self.suspend_path))

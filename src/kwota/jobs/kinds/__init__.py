@@ -1,0 +1,1 @@
+"""One small module for each kind of job, or family of kinds."""

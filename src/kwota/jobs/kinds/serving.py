@@ -1,0 +1,81 @@
+"""Deployment and StatefulSet. They cannot be suspended, so their templates ask for their pods to be gated."""
+
+from collections.abc import Iterator
+
+from kwota.api.config import Configuration
+from kwota.jobs import keys
+from kwota.jobs.documents import Doc, dig, labels_of, put
+from kwota.jobs.kind import Kind
+from kwota.jobs.kinds.pod import shape
+from kwota.jobs.topology import request_problems
+
+_TEMPLATE_ANNOTATIONS = ("spec", "template", "metadata", "annotations")
+
+
+class _Serving(Kind):
+    api_version = "apps/v1"
+    mutates_updates = True
+
+    def held(self, doc: Doc, config: Configuration) -> Doc:
+        return put(doc, (*_TEMPLATE_ANNOTATIONS, keys.SUSPENDING_PARENT), self.framework)
+
+    def gates_pods(self, doc: Doc) -> bool:
+        return bool(dig(doc, *_TEMPLATE_ANNOTATIONS, keys.SUSPENDING_PARENT) == self.framework)
+
+    def suspended(self, doc: Doc) -> bool:
+        return not dig(doc, "status", "readyReplicas")
+
+    def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
+        if old is not None and keys.QUEUE in labels_of(old) and keys.QUEUE not in labels_of(doc):
+            yield f"metadata.labels[{keys.QUEUE}]: cannot be removed"
+        annotations = dig(doc, *_TEMPLATE_ANNOTATIONS, default={})
+        yield from request_problems(annotations, "spec.template.metadata.annotations")
+
+
+class DeploymentKind(_Serving):
+    """Each pod is queued by itself, so it needs the labels."""
+
+    framework = "deployment"
+    kind = "Deployment"
+    plural = "deployments"
+
+    def held(self, doc: Doc, config: Configuration) -> Doc:
+        passed_on = {key: value for key, value in labels_of(doc).items() if key in (keys.QUEUE, keys.PRIORITY_CLASS)}
+        path = ("spec", "template", "metadata", "labels")
+        return put(super().held(doc, config), path, dig(doc, *path, default={}) | passed_on | {keys.MANAGED: "true"})
+
+
+class StatefulSetKind(_Serving):
+    """All its pods share one Workload, whose size and shape are fixed while it has any."""
+
+    framework = "statefulset"
+    kind = "StatefulSet"
+    plural = "statefulsets"
+
+    def exempt(self, doc: Doc) -> bool:
+        """It is a part of something else that gates its pods."""
+        return keys.SUSPENDING_PARENT in dig(doc, *_TEMPLATE_ANNOTATIONS, default={}) and not self.gates_pods(doc)
+
+    def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
+        yield from super().problems(doc, old, config)
+        if old is None or not self.gates_pods(doc):
+            return
+        now, before = (shape(dig(each, "spec", "template", "spec", default={})) for each in (doc, old))
+        for field in sorted(now.keys() | before.keys()):
+            if now.get(field) != before.get(field):
+                part = "their number, requests and ports " if field.lower().endswith("containers") else ""
+                yield f"spec.template.spec.{field}: {part}cannot change in a queued StatefulSet"
+        replicas, old_replicas = replicas_of(doc), replicas_of(old)
+        if replicas and old_replicas and replicas != old_replicas:
+            yield "spec.replicas: a queued StatefulSet can only be scaled to 0 and from 0"
+        if replicas and not old_replicas and dig(doc, "status", "replicas"):
+            yield "spec.replicas: cannot be raised until the pods from before the scale-down are gone"
+
+
+def replicas_of(doc: Doc) -> int:
+    replicas: int = dig(doc, "spec", "replicas", default=1)
+    return replicas
+
+
+DEPLOYMENT = DeploymentKind()
+STATEFUL_SET = StatefulSetKind()

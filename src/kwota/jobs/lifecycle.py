@@ -1,0 +1,180 @@
+"""The one life cycle of every kind of job: from what is stored to what to do next.
+
+It keeps no state. Run it whenever the job or one of its Workloads changes, our own writes included, until it asks for
+no more writes.
+"""
+
+from collections.abc import Sequence
+
+from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, ReclaimablePod, Workload
+from kwota.jobs import keys
+from kwota.jobs.actions import Action, CreateWorkload, Notify
+from kwota.jobs.cluster import Blocked
+from kwota.jobs.job import WORKLOAD_DELETED, Job
+from kwota.jobs.kind import MALFORMED, Outcome
+from kwota.jobs.suspendable import SuspendableJob
+from kwota.jobs.templates import Conflict, placements
+from kwota.jobs.workloads import abandon, adopt, blocked, discard, drop_finalizer, follow_labels, new_workload, rebuild
+
+ELASTIC_REFUSAL = f"metadata.annotations[{keys.ELASTIC}]: Kwota does not support elastic jobs"
+
+
+def reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
+    """`workloads` are those that the job controls, and the one named `job.workload_name`, whoever owns it."""
+    try:
+        return _reconcile(job, workloads)
+    except Blocked as cause:
+        return [blocked(job, cause)]
+    except MALFORMED as error:
+        return [blocked(job, f"The {job.target.kind.kind} or its Workload is malformed: {error}")]
+
+
+def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -> list[Action]:
+    """A job whose owner is queued has no Workload. Its owner starts it, and it must not run ahead of the owner."""
+    admitted = any(workload.holds(ADMITTED) and not workload.holds(FINISHED) for workload in owners_workloads)
+    if admitted or job.waiting or job.leaving or job.outcome:
+        return []
+    return job.suspend_child() if job.cluster.manages_namespace(job.metadata.namespace) else []
+
+
+def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
+    own = [workload for workload in workloads if job.owns(workload)]
+    if job.leaving:
+        owned = [] if job.active else [workload for workload in own if workload.metadata.owner_references]
+        return job.release() + [action for workload in owned for action in abandon(workload)]
+    if outcome := job.outcome:
+        return [action for workload in own for action in _finish(job, workload, outcome)] or job.release()
+    if not job.managed and not any(workload.status.admission for workload in own):
+        return [action for workload in own if not job.prebuilt for action in discard(workload)]
+    if not own:
+        return _without_workload(job, name_taken=bool(workloads))
+    if len(own) > 1:
+        own.sort(key=lambda w: (w.status.admission is None, not job.fits(w), w.metadata.name != job.workload_name))
+        return _discard(job, own[-1])
+    return _with_workload(job, own[0])
+
+
+def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
+    if workload.holds(FINISHED) or workload.metadata.deletion_timestamp:
+        return _let_go(job, workload)
+    return [JobFinished(workload.key, "Succeeded" if outcome.succeeded else "Failed", outcome.message)]
+
+
+def _let_go(job: Job, workload: Workload) -> list[Action]:
+    actions = job.release() + (dropped := drop_finalizer(workload))
+    if dropped and workload.holds(FINISHED):
+        actions.append(Notify(job.target, "FinishedWorkload", f"Workload '{workload.key}' is declared finished"))
+    return actions
+
+
+def _discard(job: Job, workload: Workload) -> list[Action]:
+    actions = discard(workload)
+    note = Notify(job.target, "DeletedWorkload", f"Deleted Workload {workload.key}, which does not match the job")
+    return [*actions, note] if actions else []
+
+
+def _without_workload(job: Job, *, name_taken: bool) -> list[Action]:
+    if job.running:
+        return job.stop(None, "NoMatchingWorkload", "The job has no Workload")
+    if actions := job.tend(None):
+        return actions
+    if name_taken:
+        message = f"A Workload named {job.workload_name!r} exists, but belongs to something else"
+        return [Notify(job.target, "WorkloadNameConflict", message, warning=True)]
+    if job.prebuilt:
+        raise Blocked(f"prebuilt Workload {job.prebuilt!r} does not exist")
+    if job.metadata.annotations.get(keys.ELASTIC) == "true":
+        raise Blocked(ELASTIC_REFUSAL)
+    if job.active or job.on_hold:
+        return []
+    workload = new_workload(job)
+    return [CreateWorkload(workload), Notify(job.target, "CreatedWorkload", f"Created Workload: {workload.key}")]
+
+
+def _with_workload(job: Job, workload: Workload) -> list[Action]:
+    if workload.metadata.deletion_timestamp:
+        stopping = job.stop(workload, WORKLOAD_DELETED, "Workload is deleted")
+        return stopping or ([] if job.active else _let_go(job, workload))
+    if workload.holds(FINISHED):
+        # The job could not start. Mending it earns it a new Workload.
+        mended = not job.running and not job.prebuilt and not job.fits(workload)
+        return _discard(job, workload) if mended else _let_go(job, workload)
+    if actions := adopt(job, workload):
+        return actions
+    evicted = workload.condition(EVICTED)
+    if evicted and evicted.holds and workload.status.admission:
+        stopping = job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+        return stopping or ([] if job.active else [*job.remarks(workload), JobStopped(workload.key)])
+    if job.on_hold:
+        return [] if job.active or _held(workload) else [JobOnHold(workload.key, True)]
+    if not job.fits(workload):
+        return _replace(job, workload)
+    if _held(workload):
+        return [JobOnHold(workload.key, False)]
+    return job.tend(workload) or _step(job, workload) + follow_labels(job, workload) + _reports(job, workload)
+
+
+def _held(workload: Workload) -> bool:
+    condition = workload.condition(QUOTA_RESERVED)
+    return condition is not None and condition.reason == "OnHold"
+
+
+def _replace(job: Job, workload: Workload) -> list[Action]:
+    """The job has changed. It stops, and keeps its quota until its pods are gone; then it queues as it now is."""
+    if job.running:
+        return job.stop(workload, "NoMatchingWorkload", "The job no longer matches its Workload")
+    if workload.status.admission and job.active:
+        return []
+    if job.prebuilt:
+        return [JobFinished(workload.key, "OutOfSync", "The prebuilt Workload does not match its job")]
+    if workload.status.admission:
+        return _discard(job, workload)
+    if workload.status.reclaimable_pods:  # they were counted against the old size
+        return [PodsReclaimed(workload.key, ())]
+    try:
+        return rebuild(job, workload)
+    except Blocked:
+        return _discard(job, workload)
+
+
+def _step(job: Job, workload: Workload) -> list[Action]:
+    if workload.holds(ADMITTED):
+        return _start(job, workload) if job.waiting else []
+    if job.running:
+        return job.stop(workload, "NotAdmitted", "Not admitted by cluster queue")
+    checks = workload.status.admission_checks if workload.status.admission else ()
+    news = "; ".join(f"{check.name}: {check.message}" for check in checks if check.state == "Pending" and check.message)
+    return [Notify(job.target, "UpdatedAdmissionCheck", news)] if news else []
+
+
+def _start(job: Job, workload: Workload) -> list[Action]:
+    try:
+        return job.start(workload, placements(workload, job.cluster))
+    except Conflict as conflict:
+        note = Notify(job.target, "FailedToStart", str(conflict), warning=True)
+        return [note] if job.active else [JobFinished(workload.key, "FailedToStart", str(conflict)), note]
+
+
+def _reports(job: Job, workload: Workload) -> list[Action]:
+    """Only what the Workload does not say already."""
+    config, reports = job.cluster.config, job.remarks(workload)
+    if config.enabled("ReclaimablePods"):
+        reports += _reclaimed(job, workload)
+    if config.wait_for_pods_ready:
+        admitted = workload.holds(ADMITTED)
+        ready, stated = admitted and job.ready, workload.condition(PODS_READY)
+        if stated.holds != ready if stated else admitted:
+            reports.append(PodsReadiness(workload.key, ready))
+    return reports
+
+
+def _reclaimed(job: Job, workload: Workload) -> list[Action]:
+    stated = {pods.name: pods.count for pods in workload.status.reclaimable_pods if pods.count}
+    counts = {name: count for name, count in job.reclaimable(workload).items() if count}
+    if workload.status.admission:  # what was given back may be in use elsewhere
+        counts |= {name: count for name, count in stated.items() if count > counts.get(name, 0)}
+    about_to_finish = all(counts.get(pod_set.name, 0) >= pod_set.count for pod_set in workload.spec.pod_sets)
+    if counts == stated or about_to_finish:
+        return []
+    return [PodsReclaimed(workload.key, tuple(ReclaimablePod(name=name, count=n) for name, n in counts.items()))]

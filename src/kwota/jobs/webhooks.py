@@ -1,0 +1,141 @@
+"""Defaults and validation for jobs of every kind, on objects from a managed namespace.
+
+`default_queue` says whether that namespace has a LocalQueue named `default`.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from kwota.api.annotations import annotation_problems
+from kwota.api.config import Configuration
+from kwota.api.meta import ObjectMeta
+from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
+from kwota.jobs import keys
+from kwota.jobs.catalogue import enabled_kinds, is_queueable, queued_owner
+from kwota.jobs.documents import Doc, metadata_of, parse_count, path_text, put
+from kwota.jobs.job import named_by
+from kwota.jobs.kind import MALFORMED, Adapter, Kind
+from kwota.jobs.kinds.pod import POD
+from kwota.jobs.lifecycle import ELASTIC_REFUSAL
+from kwota.jobs.topology import role_problems
+from kwota.jobs.workloads import MAX_POD_SETS
+
+
+def mutate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool, owners: Sequence[Doc] = ()) -> Doc:
+    """The object as it should be stored. `owners` is the metadata of its chain of controllers, nearest first."""
+    kind = _enabled_kind(obj, config)
+    try:
+        if kind is None or (old is not None and not kind.mutates_updates) or kind.exempt(obj):
+            return obj
+        chain = msgspec.convert(owners, list[ObjectMeta])
+        return _mutate(kind, obj, config, default_queue and old is None, chain)
+    except MALFORMED:
+        return obj  # validation refuses it, with the reason
+
+
+def _mutate(kind: Kind, obj: Doc, config: Configuration, default_queue: bool, owners: Sequence[ObjectMeta]) -> Doc:
+    meta = metadata_of(obj)
+    if kind is POD and keys.SUSPENDING_PARENT in meta.annotations:
+        return kind.held(obj, config)
+    if kind.framework not in config.integrations.frameworks or meta.deletion_timestamp:
+        return obj
+    if queued_owner(meta, owners, config):
+        return obj
+    part_of_job = kind is not POD and meta.controller is not None and is_queueable(meta.controller, config)
+    if default_queue and not meta.labels.get(keys.QUEUE) and not part_of_job:
+        return kind.held(put(obj, ("metadata", "labels", keys.QUEUE), "default"), config)
+    return kind.held(obj, config) if _queued(meta, config) else obj
+
+
+def validate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool) -> list[str]:
+    """Why the object must be refused, each as "field: what is wrong". A fault it already had bars no update."""
+    kind = _enabled_kind(obj, config)
+    if kind is None:
+        return []
+    problems = _problems(kind, obj, old, config, default_queue)
+    if problems and old is not None:
+        inherited = _problems(kind, old, None, config, default_queue)
+        return [problem for problem in problems if problem not in inherited]
+    return problems
+
+
+def _enabled_kind(obj: Doc, config: Configuration) -> Kind | None:
+    wanted = obj.get("apiVersion"), obj.get("kind")
+    return next((kind for kind in enabled_kinds(config) if (kind.api_version, kind.kind) == wanted), None)
+
+
+def _queued(meta: ObjectMeta, config: Configuration) -> bool:
+    return bool(meta.labels.get(keys.QUEUE)) or config.manage_jobs_without_queue_name
+
+
+def _problems(kind: Kind, obj: Doc, old: Doc | None, config: Configuration, default_queue: bool) -> list[str]:
+    try:
+        meta, before = metadata_of(obj), metadata_of(old) if old is not None else None
+        ours = _queued(meta, config) or keys.MANAGED in meta.labels or (before and _queued(before, config))
+        if not ours:
+            return []
+        problems = [*kind.problems(obj, old, config)]
+        if kind.exempt(obj):
+            return problems
+        problems += _metadata_problems(kind, meta)
+        if config.enabled("AdmissionGatedBy"):
+            problems += gated_by_problems(meta.annotations, before.annotations if before else None)
+        if isinstance(kind, Adapter):
+            problems += _role_problems(kind, obj, config, created=old is None)
+        if old is not None:
+            problems += _change_problems(kind, obj, old, default_queue)
+    except MALFORMED as error:
+        return [f"spec: not a valid {kind.kind} ({error})"]
+    return problems
+
+
+def _metadata_problems(kind: Kind, meta: ObjectMeta) -> Iterator[str]:
+    if keys.QUEUE in meta.labels:
+        yield from at(f"metadata.labels[{keys.QUEUE}]", subdomain_problem(meta.labels[keys.QUEUE]))
+    if prebuilt := named_by(meta, keys.PREBUILT_WORKLOAD):
+        yield from at(_prebuilt_path(meta), subdomain_problem(prebuilt))
+    if (limit := meta.labels.get(keys.MAX_EXEC_TIME)) is not None and parse_count(limit) is None:
+        yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: {limit!r} must be a whole number of seconds, at least 1"
+    if meta.annotations.get(keys.ELASTIC) == "true":
+        yield ELASTIC_REFUSAL
+    yield from annotation_problems(kind.kind, meta.annotations)
+
+
+def _prebuilt_path(meta: ObjectMeta) -> str:
+    place = "annotations" if keys.PREBUILT_WORKLOAD in meta.annotations else "labels"
+    return f"metadata.{place}[{keys.PREBUILT_WORKLOAD}]"
+
+
+def _role_problems(adapter: Adapter, obj: Doc, config: Configuration, *, created: bool) -> Iterator[str]:
+    roles = adapter.roles(obj)
+    if not 1 <= len(roles) <= MAX_POD_SETS:
+        yield f"spec: a job must have between 1 and {MAX_POD_SETS} roles, but this one has {len(roles)}"
+    seen = set()
+    for role in roles:
+        if problem := f"{role.name!r} is taken" if role.name in seen else dns_label_problem(role.name):
+            yield f"{path_text(role.path[:-1])}: its pod set's name {problem}"
+        seen.add(role.name)
+    if config.enabled("TopologyAwareScheduling"):
+        yield from role_problems(obj, roles, sized=created or all(role.min_count is None for role in roles))
+
+
+def _change_problems(kind: Kind, obj: Doc, old: Doc, default_queue: bool) -> Iterator[str]:
+    meta, before = metadata_of(obj), metadata_of(old)
+    running = not kind.suspended(obj)
+
+    def changed(label: str) -> bool:
+        return meta.labels.get(label, "") != before.labels.get(label, "")
+
+    if changed(keys.QUEUE) and running:
+        yield f"metadata.labels[{keys.QUEUE}]: cannot change while the {kind.kind} is running"
+    elif changed(keys.QUEUE) and default_queue and not meta.labels.get(keys.QUEUE):
+        yield f"metadata.labels[{keys.QUEUE}]: cannot be removed in a namespace that has a default queue"
+    if running and named_by(meta, keys.PREBUILT_WORKLOAD) != named_by(before, keys.PREBUILT_WORKLOAD):
+        yield f"{_prebuilt_path(meta)}: cannot change while the {kind.kind} is running"
+    if changed(keys.MAX_EXEC_TIME) and (running or not kind.suspended(old)):
+        yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: cannot change while the {kind.kind} is running"
+    if changed(keys.PRIORITY_CLASS) and not meta.labels.get(keys.PRIORITY_CLASS):
+        yield f"metadata.labels[{keys.PRIORITY_CLASS}]: can be changed, but not removed"
+    elif changed(keys.PRIORITY_CLASS) and running and not before.labels.get(keys.PRIORITY_CLASS):
+        yield f"metadata.labels[{keys.PRIORITY_CLASS}]: cannot be added while the {kind.kind} is running"
