@@ -9,6 +9,7 @@ from kwota.kube.resources import NAMESPACES
 from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller
 from tests.support.kubelet import kubelet_thread
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,12 @@ def control_plane(tmp_path_factory):
 async def client(control_plane):
     async with Client.connect(control_plane.kubeconfig) as client:
         yield client
+
+
+@pytest.fixture
+async def proxy(control_plane):
+    async with Proxy(control_plane) as proxy:
+        yield proxy
 
 
 @pytest.fixture

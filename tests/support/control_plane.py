@@ -95,6 +95,7 @@ class ControlPlane:
         self.folder = folder
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self.token = secrets.token_urlsafe()
         self.ca = folder / "apiserver.crt"
         self.kubeconfig = self.write_kubeconfig("admin")
@@ -153,16 +154,18 @@ class ControlPlane:
         pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
         signing_key.write_bytes(ec.generate_private_key(ec.SECP256R1()).private_bytes(*pem))
         tokens.write_text(f"{self.token},tester,tester,system:masters\n")
-        store = f"http://127.0.0.1:{free_port()}"
         etcd = {
             "data-dir": self.folder / "etcd",
-            "listen-client-urls": store,
-            "advertise-client-urls": store,
+            "listen-client-urls": self.etcd_url,
+            "advertise-client-urls": self.etcd_url,
             "listen-peer-urls": f"http://127.0.0.1:{free_port()}",
             "unsafe-no-fsync": "true",
         }
         api_server = {
-            "etcd-servers": store,
+            "etcd-servers": self.etcd_url,
+            # So that a test can read the whole history back from etcd.
+            "storage-media-type": "application/json",
+            "etcd-compaction-interval": 0,
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
             "secure-port": self.port,

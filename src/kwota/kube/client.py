@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import aiohttp
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from kwota.errors import KwotaError
@@ -21,6 +22,7 @@ T = TypeVar("T")
 Query = Mapping[str, str]
 
 _ATTEMPTS = 5
+_NOT_LEADING = "this replica does not lead"
 _LONGEST_RETRY_AFTER = 60
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _BROKEN = (aiohttp.ClientError, OSError)
@@ -38,6 +40,19 @@ class Page(msgspec.Struct):
 
 class _Status(msgspec.Struct):
     message: str
+
+
+class _Body(aiohttp.BytesPayload):
+    """Looks at the lease again as the bytes leave: the process may have been paused while it connected."""
+
+    def __init__(self, data: bytes, lease_left: Callable[[], float]) -> None:
+        super().__init__(data)
+        self._lease_left = lease_left
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        if self._lease_left() <= 0:
+            raise OSError(_NOT_LEADING)
+        await super().write_with_length(writer, content_length)
 
 
 class Client:
@@ -135,7 +150,7 @@ class Client:
             headers = await self._headers(content_type)
             seconds = min(self._timeout, self._lease_left()) if writing else self._timeout
             if seconds <= 0:
-                raise Unavailable("this replica does not lead")
+                raise Unavailable(_NOT_LEADING)
             try:
                 timeout = aiohttp.ClientTimeout(total=seconds)
                 async with self._send(method, path, query, headers, timeout, data) as reply:
@@ -187,7 +202,7 @@ class Client:
             method,
             url,
             params=query,
-            data=data,
+            data=None if data is None else _Body(data, self._lease_left),
             headers=headers,
             timeout=timeout,
             allow_redirects=False,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
 import time
 from collections.abc import Callable
@@ -275,5 +276,14 @@ class Informers:
             await waiting[0].synced.wait()
 
     async def relist(self) -> None:
-        for informer in list(self._all.values()):
-            await informer.relist()
+        """Make every cache at least as new as this moment, however many attempts it takes."""
+        await asyncio.gather(*(self._relist(informer) for informer in self._all.values()))
+
+    async def _relist(self, informer: Informer[Any]) -> None:
+        for failures in itertools.count(1):
+            try:
+                await informer.relist()
+                return
+            except ApiError as error:
+                log.warning("cannot list", kind=informer.resource.kind, error=str(error))
+                await asyncio.sleep(backoff(failures, longest=3))
