@@ -1,20 +1,24 @@
 """Serving HTTP, with a certificate that can be replaced while connections come in."""
 
+import re
 import ssl
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
+from kwota.api.config import TlsOptions
 from kwota.errors import KwotaError
+
+_VERSIONS = {"VersionTLS12": ssl.TLSVersion.TLSv1_2, "VersionTLS13": ssl.TLSVersion.TLSv1_3}
 
 
 class ServerTls:
     """`context` presents the certificate last given to `present`, and asks clients for one from `client_authority`."""
 
-    def __init__(self, min_version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_2, client_authority: str = "") -> None:
-        self._min_version, self._client_authority = min_version, client_authority
+    def __init__(self, options: TlsOptions, client_authority: str = "") -> None:
+        self._options, self._client_authority = options, client_authority
         self.context = self._current = self._new_context()
         self.context.sni_callback = self._choose
 
@@ -29,7 +33,13 @@ class ServerTls:
 
     def _new_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version = self._min_version
+        context.minimum_version = _VERSIONS[self._options.min_version]
+        if suites := self._options.cipher_suites:
+            names = {_openssl_name(suite): suite for suite in suites}
+            with suppress(ssl.SSLError):
+                context.set_ciphers(":".join(names))
+            if unknown := names.keys() - {cipher["name"] for cipher in context.get_ciphers()}:
+                raise KwotaError(f"tls.cipherSuites: {names[min(unknown)]} is not supported")
         if self._client_authority:
             context.load_verify_locations(cadata=self._client_authority)
             context.verify_mode = ssl.CERT_OPTIONAL
@@ -37,6 +47,14 @@ class ServerTls:
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _first: object) -> None:
         connection.context = self._current
+
+
+def _openssl_name(suite: str) -> str:
+    """OpenSSL's name for what IANA calls, say, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256."""
+    if "_WITH_" not in suite:  # TLS 1.3
+        return suite
+    name = re.sub(r"^TLS_(RSA_)?|WITH_|CBC_|(?<=AES)_|(?<=POLY1305)_SHA256", "", suite)
+    return name.replace("_", "-")
 
 
 def split_address(address: str, setting: str) -> tuple[str, int]:

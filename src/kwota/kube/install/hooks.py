@@ -1,0 +1,147 @@
+"""Which writes the API server sends us, and which of them must fail while nobody answers.
+
+A hook that guards something of ours fails closed. Whatever we would only like to see goes to a hook that fails open.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from kwota.api.admission import DEFAULTED_KINDS, GUARDED_KINDS
+from kwota.api.config import Configuration
+from kwota.api.meta import KUEUE_GROUP
+from kwota.kube.install.endpoint import Endpoint
+from kwota.kube.install.objects import MUTATING, VALIDATING, Json
+from kwota.kube.resources import LOCAL_QUEUES, PODS, WORKLOADS, Resource
+from kwota.kube.webhooks.kinds import POD_PARENTS, QUEUE_KINDS, Stage, job_kinds, path_of, unsupported_kinds
+
+STAGES: dict[Stage, Resource] = {"mutate": MUTATING, "validate": VALIDATING}
+_QUEUE_LABEL = f"{KUEUE_GROUP}/queue-name"
+_WRITES = ("CREATE", "UPDATE")
+_CLOSED_SECONDS, _OPEN_SECONDS = 10, 2
+
+
+def configuration_name(config: Configuration, stage: Stage) -> str:
+    prefix = config.internal_cert_management.webhook_service_name.removesuffix("-webhook-service")
+    return f"{prefix}-{'mutating' if stage == 'mutate' else 'validating'}-webhook-configuration"
+
+
+def _changes(*fields: str) -> str:
+    return " || ".join(["oldObject == null", *(f"object.{field} != oldObject.{field}" for field in fields)])
+
+
+def _has(field: str, key: str) -> str:
+    return f"'{KUEUE_GROUP}/{key}' in object.metadata.?{field}.orValue({{}})"
+
+
+# Leaves out the removal of finalizers and owner references.
+_EDITED = _changes("?spec", "?value", "metadata.?labels", "metadata.?annotations")
+_QUOTA_EDITED = _changes("?status.?admission", "?status.?reclaimablePods")
+_DEFAULT_QUEUE = "oldObject == null && object.metadata.name == 'default'"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """`user` is who the controller is to the API server."""
+
+    config: Configuration
+    endpoint: Endpoint
+    user: str
+
+    def fixed(self, stage: Stage) -> list[Json]:
+        """The hooks that do not depend on what the cluster holds."""
+        own = self._queue_defaults() if stage == "mutate" else self._queue_checks()
+        return [*own, *(self.for_labelled(stage, kind) for kind in job_kinds(self.config))]
+
+    def all(self, stage: Stage, default_queues: Collection[str]) -> list[Json]:
+        """`default_queues` are the namespaces that have a LocalQueue named `default`."""
+        kinds = job_kinds(self.config)
+        return [*self.fixed(stage), *(h for kind in kinds for h in self._for_unlabelled(stage, kind, default_queues))]
+
+    def for_labelled(self, stage: Stage, kind: Resource) -> Json:
+        return self._job_hook(stage, kind, "Exists")
+
+    def _queue_defaults(self) -> Iterator[Json]:
+        for kind in QUEUE_KINDS:
+            if kind.kind in DEFAULTED_KINDS:
+                yield self._hook("mutate", kind, ("CREATE",))
+
+    def _queue_checks(self) -> Iterator[Json]:
+        for kind in QUEUE_KINDS:
+            yield self._hook("validate", kind, _WRITES, _EDITED, closed=kind.kind in GUARDED_KINDS)
+        status = WORKLOADS._replace(plural="workloads/status")
+        yield self._hook("validate", status, ("UPDATE",), _QUOTA_EDITED, name="quota")
+        yield self._hook("validate", status, ("UPDATE",), f"!({_QUOTA_EDITED})", name="status", closed=False)
+        # A default queue claims its namespace's jobs, and only a running controller can add it to their hooks.
+        yield self._hook("validate", LOCAL_QUEUES, ("CREATE",), _DEFAULT_QUEUE, name="default")
+        for kind in unsupported_kinds(self.config):
+            yield self._hook("validate", kind, ("CREATE",), closed=False)
+
+    def _for_unlabelled(self, stage: Stage, kind: Resource, default_queues: Collection[str]) -> Iterator[Json]:
+        claimed = self._claimed(kind, default_queues if stage == "mutate" else ())
+        if claimed:
+            yield self._job_hook(stage, kind, "DoesNotExist", claimed, name="claimed")
+        # This one also covers the moment between a default queue's creation and our update of these hooks.
+        others = [f"!({claimed})"] if claimed else []
+        yield self._job_hook(stage, kind, "DoesNotExist", *others, name="other", closed=False)
+
+    def _claimed(self, kind: Resource, default_queues: Collection[str]) -> str:
+        """CEL: is this job ours though it names no queue? Empty if none is."""
+        reasons = [_has("annotations", "pod-suspending-parent")] if kind == PODS else []
+        if self.config.manage_jobs_without_queue_name:
+            reasons.append(f"!({self._child(kind)})")
+        elif default_queues:
+            reasons.append(f"request.namespace in {json.dumps(sorted(default_queues))} && !({self._child(kind)})")
+        return " || ".join(reasons)
+
+    def _child(self, kind: Resource) -> str:
+        """CEL: does this object run on its parent's quota? If so, admitted work goes on while we are down."""
+        parents = [each.kind for each in job_kinds(self.config) if each != PODS and each.kind not in POD_PARENTS]
+        is_parent = f"o.?controller.orValue(false) && o.kind in {json.dumps(parents)}"
+        owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {is_parent})"
+        return f"{owned} && {_has('labels', 'podset')}" if kind == PODS else owned
+
+    def _job_hook(
+        self, stage: Stage, kind: Resource, label: str, *conditions: str, name: str = "", closed: bool = True
+    ) -> Json:
+        if stage == "validate" or kind.kind in POD_PARENTS:
+            hook = self._hook(stage, kind, _WRITES, _EDITED, *conditions, name=name, closed=closed)
+        else:
+            hook = self._hook(stage, kind, ("CREATE",), *conditions, name=name, closed=closed)
+        return hook | {
+            "namespaceSelector": json.loads(msgspec.json.encode(self.config.managed_jobs_namespace_selector)),
+            "objectSelector": {"matchExpressions": [{"key": _QUEUE_LABEL, "operator": label}]},
+        }
+
+    def _hook(
+        self,
+        stage: Stage,
+        kind: Resource,
+        operations: tuple[str, ...],
+        *conditions: str,
+        name: str = "",
+        closed: bool = True,
+    ) -> Json:
+        group, _, version = kind.api_version.rpartition("/")
+        if "UPDATE" in operations:
+            conditions = (self._not_our_own(), *conditions)
+        rule = {"apiGroups": [group], "apiVersions": [version], "resources": [kind.plural], "scope": "*"}
+        hook = {
+            "name": f"{name}.{stage[0]}{kind.kind.lower()}.kb.io".lstrip("."),
+            "clientConfig": self.endpoint.client_config(path_of(stage, kind)),
+            "rules": [rule | {"operations": list(operations)}],
+            "failurePolicy": "Fail" if closed else "Ignore",
+            "timeoutSeconds": _CLOSED_SECONDS if closed else _OPEN_SECONDS,
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        joined = " && ".join(f"({condition})" for condition in conditions)
+        return hook | ({"matchConditions": [{"name": "concerns-kwota", "expression": joined}]} if joined else {})
+
+    def _not_our_own(self) -> str:
+        """The user alone would also exempt an administrator who runs us; the field manager alone, anybody."""
+        manager = "request.?options.?fieldManager.orValue('')"
+        ours = f"{manager}.startsWith('kwota') || {manager}.startsWith('kueue')"
+        return f"!(request.userInfo.username == {json.dumps(self.user, ensure_ascii=False)} && ({ours}))"
