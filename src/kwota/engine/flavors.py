@@ -1,0 +1,160 @@
+"""How a waiting workload would start: on which flavors, with how many pods, and at whose cost."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from kwota.api.config import Configuration
+from kwota.engine.accounts import HELD, PLANNED, Account, Usage, book
+from kwota.engine.lanes import Lane, Need, Option
+from kwota.engine.records import Record
+from kwota.engine.trial import IN_QUEUE, Bid, Victims
+
+FindVictims = Callable[[Bid], Victims]
+
+
+class Outlook(IntEnum):
+    """From worst to best."""
+
+    NO_FIT = 0  # nothing that its queue may do would make room
+    NO_VICTIMS = 1  # its queue has a right to the quota, but nobody it may preempt holds enough
+    PREEMPT = 2  # with victims in its own queue
+    RECLAIM = 3  # with victims in other queues only
+    SOON = 4  # once workloads that are already leaving have gone
+    FIT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Shortage:
+    account: Account
+    amount: int  # what the workload needs of it in all
+
+
+@dataclass(slots=True)
+class Choice:
+    lane: Lane
+    counts: Sequence[int]
+    outlook: Outlook = Outlook.FIT
+    distance: int = 0  # the height of the cohort it has to borrow from, or 0
+    options: tuple[Option, ...] = ()  # one for each need
+    usage: Usage = field(default_factory=dict)
+    short: list[Account] = field(default_factory=list)
+    victims: Victims = field(default_factory=dict)
+    obstacles: list[tuple[Need, list[Shortage]]] = field(default_factory=list)  # of every flavor that was tried
+
+    @property
+    def possible(self) -> bool:
+        return self.outlook > Outlook.NO_VICTIMS
+
+
+class Chooser:
+    """Without `find`, it chooses as if there were nobody to preempt."""
+
+    def __init__(self, record: Record, lane: Lane, config: Configuration, find: FindVictims | None = None) -> None:
+        self.record, self.lane, self.config, self.find = record, lane, config, find
+        self.queue, self.demand = lane.queue, record.demand
+
+    def choose(self) -> Choice:
+        """With all its pods if possible, and else with as many as possible."""
+        counts = [pod_set.count for pod_set in self.demand]
+        whole = self._with_counts(counts)
+        if not whole.possible:
+            for i, pod_set in enumerate(self.demand):
+                if pod_set.min_count < pod_set.count:
+                    return self._shrunk(counts, i, pod_set.min_count) or whole
+        return whole
+
+    def _shrunk(self, counts: list[int], which: int, fewest: int) -> Choice | None:
+        tried: dict[int, Choice] = {}
+
+        def possible(count: int) -> bool:
+            tried[count] = self._with_counts([*counts[:which], count, *counts[which + 1 :]])
+            return tried[count].possible
+
+        sizes = range(counts[which] - 1, fewest - 1, -1)
+        position = bisect_left(sizes, True, key=possible)
+        return tried[sizes[position]] if position < len(sizes) else None
+
+    def _with_counts(self, counts: list[int]) -> Choice:
+        choice, obstacles = Choice(self.lane, counts), []
+        for need in self.lane.needs:
+            choice, shortages = self._best_option(choice, need)
+            if shortages or not need.options:
+                obstacles.append((need, shortages))
+            if choice.outlook is Outlook.NO_FIT:
+                break
+        choice.obstacles = obstacles
+        return choice
+
+    def _best_option(self, so_far: Choice, need: Need) -> tuple[Choice, list[Shortage]]:
+        amounts = need.amounts(self.demand, so_far.counts)
+        best, best_merit = None, (False, False, 0, 0)
+        shortages: list[Shortage] = []
+        for option in need.options:
+            choice, outlook, distance = self._try(so_far, option, amounts, shortages)
+            if len(need.options) == 1 or self._settles_for(outlook, distance):
+                return choice, shortages if outlook is not Outlook.FIT else []
+            if (merit := self._merit(outlook, distance)) > best_merit and outlook is not Outlook.NO_FIT:
+                best, best_merit = choice, merit
+        return best or Choice(self.lane, so_far.counts, Outlook.NO_FIT), shortages
+
+    def _try(
+        self, so_far: Choice, option: Option, amounts: list[int], shortages: list[Shortage]
+    ) -> tuple[Choice, Outlook, int]:
+        """The choice so far with this option added, and the outlook and distance of the option alone."""
+        usage, short, outlook = dict(so_far.usage), list(so_far.short), Outlook.FIT
+        for account, amount in zip(option.accounts, amounts, strict=True):
+            if amount:
+                amount = usage[account] = usage.get(account, 0) + amount
+                if amount > account.free(PLANNED):
+                    shortages.append(Shortage(account, amount))
+                    short.append(account)
+                    outlook = min(outlook, Outlook.NO_VICTIMS if self._may_bid(account, amount) else Outlook.NO_FIT)
+                elif amount > account.free(HELD):
+                    outlook = min(outlook, Outlook.SOON)
+        options = (*so_far.options, option)
+        choice = Choice(self.lane, so_far.counts, min(so_far.outlook, outlook), 0, options, usage, short)
+        if short and outlook is not Outlook.NO_FIT and self.find and self.queue.preempts:
+            choice.victims = self.find(Bid(self.record, self.queue, usage, short))
+            choice.outlook = _outlook_with(choice.victims)
+            if outlook is Outlook.NO_VICTIMS:
+                outlook = choice.outlook
+        for victim in choice.victims:
+            book(victim.usage, PLANNED, -1)
+        distance = max([account.lender(usage.get(account, 0)).node.height for account in option.accounts])
+        for victim in choice.victims:
+            book(victim.usage, PLANNED)
+        choice.distance = max(so_far.distance, distance)
+        return choice, outlook, distance
+
+    def _may_bid(self, account: Account, amount: int) -> bool:
+        """Preemption is for quota that the queue or a cohort below the root owns, unless its policy says more."""
+        if amount > account.most:
+            return False
+        if amount <= account.quota or account.lender(amount).parent is not None:
+            return True
+        by_share = self.config.fair_sharing is not None and self.queue.reclaims
+        return by_share or self.queue.spec.preemption.borrow_within_cohort.policy != "Never"
+
+    def _settles_for(self, outlook: Outlook, distance: int) -> bool:
+        if not self.config.enabled("FlavorFungibility"):
+            return outlook is Outlook.FIT
+        policy = self.queue.spec.flavor_fungibility
+        if outlook <= Outlook.NO_VICTIMS or (distance and policy.when_can_borrow == "TryNextFlavor"):
+            return False
+        return outlook is Outlook.FIT or (policy.when_can_preempt == "MayStopSearch" and self.queue.preempts)
+
+    def _merit(self, outlook: Outlook, distance: int) -> tuple[bool, bool, int, int]:
+        possible = outlook > Outlook.NO_VICTIMS
+        if self.queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
+            return True, possible, -distance, outlook
+        return True, possible, outlook, -distance
+
+
+def _outlook_with(victims: Victims) -> Outlook:
+    if not victims:
+        return Outlook.NO_VICTIMS
+    return Outlook.PREEMPT if IN_QUEUE in victims.values() else Outlook.RECLAIM

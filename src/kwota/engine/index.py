@@ -1,0 +1,113 @@
+"""An ordered set that finds its first small enough entry without visiting the larger ones before it.
+
+It is a B-tree in which each page knows the least amount of each resource that anything below it asks for.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Protocol, TypeVar
+
+Order = tuple[Any, ...]  # () comes before every order, and (*order, 0) right after that one
+Vector = tuple[int, ...]
+
+_PAGE_SIZE = 32
+
+
+class Entry(Protocol):
+    order: Order
+    least: Vector
+
+
+E = TypeVar("E", bound=Entry)
+
+
+class _Page:
+    __slots__ = ("items", "leaf", "least", "orders")
+
+    def __init__(self, leaf: bool, orders: list[Order], items: list[Any]) -> None:
+        self.leaf, self.orders, self.items = leaf, orders, items
+        self.least: Vector = ()
+        self.measure()
+
+    def measure(self) -> None:
+        self.least = tuple(map(min, zip(*[item.least for item in self.items], strict=True)))
+
+    def below(self, order: Order) -> int:
+        return max(0, bisect_right(self.orders, order) - 1)
+
+    def add(self, entry: Entry) -> _Page | None:
+        """Returns its upper half if it had to split."""
+        if self.least != entry.least:
+            self.least = tuple(map(min, self.least, entry.least)) if self.items else entry.least
+        if self.leaf:
+            position = bisect_left(self.orders, entry.order)
+            self.orders.insert(position, entry.order)
+            self.items.insert(position, entry)
+        else:
+            position = self.below(entry.order)
+            self.orders[position] = min(self.orders[position], entry.order)
+            if upper := self.items[position].add(entry):
+                self.orders.insert(position + 1, upper.orders[0])
+                self.items.insert(position + 1, upper)
+        if len(self.items) <= _PAGE_SIZE:
+            return None
+        half = len(self.items) // 2
+        upper = _Page(self.leaf, self.orders[half:], self.items[half:])
+        del self.orders[half:], self.items[half:]
+        self.measure()
+        return upper
+
+    def remove(self, entry: Entry) -> None:
+        position = self.below(entry.order)
+        item = self.items[position]
+        before = item.least
+        if not self.leaf:
+            item.remove(entry)
+        if self.leaf or not item.items:
+            del self.orders[position], self.items[position]
+        elif item.least == before:
+            return
+        if not (self.items and self.items[-1].least == self.least):
+            self.measure()
+
+    def first(self, since: Order, wanted: Callable[[Vector], bool]) -> Any:
+        for item in self.items[bisect_left(self.orders, since) if self.leaf else self.below(since) :]:
+            if wanted(item.least) and (found := item if self.leaf else item.first(since, wanted)):
+                return found
+        return None
+
+    def __iter__(self) -> Iterator[Any]:
+        for item in self.items:
+            yield from (item,) if self.leaf else item
+
+
+def _anything(_: Vector) -> bool:
+    return True
+
+
+class Index(Generic[E]):
+    """An entry's order must be unique, and neither it nor its vector may change while it is in the index."""
+
+    def __init__(self) -> None:
+        self._root = _Page(True, [], [])
+        self.size = 0
+
+    def add(self, entry: E) -> None:
+        self.size += 1
+        if upper := self._root.add(entry):
+            self._root = _Page(False, [self._root.orders[0], upper.orders[0]], [self._root, upper])
+
+    def remove(self, entry: E) -> None:
+        self.size -= 1
+        self._root.remove(entry)
+        while not self._root.leaf and len(self._root.items) == 1:
+            self._root = self._root.items[0]
+
+    def first(self, since: Order = (), wanted: Callable[[Vector], bool] = _anything) -> E | None:
+        """`wanted` must hold for every vector that is nowhere larger than one it holds for."""
+        return self._root.first(since, wanted) if self.size and wanted(self._root.least) else None
+
+    def __iter__(self) -> Iterator[E]:
+        return iter(self._root)

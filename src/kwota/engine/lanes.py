@@ -1,0 +1,121 @@
+"""A queue's waiting workloads, in lanes of those that want the same resources from the same flavors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from kwota.api.config import Configuration
+from kwota.api.queues import ResourceFlavor, ResourceFlavorSpec
+from kwota.api.selectors import untolerated
+from kwota.engine.accounts import Account
+from kwota.engine.demand import Constraints, Demand
+from kwota.engine.index import Index, Order, Vector
+from kwota.engine.queues import Local, Queue
+from kwota.engine.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    flavor: str
+    accounts: tuple[Account, ...]  # one for each resource of the need
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """Resources that some pod sets must get from one flavor."""
+
+    pod_sets: tuple[int, ...]
+    resources: tuple[str, ...]
+    options: tuple[Option, ...]
+    barred: tuple[str, ...]  # why each other flavor is no option
+
+    def amounts(self, demand: Demand, counts: Sequence[int]) -> list[int]:
+        amounts = [0] * len(self.resources)
+        for i in self.pod_sets:
+            for position, resource in enumerate(self.resources):
+                amounts[position] += counts[i] * (1 if resource == "pods" else demand[i].charge.get(resource, 0))
+        return amounts
+
+
+class Lane(Index[Record]):
+    def __init__(self, queue: Queue, key: object, needs: tuple[Need, ...], local: Local | None) -> None:
+        super().__init__()
+        self.queue, self.key, self.needs = queue, key, needs
+        self.local = local  # set where LocalQueues take turns by past usage
+
+    def least(self, demand: Demand) -> Vector:
+        counts = [pod_set.min_count for pod_set in demand]
+        return tuple([amount for need in self.needs for amount in need.amounts(demand, counts)])
+
+
+def line_up(record: Record) -> tuple[float, Order]:
+    """Sorts the waiting workloads of one queue."""
+    lane = record.lane
+    return lane.local.past_usage if lane and lane.local else 0.0, record.order
+
+
+def head_of(queue: Queue) -> Record | None:
+    heads = [head for lane in queue.lanes.values() if (head := lane.first())]
+    return min(heads, key=line_up, default=None)
+
+
+def lane_for(
+    queue: Queue, local: Local, demand: Demand, flavors: Mapping[str, ResourceFlavor], config: Configuration
+) -> Lane:
+    """The queue's lane for this demand, or a new one that is not yet in the queue."""
+    shapes = [
+        (
+            tuple([(resource, amount > 0 < pod_set.count) for resource, amount in pod_set.charge.items()]),
+            tuple(_bars(queue, pod_set.constraints, flavors)),
+            pod_set.topology.pod_set_group_name if pod_set.topology else None,
+        )
+        for pod_set in demand
+    ]
+    owner = local if queue.by_usage else None
+    key = (owner, *shapes)
+    return queue.lanes.get(key) or Lane(queue, key, tuple(_needs(queue, demand, flavors, config)), owner)
+
+
+def _bars(queue: Queue, constraints: Constraints, flavors: Mapping[str, ResourceFlavor]) -> Iterator[tuple[str, str]]:
+    for group in queue.groups:
+        for flavor in group.flavors:
+            if problem := _mismatch(flavor.name, flavors[flavor.name].spec, constraints):
+                yield flavor.name, problem
+
+
+def _mismatch(name: str, flavor: ResourceFlavorSpec, pod: Constraints) -> str | None:
+    """A flavor is judged only on the label keys that it declares: its nodes may have any others."""
+    if flavor.node_taints and (taint := untolerated(flavor.node_taints, pod.tolerations + flavor.tolerations)):
+        return f"untolerated taint {taint} in flavor {name}"
+    labels = flavor.node_labels
+    if not labels:
+        return None
+    terms = pod.affinity.node_selector_terms if pod.affinity else ()
+    selected = all(labels.get(key, value) == value for key, value in pod.node_selector)
+    attracted = not terms or any(all(r.matches(labels) for r in t.match_expressions if r.key in labels) for t in terms)
+    return None if selected and attracted else f"flavor {name} doesn't match node affinity"
+
+
+def _needs(
+    queue: Queue, demand: Demand, flavors: Mapping[str, ResourceFlavor], config: Configuration
+) -> Iterator[Need]:
+    together: dict[object, list[int]] = {}
+    for i, pod_set in enumerate(demand):
+        together.setdefault((pod_set.topology and pod_set.topology.pod_set_group_name) or i, []).append(i)
+    covered = {resource for group in queue.groups for resource in group.covered_resources}
+    lenient = config.resources.quota_check_strategy == "IgnoreUndeclared" and config.enabled("QuotaCheckStrategy")
+    for members in map(tuple, together.values()):
+        wanted = {"pods"}.union(*(demand[i].charge for i in members))
+        for resource in () if lenient else sorted(wanted - covered):
+            if any(demand[i].charge.get(resource) and demand[i].count for i in members):
+                yield Need(members, (resource,), (), (f"resource {resource} unavailable in ClusterQueue",))
+        bars = dict(bar for i in members for bar in _bars(queue, demand[i].constraints, flavors))
+        for group in queue.groups:
+            if resources := tuple(resource for resource in group.covered_resources if resource in wanted):
+                options = tuple(
+                    Option(flavor.name, tuple(queue.account((flavor.name, resource)) for resource in resources))
+                    for flavor in group.flavors
+                    if flavor.name not in bars
+                )
+                yield Need(members, resources, options, tuple(bars[f.name] for f in group.flavors if f.name in bars))
