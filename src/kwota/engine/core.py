@@ -66,12 +66,10 @@ class Engine:
     def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | None:
         if kind == "ClusterQueue" and (queue := self.setup.queues.get(key)):
             queue.stale = False
-            return queue.obj and statuses.queue_status(
-                queue, queue.obj.metadata.generation, self.config, self.clock.now
-            )
+            return statuses.queue_status(queue, self.config, self.clock.now)
         if kind == "LocalQueue" and (local := self.setup.locals.get(key)):
             local.stale = False
-            return local.obj and statuses.local_status(local, local.obj.metadata.generation, self.clock.now)
+            return statuses.local_status(local, self.clock.now)
         if kind == "Cohort" and (cohort := self.setup.cohorts.get(key)):
             cohort.stale = False
             return statuses.cohort_status(cohort, self.config)

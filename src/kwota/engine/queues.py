@@ -35,6 +35,7 @@ class Tree:
     def __init__(self, root: Node) -> None:
         self.queues = [node for node in root.subtree() if isinstance(node, Queue)]
         self.keepers = [queue for queue in self.queues if queue.strict and queue.keeps_room]
+        self.reclaimers = [queue for queue in self.queues if queue.reclaims]
         self.holding = False  # something waits only because a keeper's head does
         self.preemptions: Counter[str] = Counter()  # begun by each workload since the last outside change
 

@@ -19,6 +19,7 @@ class Scan:
     def __init__(self, queue: Queue, cursors: dict[Lane, Order], fair: bool) -> None:
         self.queue, self.cursors, self.fair = queue, cursors, fair
         self.idle_turns = IDLE_TURNS
+        self.yielded = False  # one that fits has left the room to another queue's head, so later borrowers must too
         self._failed: dict[Lane, list[Vector]] = {}
 
     def hopeful(self) -> Record | None:

@@ -32,16 +32,20 @@ def pending_counts(holder: Queue | Local) -> tuple[int, int]:
     return active, pending_in(holder) - active
 
 
-def queue_status(queue: Queue, generation: int, config: Configuration, now: datetime) -> QueueStatus:
+def queue_status(queue: Queue, config: Configuration, now: datetime) -> QueueStatus | None:
+    if queue.obj is None:
+        return None
     if queue.problem:
         reason, message = queue.problem[0], f"Can't admit new workloads: {queue.problem[1]}."
     else:
         reason, message = "Ready", "Can admit new workloads"
-    queue.conditions = _with_active(queue.conditions, reason, message, generation, now)
+    queue.conditions = _with_active(queue.conditions, reason, message, queue.obj.metadata.generation, now)
     return _status(queue, queue, _fair_share(queue, config))
 
 
-def local_status(local: Local, generation: int, now: datetime) -> QueueStatus:
+def local_status(local: Local, now: datetime) -> QueueStatus | None:
+    if local.obj is None:
+        return None
     queue = local.queue
     if local.stop_policy != "None":
         reason, message = "Stopped", "The LocalQueue is stopped"
@@ -51,9 +55,11 @@ def local_status(local: Local, generation: int, now: datetime) -> QueueStatus:
         reason, message = "ClusterQueueIsInactive", f"Its ClusterQueue {queue.problem[1]}"
     else:
         reason, message = "Ready", "Can submit new workloads to localQueue"
-    local.conditions = _with_active(local.conditions, reason, message, generation, now)
-    history = local.history.status() if local.history else None
-    return _status(local, queue, history and FairSharingStatus(weighted_share=0, admission_fair_sharing_status=history))
+    local.conditions = _with_active(local.conditions, reason, message, local.obj.metadata.generation, now)
+    if local.history is None:
+        return _status(local, queue, None)
+    past = local.history.status()
+    return _status(local, queue, FairSharingStatus(weighted_share=0, admission_fair_sharing_status=past))
 
 
 def cohort_status(cohort: Node, config: Configuration) -> CohortStatus:

@@ -11,6 +11,7 @@ from kwota.engine.flavors import Choice
 from kwota.engine.index import Order
 from kwota.engine.records import Record
 from kwota.engine.scan import Scan
+from kwota.engine.victims import VictimFinder
 
 
 @dataclass(slots=True, eq=False)
@@ -18,7 +19,7 @@ class Turn:
     scan: Scan
     record: Record
     choice: Choice
-    restrained: bool  # kept from preempting by its own past, not by its size
+    finder: VictimFinder
 
 
 def in_order(turns: list[Turn], config: Configuration) -> Iterator[Turn]:

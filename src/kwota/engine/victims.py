@@ -14,7 +14,7 @@ PREEMPTIONS_EACH = 2
 class VictimFinder:
     def __init__(self, config: Configuration) -> None:
         self.config = config
-        self.restrained = False  # since this was last cleared, a bid failed for some other reason than its size
+        self.restrained = False  # a bid failed for some other reason than its size
 
     def __call__(self, bid: Bid) -> Victims:
         if bid.queue.tree.preemptions[bid.record.key] >= PREEMPTIONS_EACH and not bid.record.entitled:

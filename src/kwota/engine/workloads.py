@@ -52,14 +52,10 @@ class Workloads:
         self.withdraw(record)
         record.workload = record.told = workload
         record.urgent, record.demand = False, ()
-        leaving = workload.holds(EVICTED)
+        booking, leaving = record.booking, workload.holds(EVICTED)
         if not holds_quota(workload):
             self._free(record)
-        elif (
-            not (booking := record.booking)
-            or (booking.stage is Stage.LEAVING) != leaving
-            or booking.basis != _basis(workload)
-        ):
+        elif not booking or (booking.stage is Stage.LEAVING) != leaving or booking.basis != _basis(workload):
             self._rebook(record, workload, leaving)
         self.update(record)
 

@@ -1,0 +1,79 @@
+"""One round, in which the head of each queue has one turn."""
+
+from __future__ import annotations
+
+from kwota.engine.accounts import HELD, PLANNED, Usage, book, has_room
+from kwota.engine.flavors import Choice, Chooser, Outlook
+from kwota.engine.grants import Grants
+from kwota.engine.lanes import Lane
+from kwota.engine.records import Record
+from kwota.engine.scan import Scan
+from kwota.engine.trial import RECLAIM
+from kwota.engine.turns import Turn, in_order
+from kwota.engine.victims import VictimFinder
+
+
+class Round:
+    def __init__(self, grants: Grants) -> None:
+        self.grants, self.config = grants, grants.config
+        # Room that heads who cannot start keep from those after them. A strict queue's will do so in every round.
+        self.kept_for_good: list[Usage] = []
+        self.kept_for_now: list[Usage] = []
+        self.preempted = False
+
+    def play(self, heads: dict[Scan, Record | None]) -> bool:
+        """Returns False if unready pods block all admission."""
+        turns = [self._turn(scan, head, head.lane) for scan, head in heads.items() if head and head.lane]
+        return all(self._serve(turn) for turn in in_order(turns, self.config))
+
+    def _turn(self, scan: Scan, record: Record, lane: Lane) -> Turn:
+        finder = VictimFinder(self.config)
+        return Turn(scan, record, Chooser(record, lane, self.config, finder).choose(), finder)
+
+    def _serve(self, turn: Turn) -> bool:
+        if turn.choice.victims and self.preempted:  # they may be gone, or no longer all needed
+            turn = self._turn(turn.scan, turn.record, turn.choice.lane)
+        scan, record, choice = turn.scan, turn.record, turn.choice
+        if choice.outlook is not Outlook.FIT and not choice.victims:
+            scan.move_past(record, for_size=not turn.finder.restrained)
+            self._keep_room(turn)
+        elif not _fits(choice, []):
+            pass  # an earlier turn took the room, so it tries again in the next round
+        elif self._must_yield(turn, self.kept_for_good) or (scan.yielded and choice.distance and not _reclaims(choice)):
+            scan.queue.tree.holding = scan.yielded = True
+            scan.move_past(record, for_size=bool(choice.distance) and not scan.queue.reclaims)
+        elif self.kept_for_now and self._must_yield(turn, self.kept_for_good + self.kept_for_now):
+            pass
+        elif choice.victims:
+            self.grants.claim(record, choice)
+            self.preempted = True
+        else:
+            return self.grants.grant(record, choice)
+        return True
+
+    def _must_yield(self, turn: Turn, kept: list[Usage]) -> bool:
+        return bool(kept) and not _reclaims(turn.choice) and not _fits(turn.choice, kept)
+
+    def _keep_room(self, turn: Turn) -> None:
+        choice, queue = turn.choice, turn.scan.queue
+        if queue.keeps_room and choice.outlook is not Outlook.NO_FIT:
+            kept: Usage = {}
+            for account, amount in choice.usage.items():
+                limit = account.cap if choice.distance else account.quota
+                kept[account] = amount if limit is None else max(0, min(amount, limit - account.used[PLANNED]))
+            (self.kept_for_good if queue.strict else self.kept_for_now).append(kept)
+
+
+def _reclaims(choice: Choice) -> bool:
+    """Nothing is ever kept from a queue that takes its own quota back."""
+    return (choice.lane.queue.reclaims and not choice.distance) or RECLAIM in choice.victims.values()
+
+
+def _fits(choice: Choice, kept: list[Usage]) -> bool:
+    changes = [(usage, 1) for usage in kept] + [(victim.usage, -1) for victim in choice.victims]
+    for usage, sign in changes:
+        book(usage, PLANNED, sign)
+    fits = has_room(choice.usage, PLANNED) and (bool(choice.victims) or has_room(choice.usage, HELD))
+    for usage, sign in changes:
+        book(usage, PLANNED, -sign)
+    return fits
