@@ -13,6 +13,7 @@ HONOURED = {
     "FairSharingPrioritizeNonBorrowing": True,
     "FlavorFungibility": True,
     "LocalQueueMetrics": True,
+    "MetricsForCohorts": True,
     "PartialAdmission": True,
     "PrioritySortingWithinCohort": True,
     "QuotaCheckStrategy": True,
@@ -20,6 +21,7 @@ HONOURED = {
     "RejectUpdatesToCQWithInvalidOnFlavors": False,
     "TLSOptions": True,
     "TopologyAwareScheduling": True,
+    "VisibilityOnDemand": True,
     "WorkloadValidationForPodSetMetadata": True,
 }
 # These tune how Kueue does its work, not what comes of it.
@@ -64,7 +66,6 @@ FIXED = {
     "KueueDRAIntegrationConsumableCapacity": False,
     "ManagedJobsNamespaceSelectorAlwaysRespected": True,
     "MetricForWorkloadCreationLatency": True,
-    "MetricsForCohorts": True,
     "MultiKueueAllowInsecureKubeconfigs": False,
     "MultiKueueClusterProfile": False,
     "MultiKueueKubeConfigPathValidation": False,
@@ -100,7 +101,6 @@ FIXED = {
     "UnadmittedWorkloadsExplicitStatus": False,
     "UnadmittedWorkloadsObservability": False,
     "ValidateRayAndSparkJobUpdates": True,
-    "VisibilityOnDemand": True,
     "WorkloadIdentifierAnnotations": True,
     "WorkloadPriorityClassDefaulting": False,
     "WorkloadValidateResourcesAreNonNegative": True,
