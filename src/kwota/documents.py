@@ -19,6 +19,13 @@ MAX_DEPTH = 100
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SPACE = re.compile(r"\s*")
 _BYTES_PER_VALUE = 8
+_PLAIN_VALUES = {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE|y|Y|yes|Yes|YES|n|N|no|No|NO|on|On|ON|off|Off|OFF",
+    "int": "[-+]?(0x[0-9a-fA-F]+|0[0-7]*|[1-9][0-9_]*)",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?",
+    "merge": "<<",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -29,15 +36,15 @@ class _Loader(yaml.CSafeLoader):
         return {key.value: self.construct_object(value, deep) for key, value in node.value}
 
 
+class Dumper(yaml.CSafeDumper):
+    """Also quotes the text, such as `1e3` and `n`, that only kubectl would read as something else."""
+
+
 _Loader.yaml_implicit_resolvers = {}
-for _tag, _pattern in {
-    "null": "~|null|Null|NULL|",
-    "bool": "true|True|TRUE|false|False|FALSE|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF",
-    "int": "[-+]?(0x[0-9a-fA-F]+|0[0-7]*|[1-9][0-9_]*)",
-    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?",
-    "merge": "<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+_Loader.bool_values = _Loader.bool_values | {"y": True, "n": False}
+for _tag, _pattern in _PLAIN_VALUES.items():
+    for _user in (_Loader, Dumper):
+        _user.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 def files_in(paths: Iterable[str | Path]) -> Iterator[str]:
@@ -95,7 +102,7 @@ def parse_documents(text: str, source: str) -> list[Any]:
         ) from None
     except RecursionError:
         raise KwotaError(f"{source}: nests deeper than the limit of {MAX_DEPTH} levels") from None
-    except (yaml.YAMLError, msgspec.MsgspecError, ValueError, LookupError, TypeError) as error:
+    except (yaml.YAMLError, msgspec.MsgspecError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise KwotaError(f"{source}: is not valid YAML or JSON: {' '.join(str(error).split()):.200}") from None
 
 

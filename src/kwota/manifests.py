@@ -51,16 +51,21 @@ class Manifest:
 
 def load_manifests(paths: Iterable[str | Path], config: Configuration | None = None) -> list[Manifest]:
     """The objects in these files and folders, named and given a namespace. Ours are valid v1beta2, with defaults."""
-    manifests, problems = scan_manifests(paths, config or Configuration())
-    _refuse(problems)
+    problems: list[str] = []
+    manifests = sort_out(read_manifests(paths, problems), config or Configuration(), problems)
+    refuse(problems)
     return manifests
 
 
-def scan_manifests(paths: Iterable[str | Path], config: Configuration) -> tuple[list[Manifest], list[str]]:
-    """The sound objects, and what is wrong with the others."""
-    problems: list[str] = []
+def read_manifests(paths: Iterable[str | Path], problems: list[str]) -> list[tuple[str, Json]]:
+    """Each object that has a type and a name, with its source. What is wrong is added to `problems`."""
     written = list(_read_objects(paths, problems))
     _generate_names([obj["metadata"] for _, obj in written])
+    return written
+
+
+def sort_out(written: list[tuple[str, Json]], config: Configuration, problems: list[str]) -> list[Manifest]:
+    """The sound objects, each once. What is wrong with the others is added to `problems`."""
     found: dict[tuple[str, str, str], Manifest] = {}
     for source, obj in written:
         manifest, faults = _interpret(source, obj, config)
@@ -71,7 +76,7 @@ def scan_manifests(paths: Iterable[str | Path], config: Configuration) -> tuple[
         problems += [f"{manifest}: {fault}" for fault in faults]
         if not faults:
             found[identity] = manifest
-    return list(found.values()), problems
+    return list(found.values())
 
 
 def load_configuration(path: str | Path | None, feature_gates: str = "", namespace: str | None = None) -> Configuration:
@@ -94,11 +99,11 @@ def configuration_from(
     except ValueError as error:
         raise KwotaError(f"--feature-gates: {error}") from None
     config, problems = resolve(document, gates, namespace)
-    _refuse([f"{source}: {problem}" for problem in problems])
+    refuse([f"{source}: {problem}" for problem in problems])
     return config
 
 
-def _refuse(problems: list[str]) -> None:
+def refuse(problems: list[str]) -> None:
     if problems:
         hidden = len(problems) - _MOST_PROBLEMS_SHOWN
         raise KwotaError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + ([f"and {hidden} more"] if hidden > 0 else [])))

@@ -1,7 +1,6 @@
 """The compact form in which v1beta2 stores a topology assignment, to and from a plain list of domains."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from os.path import commonprefix
 from typing import Any
 
 # One label value for each level, and the number of pods there.
@@ -36,11 +35,16 @@ def _pack_slice(domains: Sequence[Domain]) -> dict[str, Any]:
 def _pack_level(values: Sequence[str]) -> dict[str, Any]:
     if len(set(values)) == 1:
         return {"universal": values[0]}
-    prefix = commonprefix(values)
+    prefix = _common_start(values)
     rests = [value.removeprefix(prefix) for value in values]
-    suffix = commonprefix([rest[::-1] for rest in rests])[::-1]
+    suffix = _common_start([rest[::-1] for rest in rests])[::-1]
     parts = {"prefix": prefix, "roots": [rest.removesuffix(suffix) for rest in rests], "suffix": suffix}
     return {"individual": {name: part for name, part in parts.items() if part}}
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    first, last = min(texts), max(texts)
+    return next((first[:index] for index, letter in enumerate(first) if letter != last[index]), first)
 
 
 def _unpack_level(level: dict[str, Any], size: int) -> list[str]:

@@ -11,7 +11,7 @@ import msgspec
 from kwota.api.names import DNS_LABEL, LABEL_KEY, SUBDOMAIN
 
 
-def about(description: str = "", **schema: Any) -> msgspec.Meta:
+def about(description: str = "", /, **schema: Any) -> msgspec.Meta:
     """A field's description, and any OpenAPI keywords."""
     return msgspec.Meta(description=description or None, extra_json_schema=schema)
 

@@ -18,14 +18,15 @@ _STORED_ONLY = {
     "MultiKueueConfig": "MultiKueue",
     "ProvisioningRequestConfig": "ProvisioningRequest",
 }
-_QUEUE_LABEL = f"{KUEUE_GROUP}/queue-name"
+QUEUE_LABEL = f"{KUEUE_GROUP}/queue-name"
 _ELASTIC = f"{KUEUE_GROUP}/elastic-job"
+_LACKING = {name for name, framework in FRAMEWORKS.items() if not framework.supported}
 _FRAMEWORK_NAMES = {(framework.group, framework.kind): name for name, framework in FRAMEWORKS.items()}
 
 
 def configuration_warnings(config: Configuration) -> list[str]:
     """What is missing but does not stop a start."""
-    lacking = [name for name in config.integrations.frameworks if not FRAMEWORKS[name].supported]
+    lacking = [name for name in config.integrations.frameworks if name in _LACKING]
     if not lacking:
         return []
     return [f"integrations.frameworks: Kwota does not support {', '.join(lacking)}; such jobs are not queued"]
@@ -39,13 +40,13 @@ def unsupported(obj: Json, config: Configuration) -> list[str]:
     name = _FRAMEWORK_NAMES.get((group, kind))
     if name is None or not _asks_for_queueing(obj, name, config):
         return []
-    if not FRAMEWORKS[name].supported:
+    if name in _LACKING:
         return [f"kind: Kwota does not support {name}, so this {kind} is not queued"]
     return list(_of_job(obj))
 
 
 def _asks_for_queueing(job: Json, framework: str, config: Configuration) -> bool:
-    if _QUEUE_LABEL in (job["metadata"].get("labels") or {}):
+    if QUEUE_LABEL in (job["metadata"].get("labels") or {}):
         return True
     return config.manage_jobs_without_queue_name and framework in config.integrations.frameworks
 
@@ -66,7 +67,7 @@ def _of_our_kind(kind: str, obj: Json) -> Iterator[str]:
 
 def _of_job(job: Json) -> Iterator[str]:
     if (job["metadata"].get("annotations") or {}).get(_ELASTIC) == "true":
-        yield f"metadata.annotations[{_ELASTIC}]: Kwota does not support elastic jobs; a resized job is queued anew"
+        yield f"metadata.annotations[{_ELASTIC}]: Kwota does not support elastic jobs"
     spec = job.get("spec")
     if isinstance(spec, dict) and spec.get("managedBy") in ABSENT_CHECK_CONTROLLERS:
         yield "spec.managedBy: Kwota does not support MultiKueue, so nothing runs this job"
