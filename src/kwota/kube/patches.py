@@ -1,11 +1,12 @@
 """JSON merge patches that touch only what has changed."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from kwota.api.meta import Object
+from kwota.api.meta import Condition, Conditions, Object, with_condition
 
 Patch = dict[str, Any]
 
@@ -26,6 +27,13 @@ def _difference(before: Patch, after: Patch) -> Patch:
 def if_unchanged(obj: Object, **fields: Patch) -> Patch:
     """A patch that fails with `Conflict` if anyone has changed the object since this version."""
     return fields | {"metadata": fields.get("metadata", {}) | {"resourceVersion": obj.metadata.resource_version}}
+
+
+def denied(conditions: Conditions, kind: str, reason: str, message: str) -> Conditions:
+    """The conditions with this one false; the same tuple if that changes nothing."""
+    now = datetime.now(UTC).replace(microsecond=0)
+    condition = Condition(type=kind, status="False", reason=reason, message=message, last_transition_time=now)
+    return with_condition(conditions, condition)
 
 
 def with_finalizers(obj: Object, finalizers: Iterable[str]) -> Patch:

@@ -37,6 +37,4 @@ class Runtime:
     on_lead: list[Callable[[], None]] = field(default_factory=list)
     on_step: list[Callable[[float, int], None]] = field(default_factory=list)
     """Called after each step of the engine with the seconds it took and how many Workloads it gave quota."""
-    on_stale: list[Callable[[str, str], None]] = field(default_factory=list)
-    """Called with kind and key, paced, when the engine's status of a queue or cohort has changed."""
     leading: bool = False

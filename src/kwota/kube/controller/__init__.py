@@ -1,0 +1,1 @@
+"""`kwota controller`: runs the engine against an API server."""
