@@ -1,0 +1,31 @@
+"""`kwota scheduler`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(scheduler)
+
+
+def scheduler(
+    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, as kubectl finds it.")] = None,
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")] = None,
+    leader_elect: Annotated[
+        bool, typer.Option("--leader-elect", help="Place pods only while holding the Lease kwota-scheduler.")
+    ] = False,
+    health_address: Annotated[str, typer.Option(metavar="[HOST]:PORT", help="Serve /healthz and /readyz.")] = "",
+    metrics_address: Annotated[str, typer.Option(metavar="[HOST]:PORT", help="Serve /metrics over HTTPS.")] = "",
+) -> None:
+    """Place the pods that have `schedulerName: kwota` on nodes."""
+    from kwota.kube.credentials import load_credentials
+    from kwota.kube.observe.logs import configure_logging
+    from kwota.kube.process import run_until_signalled
+    from kwota.kube.scheduler.app import Settings, run_scheduler
+
+    configure_logging()
+    settings = Settings(leader_elect, health_address, metrics_address)
+    run_until_signalled(partial(run_scheduler, load_credentials(kubeconfig, context), settings))

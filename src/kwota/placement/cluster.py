@@ -1,0 +1,105 @@
+"""All that the filters read, and the news of what has changed in it."""
+
+from typing import TypeVar
+
+from kwota.api.cluster import Namespace, Node
+from kwota.api.devices import DeviceClass, ResourceClaim, ResourceSlice
+from kwota.api.meta import Object
+from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
+from kwota.placement.affinity import Neighbours
+from kwota.placement.changes import ATTACHMENTS, DEVICE_SUPPLY, NAMESPACE, NODE, POD_ARRIVED, POD_LEFT, Change, about
+from kwota.placement.demand import Tenant
+from kwota.placement.devices.inventory import Inventory
+from kwota.placement.devices.ledger import Ledger
+from kwota.placement.nodes import Nodes
+from kwota.placement.volumes import Volumes
+
+T = TypeVar("T", bound=Object)
+Booking = tuple[Tenant, str]  # who, and on which node
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.booked: dict[str, Booking] = {}
+        self.nodes = Nodes()
+        self.neighbours = Neighbours(self.nodes.present, self.booked)
+        self.volumes = Volumes()
+        self.inventory = Inventory()
+        self.ledger = Ledger()
+        self.device_classes: dict[str, DeviceClass] = {}
+        self.news: list[Change] = []
+
+    def put(self, obj: Object, exists: bool) -> None:
+        """Take in an object other than a pod."""
+        event = f"{obj.kind}{'Update' if exists else 'Delete'}"
+        match obj:
+            case Node() if exists:
+                if changed := self.nodes.observe(obj):
+                    self.news.append(Change(NODE, changed, obj.key))
+            case Node():
+                self.nodes.delete(obj.key)
+                self.news.append(Change(NODE, event, obj.key))
+            case Namespace():
+                if self.neighbours.label_namespace(obj.key, obj.metadata.labels if exists else {}):
+                    self.news.append(Change(NAMESPACE, event))
+            case PersistentVolumeClaim():
+                self._keep(self.volumes.claims, obj, exists, about(obj.kind, obj.key), ATTACHMENTS)
+            case PersistentVolume():
+                self._keep(self.volumes.volumes, obj, exists, about(obj.kind, obj.key), ATTACHMENTS)
+            case CSINode():
+                self._keep(self.volumes.csi_nodes, obj, exists, ATTACHMENTS)
+            case DeviceClass():
+                self._keep(self.device_classes, obj, exists, DEVICE_SUPPLY)
+            case ResourceSlice():
+                for node, gained in self.inventory.put(obj.key, obj if exists else None).items():
+                    self.nodes.count_devices(node, gained)
+                self.news.append(Change(DEVICE_SUPPLY, event))
+            case ResourceClaim():
+                if self.ledger.put(obj.key, obj if exists else None):
+                    self.news.append(Change(DEVICE_SUPPLY, event))
+                self.news.append(Change(about(obj.kind, obj.key), event))
+
+    def settle(self, tenant: Tenant, node: str) -> None:
+        """The pod is on this node now, wherever and however it was booked before."""
+        if self.booked.get(tenant.key) != (tenant, node):
+            self.vacate(tenant.key)
+            self.book(tenant, node)
+            self.announce_arrival(tenant, node)
+
+    def vacate(self, key: str) -> None:
+        if key in self.booked:
+            self.announce_departure(*self.unbook(key))
+
+    def withdraw_promises(self, pod_uid: str) -> None:
+        for reservation in self.ledger.withdraw(pod_uid):
+            self.news.append(Change(about(ResourceClaim.kind, reservation.claim.key), "ResourceClaimUpdate"))
+            results = reservation.allocation.devices.results
+            if any((result.driver, result.pool, result.device) not in self.ledger.taken for result in results):
+                self.news.append(Change(DEVICE_SUPPLY, "ResourceClaimUpdate"))
+
+    def book(self, tenant: Tenant, node: str) -> None:
+        """Like `unbook`, it makes no news, so that a what-if wakes nobody."""
+        self.booked[tenant.key] = tenant, node
+        self.nodes.book(tenant, node)
+        self.neighbours.count(tenant, node, +1)
+        self.volumes.count(tenant, +1)
+
+    def unbook(self, key: str) -> Booking:
+        tenant, node = self.booked.pop(key)
+        self.nodes.unbook(tenant, node)
+        self.neighbours.count(tenant, node, -1)
+        self.volumes.count(tenant, -1)
+        return tenant, node
+
+    def announce_arrival(self, tenant: Tenant, node: str) -> None:
+        self.news.append(Change(POD_ARRIVED, "AssignedPodAdd", node, tenant))
+
+    def announce_departure(self, tenant: Tenant, node: str) -> None:
+        self.news.append(Change(POD_LEFT, "AssignedPodDelete", node, tenant))
+
+    def _keep(self, store: dict[str, T], obj: T, exists: bool, *topics: str) -> None:
+        action = "Delete" if not exists else "Update" if obj.key in store else "Add"
+        store[obj.key] = obj
+        if not exists:
+            del store[obj.key]
+        self.news += [Change(topic, f"{obj.kind}{action}") for topic in topics]

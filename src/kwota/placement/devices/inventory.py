@@ -1,0 +1,107 @@
+"""The devices that drivers publish, by the node that can reach them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kwota.api.devices import Attribute, Device, DeviceSelector, Reach, ResourceSlice, ResourceSliceSpec
+from kwota.placement.nodes import Host
+
+VERDICTS_KEPT = 64
+
+PoolId = tuple[str, str]  # driver, pool
+DeviceId = tuple[str, str, str]  # driver, pool, device
+
+
+@dataclass(slots=True, eq=False)
+class Offer:
+    """One published device. `obstacle` says what keeps Kwota from handing it out, if anything does."""
+
+    id: DeviceId
+    device: Device
+    reach: Reach
+    obstacle: str | None
+    verdicts: dict[str, bool] = field(default_factory=dict)
+
+    def passes(self, selectors: Iterable[DeviceSelector]) -> bool:
+        """Raises ValueError for a selector that cannot be evaluated."""
+        return all(self._passes(selector.cel.expression) for selector in selectors)
+
+    def attribute(self, qualified_name: str) -> Attribute | None:
+        attributes = self.device.attributes
+        found = attributes.get(qualified_name, attributes.get(qualified_name.removeprefix(f"{self.id[0]}/")))
+        return None if found == Attribute() else found
+
+    def _passes(self, expression: str) -> bool:
+        if expression not in self.verdicts:
+            from kwota.placement.devices import cel
+
+            if len(self.verdicts) >= VERDICTS_KEPT:
+                self.verdicts.clear()
+            self.verdicts[expression] = cel.selects(expression, self.id[0], self.device)
+        return self.verdicts[expression]
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self._pool_of: dict[str, PoolId] = {}
+        self._slices: dict[PoolId, dict[str, ResourceSliceSpec]] = {}
+        # By node and pool. Devices that are not local to one node are under the empty name.
+        self._offers: dict[str, dict[PoolId, list[Offer]]] = {}
+
+    def put(self, name: str, published: ResourceSlice | None) -> dict[str, int]:
+        """Take a slice's new state, None if it is gone. Returns by how many devices each node has gained."""
+        gained: dict[str, int] = {}
+        if pool := self._pool_of.pop(name, None):
+            self._replace(pool, {key: spec for key, spec in self._slices[pool].items() if key != name}, gained)
+        if published:
+            pool = self._pool_of[name] = published.spec.driver, published.spec.pool.name
+            self._replace(pool, self._slices.get(pool, {}) | {name: published.spec}, gained)
+        return {node: count for node, count in gained.items() if node and count}
+
+    def local_to(self, node: str) -> list[Offer]:
+        pools = self._offers.get(node, {})
+        return [offer for pool in sorted(pools) for offer in pools[pool]]
+
+    def reachable_from(self, host: Host) -> list[Offer]:
+        return self.local_to(host.name) + [offer for offer in self.local_to("") if _reaches(offer.reach, host)]
+
+    def _replace(self, pool: PoolId, slices: dict[str, ResourceSliceSpec], gained: dict[str, int]) -> None:
+        for node in {spec.node_name for spec in self._slices.pop(pool, {}).values()}:
+            pools = self._offers.get(node, {})
+            gained[node] = gained.get(node, 0) - len(pools.pop(pool, ()))
+            if not pools:
+                self._offers.pop(node, None)
+        if not slices:
+            return
+        self._slices[pool] = slices
+        newest = max(spec.pool.generation for spec in slices.values())
+        current = [spec for _, spec in sorted(slices.items()) if spec.pool.generation == newest]
+        for spec in current:
+            complete = len(current) == spec.pool.resource_slice_count
+            offers = [_offer(spec, device, complete) for device in spec.devices]
+            self._offers.setdefault(spec.node_name, {}).setdefault(pool, []).extend(offers)
+            gained[spec.node_name] = gained.get(spec.node_name, 0) + len(offers)
+
+
+def _offer(spec: ResourceSliceSpec, device: Device, complete: bool) -> Offer:
+    unsupported = {
+        "spec.allNodes": spec.all_nodes,
+        "spec.nodeSelector": spec.node_selector,
+        "spec.perDeviceNodeSelection": spec.per_device_node_selection,
+        "spec.devices[].taints": any(taint.effect != "None" for taint in device.taints),
+        "spec.devices[].consumesCounters": device.consumes_counters,
+        "spec.devices[].bindingConditions": device.binding_conditions,
+        "spec.devices[].allowMultipleAllocations": device.allow_multiple_allocations,
+        "spec.devices[].nodeAllocatableResourceMappings": device.node_allocatable_resource_mappings,
+    }
+    obstacle = None if complete else "node(s) had matching devices in a pool whose ResourceSlices are incomplete"
+    if used := next((name for name, value in unsupported.items() if value), None):
+        obstacle = f"node(s) had matching devices with ResourceSlice {used}, which the kwota scheduler does not support"
+    reach = device if spec.per_device_node_selection else spec
+    return Offer((spec.driver, spec.pool.name, device.name), device, reach, obstacle)
+
+
+def _reaches(reach: Reach, host: Host) -> bool:
+    if reach.node_selector is not None:
+        return reach.node_selector.matches(host.labels, host.name)
+    return reach.all_nodes or reach.node_name == host.name

@@ -1,0 +1,110 @@
+"""ResourceClaims and the devices that they hold, whether the store says so yet or not."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from kwota.api.devices import CLAIM_FINALIZER, Allocation, ResourceClaim
+from kwota.api.pods import Pod
+from kwota.placement.devices.inventory import DeviceId
+from kwota.placement.messages import Reservation
+from kwota.placement.refusals import DEVICES, Blocked
+
+MAX_CONSUMERS = 256
+
+
+def claim_keys(pod: Pod) -> Iterator[tuple[str | None, bool]]:
+    """Each claim's key, None while one from a template has no name yet, and whether the pod must own it."""
+    generated = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    for entry in pod.spec.resource_claims:
+        name = entry.resource_claim_name or generated.get(entry.name)
+        if name != "":  # a status without a name says that no claim is needed
+            yield name and f"{pod.metadata.namespace}/{name}", not entry.resource_claim_name
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.taken: Counter[DeviceId] = Counter()
+        self._claims: dict[str, ResourceClaim] = {}
+        self._promised_to: dict[str, tuple[Reservation, ...]] = {}  # by the pod's uid
+        self._promises: dict[str, dict[str, Allocation]] = {}  # by the claim's uid, then the pod's
+        self._deallocating: set[str] = set()
+
+    def put(self, key: str, claim: ResourceClaim | None) -> bool:
+        """Take a claim's new state, None if it is gone. Returns whether a device has come free."""
+        old = self._claims.pop(key, None)
+        self._deallocating.discard(key)
+        if claim:
+            self._claims[key] = claim
+            self._count(claim.status.allocation, +1)
+        return old is not None and self._count(old.status.allocation, -1)
+
+    def claims_of(self, pod: Pod) -> list[ResourceClaim]:
+        """Raises Blocked unless all of them are there to be used."""
+        claims = {}
+        for key, owned in claim_keys(pod):
+            if key is None:
+                raise Blocked(DEVICES, "waiting for a resourceclaim to be made from its template")
+            claim, named = self._claims.get(key), f'resourceclaim "{key.partition("/")[2]}"'
+            if claim is None:
+                raise Blocked(DEVICES, f"{named} not found")
+            if claim.metadata.deletion_timestamp:
+                raise Blocked(DEVICES, f"{named} is being deleted")
+            if key in self._deallocating:
+                raise Blocked(DEVICES, f"{named} is being deallocated")
+            owner = claim.metadata.controller
+            if owned and (owner is None or owner.uid != pod.metadata.uid):
+                raise Blocked(DEVICES, f"{named} was not created for this pod")
+            claims[key] = claim
+        return list(claims.values())
+
+    def allocation_of(self, claim: ResourceClaim) -> Allocation | None:
+        return claim.status.allocation or next(iter(self._promises.get(claim.metadata.uid, {}).values()), None)
+
+    def consumers_of(self, claim: ResourceClaim) -> set[str]:
+        return {consumer.uid for consumer in claim.status.reserved_for}.union(
+            self._promises.get(claim.metadata.uid, ())
+        )
+
+    def promise(self, pod_uid: str, reservations: tuple[Reservation, ...]) -> None:
+        if reservations:
+            self._promised_to[pod_uid] = reservations
+        for reservation in reservations:
+            self._promises.setdefault(reservation.claim.metadata.uid, {})[pod_uid] = reservation.allocation
+            self._count(reservation.allocation, +1)
+
+    def withdraw(self, pod_uid: str) -> tuple[Reservation, ...]:
+        reservations = self._promised_to.pop(pod_uid, ())
+        for reservation in reservations:
+            promises = self._promises[reservation.claim.metadata.uid]
+            del promises[pod_uid]
+            if not promises:
+                del self._promises[reservation.claim.metadata.uid]
+            self._count(reservation.allocation, -1)
+        return reservations
+
+    def give_up(self, pods: Collection[Pod]) -> list[ResourceClaim]:
+        """The claims that a scheduler has allocated and that nobody uses but these pods, which are on no node."""
+        uids, claims = {pod.metadata.uid for pod in pods}, []
+        for key in (key for pod in pods if pod.spec.resource_claims for key, _ in claim_keys(pod) if key):
+            claim = self._claims.get(key)
+            if (
+                claim is not None
+                and key not in self._deallocating
+                and claim.status.allocation is not None
+                and CLAIM_FINALIZER in claim.metadata.finalizers
+                and self.consumers_of(claim) <= uids
+            ):
+                self._deallocating.add(key)
+                claims.append(claim)
+        return claims
+
+    def _count(self, allocation: Allocation | None, sign: int) -> bool:
+        freed = False
+        for result in allocation.devices.results if allocation else ():
+            if not result.admin_access:
+                device = result.driver, result.pool, result.device
+                self.taken[device] += sign
+                if not self.taken[device]:
+                    del self.taken[device]
+                    freed = True
+        return freed

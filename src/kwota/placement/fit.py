@@ -1,0 +1,72 @@
+"""Where one pod can go as things stand, and why not elsewhere."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kwota.placement.cluster import Cluster
+from kwota.placement.demand import Demand
+from kwota.placement.devices.allocator import Allocator
+from kwota.placement.messages import Placement
+from kwota.placement.nodes import Host, Score
+from kwota.placement.refusals import Blocked, Refusal, refuse_unsupported
+
+
+class Fit:
+    """`refusers` gathers the plugins that refuse something for a reason beyond the node's own state."""
+
+    def __init__(self, cluster: Cluster, demand: Demand, refusers: set[str]) -> None:
+        self.demand = demand
+        self._cluster, self._refusers = cluster, refusers
+        self._refused: Counter[Refusal] = Counter()
+        self._blocked: Refusal | None = None
+        self._allocator: Allocator | None = None
+        try:
+            refuse_unsupported(demand.pod)
+            filters = (cluster.volumes.filter_for(demand), cluster.neighbours.filter_for(demand))
+            self._filters = [refuses for refuses in filters if refuses]
+            if demand.pod.spec.resource_claims:
+                self._allocator = Allocator(demand.pod, cluster.ledger, cluster.inventory, cluster.device_classes)
+        except Blocked as blocked:
+            self._blocked = blocked.refusal
+            refusers.add(blocked.refusal.plugin)
+
+    def placements(self, prefer: str | None = None) -> Iterator[Placement]:
+        """The best first. Whatever is booked on trying one must be unbooked before asking for the next."""
+        if self._blocked:
+            return
+        nodes, shape = self._cluster.nodes, self.demand.shape
+        preferred = nodes.present.get(prefer) if prefer else None
+        if preferred and not preferred.refuses(shape) and (placement := self._on(preferred)):
+            yield placement
+        for host in nodes.best_first(shape, self._fewest_spare_devices if self._allocator else None):
+            if host is not preferred and (placement := self._on(host)):
+                yield placement
+
+    def explain(self) -> tuple[str, frozenset[str]]:
+        """kube-scheduler's message and the plugins behind it, once `placements` has given nothing."""
+        nodes = self._cluster.nodes
+        opening = f"0/{len(nodes.present)} nodes are available:"
+        if self._blocked:
+            return f"{opening} {self._blocked.reasons[0]}.", frozenset({self._blocked.plugin})
+        if not nodes.present:
+            return "no nodes available to schedule pods", frozenset()
+        refusals = nodes.refusals(self.demand.shape) + self._refused
+        reasons: Counter[str] = Counter()
+        for refusal, count in refusals.items():
+            reasons.update(dict.fromkeys(refusal.reasons, count))
+        counted = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons.items()))
+        return f"{opening} {counted}.", frozenset(refusal.plugin for refusal in refusals)
+
+    def _on(self, host: Host) -> Placement | None:
+        outcome = next((refusal for refuses in self._filters if (refusal := refuses(host))), None) or (
+            self._allocator.reserve_on(host) if self._allocator else ()
+        )
+        if not isinstance(outcome, Refusal):
+            return Placement(self.demand.pod, host.name, outcome)
+        self._refused[outcome] += 1
+        self._refusers.add(outcome.plugin)
+        return None
+
+    def _fewest_spare_devices(self, score: Score) -> tuple[object, ...]:
+        assert self._allocator
+        return score[0], self._allocator.spare_devices(score[-1]), score

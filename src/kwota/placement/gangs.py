@@ -1,0 +1,112 @@
+"""Keeps each gang's place in the queue, and the room held for its pods that are yet to be created.
+
+A gang with no pod on a node is one entry. Once it has started, each pod that waits is an entry of its own and goes
+before all else: it is a replacement, or the rest of a gang whose binding was interrupted.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import count
+
+from kwota.api.queues import ResourceFlavor
+from kwota.api.workload import Workload
+from kwota.placement.cluster import Booking, Cluster
+from kwota.placement.demand import Demand
+from kwota.placement.lineup import Lineup, Roles, is_ours, line_up, role_name, roles_of, stand_in
+from kwota.placement.queue import PodQueue
+from kwota.placement.roster import Gang, Pending, Roster, pod_set_of, rank_of
+from kwota.placement.search import Search
+
+
+class Gangs:
+    def __init__(self, name: str | None, cluster: Cluster, queue: PodQueue[Pending | Gang], roster: Roster) -> None:
+        self._name, self._cluster, self._queue, self._roster = name, cluster, queue, roster
+        self._roles: dict[str, Roles] = {}
+        self._flavors: dict[str, ResourceFlavor] = {}
+        self._numbers = count()
+
+    def put_workload(self, workload: Workload, exists: bool, now: datetime) -> None:
+        roles = roles_of(workload) if exists else None
+        if roles != self._roles.pop(workload.key, None) and (gang := self._roster.gangs.get(workload.key)):
+            gang.changed_at = now
+            self._roster.changed[gang] = None
+        if roles is not None:
+            self._roles[workload.key] = roles
+
+    def put_flavor(self, flavor: ResourceFlavor, exists: bool) -> None:
+        before = self._flavors.pop(flavor.key, None)
+        if exists:
+            self._flavors[flavor.key] = flavor
+        if not (exists and before and before.spec == flavor.spec):
+            self._roster.changed.update(dict.fromkeys(self._roster.gangs.values()))
+
+    def line_up(self, gang: Gang) -> Lineup:
+        return line_up(gang, self._roles.get(gang.key), self._name)
+
+    def stand_ins(self, gang: Gang, absent: dict[str, int]) -> Iterator[Demand]:
+        for label, missing in absent.items():
+            for _ in range(missing):
+                yield stand_in(gang, self._roles[gang.key][label], next(self._numbers), self._flavors)
+
+    def keep(self, gang: Gang, booked: Demand) -> None:
+        gang.stand_ins.setdefault(pod_set_of(booked.pod), []).append(booked.tenant.key)
+
+    def lift_stand_in(self, pending: Pending) -> Booking | None:
+        """Unbook, with no news made, one of the places that are kept for this pod."""
+        keys = self._kept_for(pending)
+        return self._cluster.unbook(keys.pop()) if keys else None
+
+    def restore_stand_in(self, pending: Pending, booking: Booking) -> None:
+        self._cluster.book(*booking)
+        self._kept_for(pending).append(booking[0].key)
+
+    def requeue_changed(self, now: datetime) -> None:
+        changed, self._roster.changed = self._roster.changed, {}
+        for gang in changed:
+            self._queue.remove(gang.entry, now)
+            self._settle_stand_ins(gang)
+            if gang.placed:
+                self._queue_singly(gang, now)
+            elif gang.waiting:
+                self._queue_whole(gang, now)
+            elif not gang.succeeded:
+                del self._roster.gangs[gang.key]
+
+    def _kept_for(self, pending: Pending) -> list[str]:
+        if pending.gang is None or (roles := self._roles.get(pending.gang.key)) is None:
+            return []
+        return pending.gang.stand_ins.get(role_name(roles, pod_set_of(pending.pod)), [])
+
+    def _queue_singly(self, gang: Gang, now: datetime) -> None:
+        for pending in gang.waiting.values():
+            if pending.entry.pool is None:
+                pending.entry.rank = rank_of(pending.pod, now, ordinary=False)
+                self._queue.enqueue(pending.entry, now, "UnschedulablePodAdd")
+
+    def _queue_whole(self, gang: Gang, now: datetime) -> None:
+        for pending in gang.waiting.values():
+            self._queue.remove(pending.entry, now)
+        entry, members = gang.entry, gang.waiting.values()
+        entry.rank = min(rank_of(pending.pod, now) for pending in members)
+        entry.queued_at = min(pending.entry.queued_at for pending in members)
+        entry.pods = len(members)
+        self._queue.enqueue(entry, now, "UnschedulablePodAdd")
+
+    def _settle_stand_ins(self, gang: Gang) -> None:
+        """Worked out from the pods and the Workload alone, so that a restart arrives at the same."""
+        roles = self._roles.get(gang.key, {}) if gang.placed else {}
+        placed = Counter(role_name(roles, label) for label in gang.placed.values())
+        for label, keys in gang.stand_ins.items():
+            while keys and len(keys) + placed[label] > (roles[label].size if label in roles else 0):
+                self._cluster.vacate(keys.pop())
+        if gang.waiting:
+            return
+        seen = placed.keys() | {role_name(roles, label) for label in gang.succeeded.values()}
+        for label, role in roles.items():
+            if gang.one_by_one or (label not in seen and is_ours(role, self._name)):
+                missing = role.size - placed[label] - len(gang.stand_ins.get(label, ()))
+                for demand in self.stand_ins(gang, {label: missing}):
+                    if Search(self._cluster).place_one(demand) is None:
+                        break
+                    self.keep(gang, demand)

@@ -1,0 +1,216 @@
+"""The scheduling queue: who is tried next, and what wakes those who wait.
+
+Nothing here walks over waiting entries. Those that wait are filed under the topics that could help them, and alike ones
+share a file: news wakes only the first of them, and each that finds a place wakes the next.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+
+from kwota.placement.changes import Change
+from kwota.placement.heap import Heap
+
+FIRST_BACKOFF = timedelta(seconds=1)
+MAX_BACKOFF = timedelta(seconds=10)
+SWEEP_AFTER = timedelta(minutes=5)
+
+T = TypeVar("T")
+
+
+class Pool(StrEnum):
+    ACTIVE = "active"
+    BACKOFF = "backoff"
+    UNSCHEDULABLE = "unschedulable"
+    GATED = "gated"
+
+
+class Rank(NamedTuple):
+    """Lowest goes first."""
+
+    ordinary: bool
+    minus_priority: int
+    created: datetime
+
+
+class Wait(NamedTuple):
+    """Who holds an entry, and what ends that: news on one of `topics` for which `hint` is true, or the time `until`.
+
+    Entries with equal `likeness` are refused or accepted alike. An entry's own change ends any wait.
+    """
+
+    plugins: frozenset[str]
+    topics: frozenset[str] = frozenset()
+    hint: Callable[[Change], bool] | None = None
+    likeness: Hashable | None = None
+    until: datetime | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Entry(Generic[T]):
+    """One pod or one gang. Its `rank` and `pods` may change only while it is in no pool."""
+
+    subject: T
+    rank: Rank
+    queued_at: datetime
+    pods: int = 1
+    attempts: int = 0
+    errors: int = 0  # in a row
+    ready_at: datetime | None = None
+    pool: Pool | None = None
+    held_by: frozenset[str] = frozenset()
+    file: "File[T] | None" = None
+    scouts_for: "File[T] | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class File(Generic[T]):
+    key: Hashable
+    wait: Wait
+    entries: Heap[Entry[T]] = field(default_factory=Heap)
+    woken_by: str | None = None  # the event, while a scout is out
+
+
+class PodQueue(Generic[T]):
+    """`gate` is PreEnqueue: it is asked before an entry may become active."""
+
+    def __init__(self, gate: Callable[[T, datetime], Wait | None], sweep: bool = True) -> None:
+        self.pending: Counter[Pool] = Counter()
+        self.incoming: Counter[tuple[Pool, str]] = Counter()
+        self.held_by_plugin: Counter[str] = Counter()
+        self._gate, self._sweep = gate, sweep
+        self._active: Heap[Entry[T]] = Heap()
+        self._refused: Heap[Entry[T]] = Heap()  # backing off after a refusal, so free to go when nothing else waits
+        self._timers: Heap[Entry[T]] = Heap()
+        self._files: dict[Hashable, File[T]] = {}
+        self._by_topic: dict[str, dict[File[T], None]] = {}
+        self._sweeps: Heap[File[T]] = Heap()
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._active or self._refused)
+
+    @property
+    def next_timer(self) -> datetime | None:
+        return min((heap.peek()[0] for heap in (self._timers, self._sweeps) if heap), default=None)
+
+    def enqueue(self, entry: Entry[T], now: datetime, event: str) -> None:
+        self._take_out(entry)
+        if wait := self._gate(entry.subject, now):
+            self._hold(entry, Pool.GATED, wait, now, event)
+        elif entry.ready_at is not None and entry.ready_at > now:
+            self._enter(entry, Pool.BACKOFF, event)
+            self._timers.push(entry, entry.ready_at)
+            if not entry.errors:
+                self._refused.push(entry, entry.rank)
+        else:
+            self._enter(entry, Pool.ACTIVE, event)
+            self._active.push(entry, entry.rank)
+
+    def pop(self) -> Entry[T]:
+        """Backoff never lets a lower priority go first: with no preemption, it would keep the room for good."""
+        heap = self._active or self._refused
+        if self._refused and self._refused.peek()[0][:2] < heap.peek()[0][:2]:
+            heap = self._refused
+        entry = heap.peek()[1]
+        self._take_out(entry)
+        if heap is self._refused:
+            self.incoming[Pool.ACTIVE, "PopFromBackoffQ"] += entry.pods
+        entry.attempts += 1
+        return entry
+
+    def refuse(self, entry: Entry[T], wait: Wait, now: datetime) -> None:
+        entry.errors, entry.ready_at = 0, now + _backoff(entry.attempts)
+        self._hold(entry, Pool.UNSCHEDULABLE, wait, now, "ScheduleAttemptFailure")
+
+    def note_error(self, entry: Entry[T], now: datetime) -> None:
+        """Once enqueued again it is retried after its backoff, whatever has or has not happened meanwhile."""
+        entry.errors += 1
+        entry.ready_at = now + _backoff(entry.errors)
+
+    def remove(self, entry: Entry[T], now: datetime) -> None:
+        """It has been placed, or is gone."""
+        self._take_out(entry)
+        self._recall(entry, now)
+
+    def notify(self, change: Change, now: datetime) -> None:
+        if files := self._by_topic.get(change.topic):
+            for file in list(files):
+                if file.entries and not file.woken_by and (file.wait.hint is None or file.wait.hint(change)):
+                    self._wake(file, now, change.event)
+
+    def fire_timers(self, now: datetime) -> None:
+        while self._timers and self._timers.peek()[0] <= now:
+            self.enqueue(self._timers.peek()[1], now, "BackoffComplete")
+        while self._sweeps and self._sweeps.peek()[0] <= now:
+            file = self._sweeps.peek()[1]
+            self._sweeps.discard(file)
+            self._wake(file, now, "UnschedulableTimeout")
+
+    def _wake(self, file: File[T], now: datetime, event: str) -> None:
+        while file.entries and not file.woken_by:
+            scout = file.entries.peek()[1]
+            self.enqueue(scout, now, event)
+            if scout.pool is not Pool.GATED:
+                scout.scouts_for, file.woken_by = file, event
+
+    def _recall(self, scout: Entry[T], now: datetime) -> None:
+        """Unless the scout has come back to its file, the others there have their chance still to take."""
+        file, scout.scouts_for = scout.scouts_for, None
+        if file is not None:
+            event, file.woken_by = file.woken_by, None
+            if event and file.entries and scout.file is not file:
+                self._wake(file, now, event)
+
+    def _hold(self, entry: Entry[T], pool: Pool, wait: Wait, now: datetime, event: str) -> None:
+        self._enter(entry, pool, event)
+        entry.held_by = wait.plugins
+        for plugin in wait.plugins:
+            self.held_by_plugin[plugin] += entry.pods
+        if wait.until is not None:
+            self._timers.push(entry, wait.until)
+        if wait.topics or pool is Pool.UNSCHEDULABLE:
+            key = entry if wait.likeness is None else wait.likeness
+            file = self._files.get(key) or File(key, wait)
+            self._unfile(file)
+            self._files[key], file.wait, entry.file = file, wait, file
+            file.entries.push(entry, entry.rank)
+            for topic in wait.topics:
+                self._by_topic.setdefault(topic, {})[file] = None
+            if self._sweep:
+                self._sweeps.push(file, now + SWEEP_AFTER)
+        self._recall(entry, now)
+
+    def _enter(self, entry: Entry[T], pool: Pool, event: str) -> None:
+        entry.pool = pool
+        self.pending[pool] += entry.pods
+        self.incoming[Pool.UNSCHEDULABLE if pool is Pool.GATED else pool, event] += entry.pods
+
+    def _take_out(self, entry: Entry[T]) -> None:
+        if entry.pool is None:
+            return
+        self.pending[entry.pool] -= entry.pods
+        for plugin in entry.held_by:
+            self.held_by_plugin[plugin] -= entry.pods
+        for heap in (self._active, self._refused, self._timers):
+            heap.discard(entry)
+        if file := entry.file:
+            file.entries.discard(entry)
+            if not file.entries:
+                self._unfile(file)
+        entry.pool, entry.file, entry.held_by = None, None, frozenset()
+
+    def _unfile(self, file: File[T]) -> None:
+        if self._files.pop(file.key, None):
+            self._sweeps.discard(file)
+            for topic in file.wait.topics:
+                del self._by_topic[topic][file]
+                if not self._by_topic[topic]:
+                    del self._by_topic[topic]
+
+
+def _backoff(failures: int) -> timedelta:
+    return min(FIRST_BACKOFF * (1 << min(max(failures - 1, 0), 8)), MAX_BACKOFF)

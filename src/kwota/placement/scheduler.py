@@ -1,0 +1,212 @@
+"""The pod scheduler: events in, decisions out.
+
+An attempt runs to its end within one step, so no event can fall between its filters and its waiting. What is left of
+it is the binding, and a binding that fails is retried after a backoff, whatever has happened meanwhile.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from kwota.api.meta import Object
+from kwota.api.pods import Pod
+from kwota.api.queues import ResourceFlavor
+from kwota.api.workload import Workload
+from kwota.placement.cluster import Cluster
+from kwota.placement.demand import Demand, demand_of
+from kwota.placement.gangs import Gangs
+from kwota.placement.hints import claim_gate, wait_after_refusal
+from kwota.placement.lineup import PATIENCE
+from kwota.placement.messages import (
+    Bind,
+    BindFailed,
+    Bound,
+    Deallocate,
+    Decision,
+    Deleted,
+    Event,
+    Observed,
+    Placement,
+    Unschedulable,
+)
+from kwota.placement.queue import Entry, PodQueue, Wait
+from kwota.placement.refusals import GANG, SCHEDULING_GATES
+from kwota.placement.roster import Gang, Pending, Roster
+from kwota.placement.search import Search
+
+_HELD_BY_GATES = Wait(frozenset({SCHEDULING_GATES}))
+
+
+class Scheduler:
+    """It places the pods whose `schedulerName` is `name`, or all pods if that is None.
+
+    The first step must get all that exists. Without `sweep`, only events and backoff ever wake a waiting pod.
+    """
+
+    def __init__(self, name: str | None = "kwota", *, sweep: bool = True) -> None:
+        self.queue: PodQueue[Pending | Gang] = PodQueue(self._gate, sweep)
+        self.cluster = Cluster()
+        self.pods_refused = 0  # summed over all attempts
+        self.wake_at: datetime | None = None
+        self._roster = Roster(name, self.cluster, self.queue)
+        self._gangs = Gangs(name, self.cluster, self.queue, self._roster)
+        self._decisions: list[Decision] = []
+
+    def step(self, now: datetime, events: Iterable[Event] = (), limit: int | None = None) -> list[Decision]:
+        """Apply the events, then try at most `limit` pods or gangs. `wake_at` says when to step again unasked."""
+        for event in events:
+            match event:
+                case Observed(obj) | Deleted(obj):
+                    self._put(obj, isinstance(event, Observed), now)
+                case Bound() | BindFailed():
+                    self._take_answer(event, now)
+        self._spread_news(now)
+        self.queue.fire_timers(now)
+        attempts = 0
+        while self.queue.ready and attempts != limit:
+            attempts += 1
+            subject = self.queue.pop().subject
+            if isinstance(subject, Gang):
+                self._try_gang(subject, now)
+            else:
+                self._try_pod(subject, now)
+            self._spread_news(now)
+        self.wake_at = now if self.queue.ready else self.queue.next_timer
+        decisions, self._decisions = self._decisions, []
+        return decisions
+
+    def _put(self, obj: Object, exists: bool, now: datetime) -> None:
+        match obj:
+            case Pod() if exists:
+                self._roster.observe(obj, now)
+            case Pod():
+                self._roster.forget(obj.key, now)
+            case Workload():
+                self._gangs.put_workload(obj, exists, now)
+            case ResourceFlavor():
+                self._gangs.put_flavor(obj, exists)
+            case _:
+                self.cluster.put(obj, exists)
+
+    def _spread_news(self, now: datetime) -> None:
+        if self._roster.changed:
+            self._gangs.requeue_changed(now)
+        for change in self.cluster.news:
+            self.queue.notify(change, now)
+        self.cluster.news.clear()
+
+    def _gate(self, subject: Pending | Gang, now: datetime) -> Wait | None:
+        if isinstance(subject, Pending):
+            return _HELD_BY_GATES if subject.pod.spec.scheduling_gates else claim_gate(self.cluster, subject.pod)
+        lineup = self._gangs.line_up(subject)
+        if any(pending.pod.spec.scheduling_gates for pending in lineup.present):
+            return _HELD_BY_GATES
+        if (lineup.lacking or lineup.doubtful) and now < subject.changed_at + PATIENCE:
+            return Wait(frozenset({GANG}), until=subject.changed_at + PATIENCE)
+        return next((wait for pending in lineup.present if (wait := claim_gate(self.cluster, pending.pod))), None)
+
+    def _try_pod(self, pending: Pending, now: datetime) -> None:
+        cluster, demand, held = self.cluster, demand_of(pending.pod), pending.held
+        if held:
+            cluster.withdraw_promises(pending.pod.metadata.uid)
+        kept = cluster.unbook(demand.tenant.key) if held else self._gangs.lift_stand_in(pending)
+        search = Search(cluster)
+        placement = search.place_one(demand, prefer=kept and kept[1])
+        if kept and (held or placement):
+            cluster.announce_departure(*kept)
+        elif kept:
+            self._gangs.restore_stand_in(pending, kept)
+        if placement:
+            self._bind(pending.entry, [pending], [placement], now)
+            return
+        if held:
+            self._roster.mark(pending, placed=False)
+        assert search.failure
+        holds_room = pending.gang is not None and any(pending.gang.stand_ins.values())
+        wait = wait_after_refusal(cluster, [demand], search.refusers, search.failure.plugins, holds_room)
+        self._refuse(pending.entry, [pending], wait, search.failure.message, now)
+
+    def _try_gang(self, gang: Gang, now: datetime) -> None:
+        lineup, everyone = self._gangs.line_up(gang), list(gang.waiting.values())
+        if lineup.lacking:
+            self._refuse(gang.entry, everyone, Wait(frozenset({GANG})), lineup.lacking, now)
+            return
+        stand_ins = list(self._gangs.stand_ins(gang, lineup.absent))
+        demands = [demand_of(pending.pod) for pending in lineup.present] + stand_ins
+        search = Search(self.cluster)
+        if placements := search.place_all(demands):
+            for demand in stand_ins:
+                self._gangs.keep(gang, demand)
+            real = {placement.pod.key: placement for placement in placements}
+            self._bind(gang.entry, lineup.present, [real[pending.pod.key] for pending in lineup.present], now)
+            return
+        assert search.failure
+        wait = wait_after_refusal(self.cluster, demands, search.refusers, search.failure.plugins, holds_room=False)
+        message = search.failure.message + _gang_note(gang, demands, search.failure.placed)
+        self._refuse(gang.entry, everyone, wait, message, now)
+
+    def _bind(
+        self, entry: Entry[Pending | Gang], pods: list[Pending], placements: list[Placement], now: datetime
+    ) -> None:
+        self.queue.remove(entry, now)
+        for pending in pods:
+            self._roster.mark(pending, placed=True)
+            self.cluster.announce_arrival(*self.cluster.booked[pending.pod.key])
+        self._decisions.append(Bind(tuple(placements), entry.attempts, entry.queued_at))
+
+    def _refuse(
+        self, entry: Entry[Pending | Gang], pods: list[Pending], wait: Wait, message: str, now: datetime
+    ) -> None:
+        self.pods_refused += len(pods)
+        self.queue.refuse(entry, wait, now)
+        self._give_up_claims(pods)
+        for pending in pods:
+            self._tell(pending, message, "Unschedulable")
+
+    def _take_answer(self, answer: Bound | BindFailed, now: datetime) -> None:
+        errors = answer.errors if isinstance(answer, BindFailed) else {}
+        failed = []
+        for pod in (placement.pod for placement in answer.bind.placements):
+            pending = self._roster.pending.get(pod.key)
+            if pod.key in errors and pending and pending.pod.metadata.uid == pod.metadata.uid:
+                failed.append(pending)
+                self._tell(pending, errors[pod.key], "SchedulerError")
+            else:
+                self.cluster.withdraw_promises(pod.metadata.uid)
+        if failed and isinstance(answer, BindFailed):
+            self._retry(failed, answer.in_doubt, now)
+
+    def _retry(self, failed: list[Pending], in_doubt: bool, now: datetime) -> None:
+        """The room is kept for a pod that may be bound after all, and for one whose gang is already on nodes."""
+        gang = failed[0].gang
+        keep = in_doubt or (gang is not None and len(gang.placed) > len(failed))
+        for pending in failed:
+            self.queue.note_error(pending.entry, now)
+            pending.held = keep
+            if not keep:
+                self._roster.mark(pending, placed=False)
+                self.cluster.vacate(pending.pod.key)
+                self.cluster.withdraw_promises(pending.pod.metadata.uid)
+        if not keep:
+            self._give_up_claims(failed)
+        if gang and not keep:
+            self.queue.note_error(gang.entry, now)
+        else:
+            for pending in failed:
+                self.queue.enqueue(pending.entry, now, "ScheduleAttemptFailure")
+
+    def _give_up_claims(self, pods: list[Pending]) -> None:
+        """A pod that is on no node must not hold devices, nor be held to one node by them."""
+        self._decisions += map(Deallocate, self.cluster.ledger.give_up([pending.pod for pending in pods]))
+
+    def _tell(self, pending: Pending, message: str, reason: str) -> None:
+        if message != pending.told and not pending.pod.spec.scheduling_gates:
+            pending.told = message
+            self._decisions.append(Unschedulable(pending.pod, message, reason))
+
+
+def _gang_note(gang: Gang, demands: Sequence[Demand], placed: int) -> str:
+    if len(demands) == 1:
+        return ""
+    return (
+        f' Workload "{gang.key.partition("/")[2]}" is placed whole, and only {placed} of its {len(demands)} pods fit.'
+    )

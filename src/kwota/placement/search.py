@@ -1,0 +1,155 @@
+"""Finds a node for every pod of a set, or for none.
+
+Placing the pods one by one, each where it fits best, is exact for pods that are alike and need only room. Other sets
+are a bin-packing problem, so the search tries harder but within a bound: in each domain that pods which seek each other
+could gather in, in several orders, and by taking choices back.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice, permutations
+
+from kwota.placement.cluster import Cluster
+from kwota.placement.demand import Demand
+from kwota.placement.fit import Fit
+from kwota.placement.messages import Placement
+from kwota.placement.refusals import unsupported_fields
+
+MAX_ORDERS = 6
+MAX_STEPS_BACK = 256
+
+
+@dataclass(slots=True)
+class Failure:
+    """The attempt that came furthest: how many pods it placed, and what stopped the next."""
+
+    placed: int
+    demand: Demand
+    message: str
+    plugins: frozenset[str]
+
+
+@dataclass(slots=True)
+class _Level:
+    fit: Fit
+    options: Iterator[Placement]
+    spent: frozenset[str]  # nodes that have led nowhere for a pod just like this one
+    chosen: list[Placement] = field(default_factory=list)
+
+
+class Search:
+    def __init__(self, cluster: Cluster) -> None:
+        self.refusers: set[str] = set()
+        self.failure: Failure | None = None
+        self._cluster = cluster
+        self._steps_back = MAX_STEPS_BACK
+
+    def place_one(self, demand: Demand, prefer: str | None = None) -> Placement | None:
+        """A success is left booked, with no news made."""
+        fit = Fit(self._cluster, demand, self.refusers)
+        if placement := next(fit.placements(prefer), None):
+            self._book(demand, placement)
+        else:
+            self._note(0, fit)
+        return placement
+
+    def place_all(self, demands: Sequence[Demand]) -> list[Placement] | None:
+        """A success is left booked, with no news made."""
+        if refused := next((demand for demand in demands if any(unsupported_fields(demand.pod))), None):
+            self._note(0, Fit(self._cluster, refused, self.refusers))
+            return None
+        kinds = self._kinds(demands)
+        if len(kinds) == 1 and not (demands[0].attracts or demands[0].tenant.repels or demands[0].has_claims):
+            self._steps_back = 0
+        for order in islice(permutations(kinds), MAX_ORDERS):
+            pods = list(chain.from_iterable(order))
+            fit = Fit(self._cluster, pods[0], self.refusers)
+            starts = self._starts(fit, pods)
+            if not starts:
+                self._note(0, fit)
+                if not pods[0].attracts:
+                    return None  # it fits nowhere even by itself
+            for start in starts:
+                if placements := self._descend(pods, _Level(fit, iter(start), frozenset())):
+                    return placements
+        return None
+
+    def _kinds(self, demands: Sequence[Demand]) -> list[list[Demand]]:
+        """Pods that are alike, the hardest to place first: those with the fewest nodes to go to, then the largest."""
+        kinds: dict[Hashable, list[Demand]] = {}
+        for demand in demands:
+            tenant = demand.tenant
+            kind = demand.shape.identity, demand.attracts, tenant.repels, demand.has_claims, tenant.tentative
+            kinds.setdefault(kind, []).append(demand)
+
+        def difficulty(kind: list[Demand]) -> tuple[object, ...]:
+            first, requests = kind[0], kind[0].shape.requests
+            follows = bool(first.attracts) and not self._cluster.neighbours.selects(first.attracts, first.tenant)
+            options = len(self._cluster.nodes.ranking(first.shape).scores)
+            size = -requests.get("cpu", 0), -requests.get("memory", 0)
+            return options > 0, first.tenant.tentative, follows, not first.has_claims, options, size
+
+        return sorted(kinds.values(), key=difficulty)
+
+    def _starts(self, fit: Fit, pods: list[Demand]) -> list[Iterable[Placement]]:
+        """The first pod's options, split by the domain that each would draw the others into."""
+        keys = sorted({term.spec.topology_key for pod in pods for term in pod.attracts})
+        options = fit.placements()
+        if not keys:
+            best = next(options, None)
+            return [chain([best], options)] if best else []
+        domains: dict[tuple[str | None, ...], list[Placement]] = {}
+        for option in options:
+            labels = self._cluster.nodes.present[option.node].labels
+            domains.setdefault(tuple(map(labels.get, keys)), []).append(option)
+        return list(domains.values())
+
+    def _descend(self, pods: list[Demand], first: _Level) -> list[Placement] | None:
+        levels = [first]
+        while levels:
+            level = levels[-1]
+            placement = next((option for option in level.options if option.node not in level.spent), None)
+            if placement is None:
+                if not level.chosen and not level.spent:
+                    self._note(len(levels) - 1, level.fit)
+                self._step_back(levels)
+                continue
+            demand = level.fit.demand
+            spent = level.spent.union(earlier.node for earlier in level.chosen)
+            level.chosen.append(placement)
+            self._book(demand, placement)
+            if len(levels) == len(pods):
+                return [level.chosen[-1] for level in levels]
+            fit = Fit(self._cluster, pods[len(levels)], self.refusers)
+            levels.append(_Level(fit, fit.placements(), spent if _twins(demand, fit.demand) else frozenset()))
+        return None
+
+    def _step_back(self, levels: list[_Level]) -> None:
+        """Unbook the last choice, or all of them once the bound is reached."""
+        levels.pop()
+        self._steps_back -= 1
+        while levels:
+            demand = levels[-1].fit.demand
+            self._cluster.unbook(demand.tenant.key)
+            self._cluster.ledger.withdraw(demand.pod.metadata.uid)
+            if self._steps_back >= 0:
+                return
+            levels.pop()
+
+    def _book(self, demand: Demand, placement: Placement) -> None:
+        self._cluster.book(demand.tenant, placement.node)
+        self._cluster.ledger.promise(demand.pod.metadata.uid, placement.reservations)
+
+    def _note(self, placed: int, fit: Fit) -> None:
+        if self.failure is None or placed > self.failure.placed:
+            self.failure = Failure(placed, fit.demand, *fit.explain())
+
+
+def _twins(one: Demand, other: Demand) -> bool:
+    """Whether the two could swap nodes in any solution."""
+    return (
+        one.shape.identity == other.shape.identity
+        and not (one.has_claims or other.has_claims or one.attracts or other.attracts)
+        and one.tenant.repels == other.tenant.repels
+        and one.tenant.labels == other.tenant.labels
+    )
