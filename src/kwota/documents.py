@@ -1,6 +1,7 @@
 """The documents in a YAML or JSON file, read as kubectl reads them."""
 
 import json
+import math
 import re
 import sys
 from collections.abc import Hashable, Iterable, Iterator
@@ -94,21 +95,31 @@ def parse_documents(text: str, source: str) -> list[Any]:
             documents = list(yaml.load_all(text, _Loader))
         return [msgspec.json.decode(msgspec.json.encode(document)) for document in documents if document is not None]
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        tab = mark and text.split("\n")[mark.line :][:1] and "\t" in text.split("\n")[mark.line]
-        raise KwotaError(
-            f"{source}: {where}{error.problem}{' (indent with spaces, not tabs)' if tab else ''}"
-        ) from None
+        raise KwotaError(f"{source}: {_explain(error, text)}") from None
     except RecursionError:
         raise KwotaError(f"{source}: nests deeper than the limit of {MAX_DEPTH} levels") from None
     except (yaml.YAMLError, msgspec.MsgspecError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise KwotaError(f"{source}: is not valid YAML or JSON: {' '.join(str(error).split()):.200}") from None
 
 
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    mark = error.problem_mark
+    if mark is None:
+        return str(error.problem)
+    line = "".join(text.splitlines()[mark.line : mark.line + 1])
+    hint = ""
+    if line.lstrip(" ").startswith("\t"):
+        hint = " (indent with spaces, not tabs)"
+    elif "\xa0" in text:
+        hint = " (the file has no-break spaces, as text copied from a web page does)"
+    elif line.startswith("```"):
+        hint = " (remove the Markdown fence)"
+    return f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}{hint}"
+
+
 def _json_documents(text: str) -> list[Any] | None:
     """JSON objects, one after the other. None if the text is not that."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_fields)
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_fields, parse_float=_finite, parse_constant=_finite)
     documents, position = [], 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         if text[space.end()] != "{":
@@ -120,6 +131,12 @@ def _json_documents(text: str) -> list[Any] | None:
         _inspect_depth(document, 1)
         documents.append(document)
     return documents
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

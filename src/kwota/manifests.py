@@ -59,7 +59,10 @@ def load_manifests(paths: Iterable[str | Path], config: Configuration | None = N
 
 def read_manifests(paths: Iterable[str | Path], problems: list[str]) -> list[tuple[str, Json]]:
     """Each object that has a type and a name, with its source. What is wrong is added to `problems`."""
-    written = list(_read_objects(paths, problems))
+    files = list(files_in(paths))
+    written = list(_read_objects(files, problems))
+    if files and not written and not problems:
+        problems.append(f"{', '.join(map(source_name, files))}: no objects found")
     _generate_names([obj["metadata"] for _, obj in written])
     return written
 
@@ -106,11 +109,12 @@ def configuration_from(
 def refuse(problems: list[str]) -> None:
     if problems:
         hidden = len(problems) - _MOST_PROBLEMS_SHOWN
-        raise KwotaError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + ([f"and {hidden} more"] if hidden > 0 else [])))
+        shown = [names.plain(problem) for problem in problems[:_MOST_PROBLEMS_SHOWN]]
+        raise KwotaError("\n".join(shown + ([f"and {hidden} more"] if hidden > 0 else [])))
 
 
-def _read_objects(paths: Iterable[str | Path], problems: list[str]) -> Iterator[tuple[str, Json]]:
-    for file in files_in(paths):
+def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, Json]]:
+    for file in files:
         source = source_name(file)
         try:
             documents = read_documents(file)

@@ -20,10 +20,15 @@ def collection(obj, namespace, version=None):
 
 
 async def test_the_cluster_refuses_what_files_refuse(client, namespace):
-    for valid, changes, field in REFUSED:
-        with pytest.raises((Invalid, Forbidden)) as refusal:
-            await client.request("POST", collection(valid, namespace), edited(valid, changes), query=AS_USER)
-        assert field in str(refusal.value)
+    async def verdict(obj):
+        try:
+            await client.request("POST", collection(obj, namespace), obj, query=AS_USER | {"dryRun": "All"})
+        except (Invalid, Forbidden) as refusal:
+            return str(refusal)
+        return "allowed"
+
+    verdicts = [(changes, field, await verdict(edited(valid, changes))) for valid, changes, field in REFUSED]
+    assert [(changes, said) for changes, field, said in verdicts if field not in said] == []
 
 
 @pytest.mark.parametrize("version", [V1, V2])

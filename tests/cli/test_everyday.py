@@ -154,7 +154,7 @@ async def test_stop_resume_and_dry_runs(run, client, namespace):
         run(line)
         assert await policy() == expected
     run("create lq main -c missing -i")
-    assert yaml.safe_load(run("stop lq main -o yaml"))["spec"]["stopPolicy"] == "HoldAndDrain"
+    assert json.loads(run("stop lq main -o json"))["spec"]["stopPolicy"] == "HoldAndDrain"
 
 
 async def test_a_workload_without_a_job_is_deleted_itself(run, client, namespace):

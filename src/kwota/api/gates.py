@@ -8,9 +8,11 @@ from kwota.api.names import suggestion
 HONOURED = {
     "AdmissionFairSharing": True,
     "AdmissionGatedBy": True,
+    "AssignQueueLabelsForPods": True,
     "DisableWaitForPodsReady": False,
     "FairSharingPreemptWithinNominal": True,
     "FairSharingPrioritizeNonBorrowing": True,
+    "FastQuotaReleaseInPodIntegration": False,
     "FlavorFungibility": True,
     "LocalQueueMetrics": True,
     "MetricsForCohorts": True,
@@ -19,6 +21,7 @@ HONOURED = {
     "QuotaCheckStrategy": True,
     "ReclaimablePods": True,
     "RejectUpdatesToCQWithInvalidOnFlavors": False,
+    "ShortWorkloadNames": False,
     "TLSOptions": True,
     "TopologyAwareScheduling": True,
     "VisibilityOnDemand": True,
@@ -55,12 +58,10 @@ ABSENT = {
 }
 # Kwota has only the default.
 FIXED = {
-    "AssignQueueLabelsForPods": True,
     "ConcurrentAdmission": False,
     "CustomMetricLabels": False,
     "ElasticJobsViaWorkloadSlicesWithTAS": False,
     "FailureRecoveryPolicy": False,
-    "FastQuotaReleaseInPodIntegration": False,
     "FinishOrphanedWorkloads": True,
     "HierarchicalCohorts": True,
     "KueueDRAIntegrationConsumableCapacity": False,
@@ -81,7 +82,6 @@ FIXED = {
     "RecomputeAssignmentUponPreemptionTargetsOverlap": False,
     "SchedulerLibraryIntegration": False,
     "SchedulerTimestampPreemptionBuffer": False,
-    "ShortWorkloadNames": False,
     "SkipAncestorCheckForDeletedWorkloads": True,
     "SkipFinalizersForPodsSuspendedByParent": True,
     "SkipReassignmentForPodOwnedWorkloads": True,

@@ -88,3 +88,8 @@ def decoding_problem(error: Exception, path: str = "") -> str:
     """msgspec's "what - at `$.field`" as "field: what"."""
     what, _, where = str(error).partition(" - at `$")
     return f"{(path + where.rstrip('`')).lstrip('.') or 'object'}: {what}"
+
+
+def plain(text: object) -> str:
+    """One line that cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))

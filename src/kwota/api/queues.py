@@ -7,6 +7,7 @@ from kwota.api.fields import (
     ATOMIC,
     IMMUTABLE,
     DnsLabel,
+    Int32,
     Int64,
     LabelKey,
     ObjectName,
@@ -113,7 +114,7 @@ class BorrowWithinCohort(Model, frozen=True, kw_only=True):
     """Whether a workload that must borrow may preempt in other queues, and up to which priority."""
 
     policy: Literal["Never", "LowerPriority"] = "Never"
-    max_priority_threshold: int | None = None
+    max_priority_threshold: Int32 | None = None
 
 
 class Preemption(Model, frozen=True, kw_only=True):
@@ -295,5 +296,5 @@ class WorkloadPriorityClass(Object, frozen=True, kw_only=True):
     kind: ClassVar[str] = "WorkloadPriorityClass"
     plural: ClassVar[str] = "workloadpriorityclasses"
 
-    value: Annotated[int, about("Higher goes first.")]
+    value: Annotated[Int32, about("Higher goes first.")]
     description: Annotated[str, about(maxLength=2048)] = ""

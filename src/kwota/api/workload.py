@@ -10,6 +10,7 @@ from kwota.api.fields import (
     EXACTLY_ONE,
     Count,
     DnsLabel,
+    Int32,
     Message,
     ObjectName,
     Positive,
@@ -95,7 +96,7 @@ class WorkloadSpec(Model, frozen=True, kw_only=True):
     pod_sets: Annotated[tuple[PodSet, ...], keyed("name", least=1, most=18)]
     queue_name: Annotated[ObjectName, about("A LocalQueue in the same namespace.")] = ""
     priority_class_ref: PriorityClassRef | None = None
-    priority: Annotated[int | None, about("Higher goes first.")] = None
+    priority: Annotated[Int32 | None, about("Higher goes first.")] = None
     active: Annotated[bool, about("False evicts it and keeps it out of the queue.")] = True
     maximum_execution_time_seconds: Annotated[Positive | None, about("Deactivate it after running this long.")] = None
     preemption_gates: Annotated[tuple[PreemptionGate, ...], keyed("name", most=8)] = ()

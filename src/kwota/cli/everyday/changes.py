@@ -8,8 +8,8 @@ from kwota.api.admission import accept
 from kwota.api.config import Configuration
 from kwota.api.kinds import KINDS
 from kwota.api.meta import KUEUE_VERSION
-from kwota.api.names import at, subdomain_problem
-from kwota.cli.everyday.printing import plain, print_change, reference
+from kwota.api.names import at, plain, subdomain_problem
+from kwota.cli.everyday.printing import print_change, reference
 from kwota.cli.everyday.session import Json, Place, Session, resource_of
 from kwota.cli.options import Format, Rehearsal
 from kwota.errors import KwotaError

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from kwota.api.names import plain
 from kwota.cli.options import Format, Rehearsal
 from kwota.documents import Dumper
 
@@ -25,11 +26,6 @@ _PRECISION = (
     (2 * 365 * 86400, "d"),
     (8 * 365 * 86400, "yd"),
 )
-
-
-def plain(text: object) -> str:
-    """One line that cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
