@@ -140,10 +140,10 @@ class Directory:
 
     def _group_of_set(self, namespace: str, name: str, uid: str) -> Unit:
         """Older versions of Kueue left the uid out of the name."""
-        legacy = self._workloads.get(f"{namespace}/{workload_name(STATEFUL_SET, name, '')}")
+        legacy = self._workloads.get(f"{namespace}/{workload_name(STATEFUL_SET, name, '', self.cluster.config)}")
         if legacy and any(owner.uid == uid for owner in legacy.metadata.owner_references):
             return Unit(_GROUP, legacy.key)
-        return Unit(_GROUP, f"{namespace}/{workload_name(STATEFUL_SET, name, uid)}")
+        return Unit(_GROUP, f"{namespace}/{workload_name(STATEFUL_SET, name, uid, self.cluster.config)}")
 
     def workload_changed(self, before: Workload | None, after: Workload | None) -> list[Unit]:
         workload = after or before

@@ -55,8 +55,10 @@ def patched(doc: Doc, patch: Doc) -> Doc:
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)
+        elif isinstance(value, dict):
+            result[key] = patched(doc[key] if isinstance(doc.get(key), dict) else {}, value)
         else:
-            result[key] = patched(doc.get(key) or {}, value) if isinstance(value, dict) else value
+            result[key] = value
     return result
 
 

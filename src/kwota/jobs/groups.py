@@ -55,7 +55,7 @@ class Gang(Job):
 
     @property
     def active(self) -> bool:
-        return any(pod.active for pod in self._members)
+        return any(pod.needs_quota(self.cluster.config) for pod in self._members)
 
     def _role(self, pod: Member) -> str:
         return pod.role
@@ -66,8 +66,9 @@ class Gang(Job):
 
     def start(self, workload: Workload, placements: Mapping[str, Placement]) -> list[Action]:
         """A replacement waits until the pod before it has really stopped."""
+        config = self.cluster.config
         room = Counter({pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets})
-        room.subtract(self._role(pod) for pod in self._members if pod.active or self._done(pod))
+        room.subtract(self._role(pod) for pod in self._members if pod.needs_quota(config) or self._done(pod))
         actions: list[Action] = []
         for pod in self._members:
             role = self._role(pod)

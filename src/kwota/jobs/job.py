@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
+from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.workload import JOB_UID_LABEL, PodSet, Workload
 from kwota.jobs import keys
@@ -16,9 +17,10 @@ from kwota.jobs.templates import Placement
 WORKLOAD_DELETED = "WorkloadDeleted"
 
 
-def workload_name(kind: Kind, name: str, uid: str) -> str:
+def workload_name(kind: Kind, name: str, uid: str, config: Configuration) -> str:
     digest = hashlib.sha1("\n".join((kind.kind, kind.group, name, uid)).encode(), usedforsecurity=False)
-    return f"{f'{kind.kind.lower()}-{name}'[:247]}-{digest.hexdigest()[:5]}"
+    stem = f"{kind.kind.lower()}-{name}"[: 57 if config.enabled("ShortWorkloadNames") else 247]
+    return f"{stem}-{digest.hexdigest()[:5]}"
 
 
 def named_by(metadata: ObjectMeta, key: str) -> str:
@@ -66,7 +68,8 @@ class Job(ABC):
 
     @property
     def workload_name(self) -> str:
-        return self.prebuilt or workload_name(self.target.kind, self.metadata.name, self.metadata.uid)
+        meta = self.metadata
+        return self.prebuilt or workload_name(self.target.kind, meta.name, meta.uid, self.cluster.config)
 
     @property
     def owners(self) -> list[OwnerReference]:

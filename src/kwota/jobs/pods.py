@@ -49,6 +49,9 @@ class Member:
     def ready(self) -> bool:
         return self.live and true_condition(self.doc, "Ready") is not None
 
+    def needs_quota(self, config: Configuration) -> bool:
+        return self.active and not (self.deleted and config.enabled("FastQuotaReleaseInPodIntegration"))
+
     def patch(self, doc: Doc) -> list[Action]:
         return [PatchJob(self.target, patch)] if (patch := merge_patch(self.doc, doc)) else []
 
@@ -108,7 +111,7 @@ class SinglePod(Job):
 
     @property
     def active(self) -> bool:
-        return self._pod.active
+        return self._pod.needs_quota(self.cluster.config)
 
     @property
     def ready(self) -> bool:

@@ -1,0 +1,230 @@
+import pytest
+
+from kwota.api.config import WaitForPodsReady
+from kwota.api.queues import WorkloadPriorityClass
+from kwota.api.workload import PODS_READY, WAITING_FOR_REPLACEMENT_PODS
+from kwota.jobs import keys
+from tests.jobs.world import World, job, member, owned_by, pod, serving
+from tests.support import objects
+
+
+@pytest.fixture
+def world():
+    return World(wait_for_pods_ready=WaitForPodsReady())
+
+
+def preempt(world):
+    world.apply(objects.build(WorkloadPriorityClass, "urgent", value=100))
+    world.submit(job("urgent", cpu=4, labels={keys.PRIORITY_CLASS: "urgent"}))
+
+
+def deleted(world, name):
+    return name not in world.docs or "deletionTimestamp" in world[name]["metadata"]
+
+
+def pinned(world, name):
+    return keys.MANAGED in world[name]["metadata"].get("finalizers", ())
+
+
+def replacement_condition(world):
+    condition = world.workload("crew").condition(WAITING_FOR_REPLACEMENT_PODS)
+    return condition.holds, condition.reason
+
+
+def test_a_pod_loses_only_our_gates_and_gains_its_placement(world):
+    world.submit(pod("a", spec={"schedulingGates": [{"name": "example.com/data"}]}))
+    assert world["a"]["spec"]["schedulingGates"] == [{"name": "example.com/data"}]
+    assert world["a"]["spec"]["nodeSelector"] == {"pool": "green"}
+    assert world["a"]["metadata"]["labels"][keys.POD_SET] == "main"
+    assert world["a"]["metadata"]["annotations"][keys.WORKLOAD] == world.workload("a").metadata.name
+
+
+@pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
+def test_an_ended_pod_gives_up_its_quota_and_finalizer(world, phase):
+    world.submit(pod("a", cpu=3), pod("b", cpu=3))
+    assert world.gated("b")
+    world.run_pod("a", phase=phase)
+    assert (world.state("a"), pinned(world, "a"), world.gated("b")) == (phase, False, False)
+
+
+def test_a_preempted_pod_keeps_its_quota_through_its_grace_period(world):
+    world.submit(pod("a"))
+    world.run_pod("a")
+    preempt(world)
+    assert world["a"]["status"]["conditions"][0]["reason"] == "WorkloadEvictedDueToPreempted"
+    assert (deleted(world, "a"), world.state("urgent")) == (True, "pending")
+    world.kill_pod("a")
+    assert ("a" in world.docs, world.state("urgent")) == (False, "admitted")
+
+
+def test_fast_quota_release_does_not_wait_for_the_grace_period():
+    world = World(feature_gates={"FastQuotaReleaseInPodIntegration": True})
+    world.submit(pod("a"))
+    world.run_pod("a")
+    preempt(world)
+    assert ("a" in world.docs, world.state("urgent")) == (True, "admitted")
+
+
+def test_a_new_image_leaves_a_pod_running_but_larger_requests_do_not(world):
+    world.submit(pod("a"))
+    [container] = world["a"]["spec"]["containers"]
+    world.patch("a", spec={"containers": [container | {"image": "other"}]})
+    assert not deleted(world, "a")
+    world.patch("a", spec={"containers": [container | {"resources": {"requests": {"cpu": "9"}}}]})
+    assert deleted(world, "a")
+
+
+def test_a_group_is_queued_once_complete_with_a_pod_set_for_each_shape(world):
+    world.submit(member("w1", 3), member("driver", 3, cpu=2))
+    assert world.state("crew") == "unqueued"
+    assert "fewer runnable pods" in world.warnings("w1")[0]
+    world.submit(member("w2", 3))
+    assert sorted(pod_set.count for pod_set in world.workload("crew").spec.pod_sets) == [1, 2]
+    assert [world.gated(name) for name in ("w1", "w2", "driver")] == [False] * 3
+    assert {owner.name for owner in world.workload("crew").metadata.owner_references} == {"w1", "w2", "driver"}
+
+
+@pytest.mark.parametrize(("odd", "cause"), [({"queue": "other"}, keys.QUEUE), ({"size": 1}, keys.GROUP_SIZE)])
+def test_members_that_disagree_are_told_so_and_kept(world, odd, cause):
+    world.submit(member("a"), member("b", **odd))
+    assert world.state("crew") == "unqueued"
+    assert cause in world.warnings("a")[-1]
+    assert not deleted(world, "b")
+
+
+def test_fast_admission_charges_for_all_at_the_first_pod(world):
+    world.submit(member("a", 4, annotations={keys.GROUP_FAST_ADMISSION: "true"}), pod("other"))
+    assert (world.gated("a"), world.gated("other")) == (False, True)
+
+
+def test_a_failed_member_keeps_its_place_until_it_is_replaced(world):
+    world.submit(member("a", cpu=2), member("b", cpu=2), pod("next"))
+    world.run_pod("a")
+    world.run_pod("b", phase="Failed")
+    assert (pinned(world, "b"), world.gated("next"), replacement_condition(world)) == (True, True, (True, "PodsFailed"))
+    world.submit(member("c", cpu=2))
+    assert (pinned(world, "b"), world.gated("c"), replacement_condition(world)) == (False, False, (False, "PodsReady"))
+
+
+def test_a_replacement_waits_for_the_pod_before_it_to_stop(world):
+    world.submit(member("a"), member("b"))
+    world.run_pod("a", "b")
+    world.delete("b")
+    world.submit(member("c"))
+    assert (world.gated("c"), deleted(world, "c")) == (True, False)
+    world.kill_pod("b")
+    assert (world.gated("c"), "b" in world.docs) == (False, False)
+
+
+def test_succeeded_members_give_back_quota_and_count_as_ready(world):
+    world.submit(member("a", cpu=2), member("b", cpu=2), pod("next"))
+    world.run_pod("a")
+    world.run_pod("b", phase="Succeeded")
+    assert (world.gated("next"), world.workload("crew").holds(PODS_READY)) == (False, True)
+    world.run_pod("a", phase="Succeeded")
+    assert (world.state("crew"), pinned(world, "a"), pinned(world, "b")) == ("Succeeded", False, False)
+
+
+def test_a_group_that_is_not_retriable_ends_with_its_last_pod(world):
+    world.submit(member("a", annotations={keys.RETRIABLE_IN_GROUP: "false"}), member("b"))
+    world.run_pod("a", phase="Failed")
+    assert world.state("crew") == "admitted"
+    world.run_pod("b", phase="Succeeded")
+    assert world.workload("crew").condition("Finished").message == "Pods succeeded: 1/2."
+    assert not pinned(world, "a")
+
+
+def test_an_excess_pod_is_deleted_and_one_of_no_known_role_stays_gated(world):
+    world.submit(member("a"), member("b"), member("extra"), member("stranger", cpu=2))
+    assert ("extra" in world.docs, deleted(world, "a"), deleted(world, "b")) == (False, False, False)
+    assert world.gated("stranger")
+    assert "match no role" in world.warnings("stranger")[0]
+    world.delete("stranger")
+    assert "stranger" not in world.docs
+
+
+def test_a_preempted_group_waits_for_new_pods(world):
+    world.submit(member("a"), member("b"))
+    world.run_pod("a", "b")
+    preempt(world)
+    world.kill_pod("a")
+    assert world.state("urgent") == "pending"
+    world.kill_pod("b")
+    assert (world.state("urgent"), replacement_condition(world)) == ("admitted", (True, "Preempted"))
+
+    world.submit(member("c"), member("d"))
+    assert (world.gated("c"), {"a", "b"} & world.docs.keys()) == (True, set())
+    world.delete("urgent")
+    assert (world.gated("c"), world.gated("d")) == (False, False)
+
+
+@pytest.mark.parametrize("cpu", [1, 9])
+@pytest.mark.parametrize("by_workload", [False, True])
+def test_deleting_a_group_strands_nothing(world, cpu, by_workload):
+    world.submit(member("a", cpu=cpu), member("b", cpu=cpu))
+    if by_workload:
+        world.delete_workload("crew")
+    else:
+        world.delete("a")
+        world.delete("b")
+    assert (world.docs, world.workloads) == ({}, {})
+
+
+def test_a_group_does_not_take_a_workload_that_only_shares_its_name(world):
+    world.apply(world.sim.make("crew", "q", cpu=1))
+    world.submit(member("a"), member("b"))
+    assert (world.gated("a"), world.workload("crew").metadata.owner_references) == (True, ())
+    assert "belongs to something else" in world.warnings("a")[0]
+
+
+def replica(world, index):
+    template = world["db"]["spec"]["template"]
+    meta = template["metadata"] | {"name": f"db-{index}", "ownerReferences": owned_by(world["db"])}
+    world.submit({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": template["spec"]})
+    if not world.gated(meta["name"]):
+        world.run_pod(meta["name"])
+
+
+def test_a_stateful_set_is_admitted_whole_and_can_return_from_zero_at_another_size(world):
+    world.submit(serving("StatefulSet", "db", replicas=3), job("batch", cpu=2))
+    replica(world, 0)
+    assert (world.gated("db-0"), pinned(world, "db-0"), world.state("batch")) == (False, False, "pending")
+
+    world.patch("db", spec={"replicas": 0})
+    world.delete("db-0")
+    assert world.state("batch") == "pending"
+    world.kill_pod("db-0")
+    assert world.state("batch") == "admitted"
+
+    world.patch("db", spec={"replicas": 2})
+    assert (world.state("db"), world.workload("db").spec.pod_sets[0].count) == ("admitted", 2)
+
+
+def test_a_preempted_stateful_set_keeps_its_new_pods_gated(world):
+    world.submit(serving("StatefulSet", "db", replicas=1))
+    replica(world, 0)
+    preempt(world)
+    world.kill_pod("db-0")
+    replica(world, 0)
+    assert (world.state("urgent"), world.gated("db-0")) == ("admitted", True)
+    world.delete("urgent")
+    assert not world.gated("db-0")
+
+
+def test_a_stateful_set_scaled_past_the_webhook_runs_only_what_it_has_quota_for(world):
+    world.submit(serving("StatefulSet", "db", replicas=1))
+    replica(world, 0)
+    world.patch("db", spec={"replicas": 2})
+    replica(world, 1)
+    assert (deleted(world, "db-0"), world.gated("db-1")) == (False, True)
+    assert "holds quota for 1" in world.warnings("db")[0]
+
+
+def test_a_deleted_stateful_set_holds_its_quota_until_its_pods_are_gone(world):
+    world.submit(serving("StatefulSet", "db", replicas=1, cpu=4), job("batch"))
+    replica(world, 0)
+    world.delete("db")
+    world.delete("db-0")
+    assert world.state("batch") == "pending"
+    world.kill_pod("db-0")
+    assert (world.state("db"), world.state("batch")) == ("unqueued", "admitted")
