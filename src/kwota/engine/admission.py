@@ -5,6 +5,7 @@ from __future__ import annotations
 from kwota.engine.grants import Grants
 from kwota.engine.index import Order
 from kwota.engine.lanes import Lane
+from kwota.engine.planner import Planner
 from kwota.engine.queues import Queue, Tree
 from kwota.engine.rounds import Round
 from kwota.engine.scan import Scan
@@ -22,12 +23,13 @@ class Admitter:
         if grants.stalled and not self.books.unready:
             agenda.freed.update(grants.stalled)
             grants.stalled.clear()
-        while agenda.entitled or agenda.freed or agenda.borrowed or agenda.arrivals:
+        while agenda.calls_for_turns:
             grants.restore_claims()
             grants.honour_claims()
             for scans in self._contests(self._woken_lanes()):
                 self._take_turns(scans)
-        grants.confirm()
+            if not agenda.calls_for_turns:
+                grants.confirm()  # a workload that starts may give its tree a new time to plan with
 
     def _woken_lanes(self) -> dict[Queue, dict[Lane, Order]]:
         """Where the agenda gives cause to look, and from which place in each lane."""
@@ -40,7 +42,7 @@ class Admitter:
         agenda.arrivals, agenda.freed, agenda.borrowed = {}, {}, {}
         for tree in trees:
             woken = tree.keepers
-            if tree in freed or tree.holding:
+            if tree in freed or tree.holding or tree.plans:
                 woken, tree.holding = tree.queues, False
             elif tree in borrowed:
                 woken = woken + tree.reclaimers
@@ -60,9 +62,21 @@ class Admitter:
             contests.setdefault(None if rules and rules.block_admission else queue.tree, []).append(scan)
         return list(contests.values())
 
+    def _plan(self, tree: Tree) -> None:
+        if tree.plans:
+            before = [reservation.record for reservation in tree.reservations]
+            Planner(tree, self.config, self.clock.now).plan()
+            self.agenda.unexplained.update(dict.fromkeys([*before, *(r.record for r in tree.reservations)]))
+
     def _take_turns(self, scans: list[Scan]) -> None:
         keepers = [scan for scan in scans if scan.queue.strict and scan.queue.keeps_room]
-        while hopefuls := {scan: record for scan in scans if (record := scan.hopeful())}:
+        trees = {scan.queue.tree: None for scan in scans}
+        while True:
+            for tree in trees:
+                self._plan(tree)
+            hopefuls = {scan: record for scan in scans if (record := scan.hopeful())}
+            if not hopefuls:
+                return
             scans = list(hopefuls)
             contested = len(scans) > 1
             heads = {scan: scan.head() if contested and scan.idle_turns > 0 else hopefuls[scan] for scan in scans}

@@ -22,6 +22,10 @@ class Agenda:
         self.changed: dict[Record, None] = {}
         self.decisions: list[Decision] = []
 
+    @property
+    def calls_for_turns(self) -> bool:
+        return bool(self.entitled or self.freed or self.borrowed or self.arrivals)
+
     def arrived(self, record: Record, lane: Lane) -> None:
         self.arrivals[lane] = min(record.order, self.arrivals.get(lane, record.order))
         self.unexplained[record] = None

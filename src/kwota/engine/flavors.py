@@ -11,6 +11,7 @@ from kwota.api.config import Configuration
 from kwota.engine.accounts import HELD, PLANNED, Account, Usage, book
 from kwota.engine.lanes import Lane, Need, Option
 from kwota.engine.records import Record
+from kwota.engine.reservations import Reservation
 from kwota.engine.trial import IN_QUEUE, Bid, Victims
 
 FindVictims = Callable[[Bid], Victims]
@@ -56,6 +57,7 @@ class Chooser:
     def __init__(self, record: Record, lane: Lane, config: Configuration, find: FindVictims | None = None) -> None:
         self.record, self.lane, self.config, self.find = record, lane, config, find
         self.queue, self.demand = lane.queue, record.demand
+        self.yields_to: Reservation | None = None  # one that ruled out a way of starting
 
     def choose(self) -> Choice:
         """With all its pods if possible, and else with as many as possible."""
@@ -128,6 +130,9 @@ class Chooser:
         for victim in choice.victims:
             book(victim.usage, PLANNED)
         choice.distance = max(so_far.distance, distance)
+        if choice.possible and (reservation := delayed_by(self.record, choice)):
+            self.yields_to = reservation
+            choice.outlook = outlook = Outlook.NO_FIT
         return choice, outlook, distance
 
     def _may_bid(self, account: Account, amount: int) -> bool:
@@ -152,6 +157,15 @@ class Chooser:
         if self.queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
             return True, possible, -distance, outlook
         return True, possible, outlook, -distance
+
+
+def delayed_by(record: Record, choice: Choice) -> Reservation | None:
+    """A reservation that starting this way would delay."""
+    queue = choice.lane.queue
+    for reservation in queue.tree.reservations:
+        if reservation.delayed_by(record, queue, choice.usage, choice.distance > 0, list(choice.victims)):
+            return reservation
+    return None
 
 
 def _outlook_with(victims: Victims) -> Outlook:

@@ -36,7 +36,7 @@ class Grants:
             self.books.close(record.booking)
         self.workloads.leave_lane(record)
         self.books.promise(record, queue, choice, Stage.GRANTED)
-        if queue.tree.holding or (queue.parent and any(node.borrows for node in queue.lineage())):
+        if queue.tree.holding or queue.tree.plans or (queue.parent and any(node.borrows for node in queue.lineage())):
             self.agenda.borrowed[queue] = None
         return True
 
@@ -59,6 +59,8 @@ class Grants:
         self.workloads.leave_lane(record)
         self.books.promise(record, queue, choice, Stage.CLAIMED)
         self.agenda.unexplained[record] = None
+        if queue.tree.plans:
+            self.agenda.borrowed[queue] = None
 
     def restore_claims(self) -> None:
         """After a restart, an edit or a failed write, a preemptor goes before those who could take its room."""

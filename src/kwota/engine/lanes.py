@@ -14,6 +14,8 @@ from kwota.engine.index import Index, Order, Vector
 from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Record
 
+_ENDLESS = 2**63
+
 
 @dataclass(frozen=True, slots=True)
 class Option:
@@ -44,9 +46,15 @@ class Lane(Index[Record]):
         self.queue, self.key, self.needs = queue, key, needs
         self.local = local  # set where LocalQueues take turns by past usage
 
-    def least(self, demand: Demand) -> Vector:
+    def least(self, demand: Demand, seconds: int | None) -> Vector:
+        """The amounts of each need for the fewest pods, and last how long it may run."""
         counts = [pod_set.min_count for pod_set in demand]
-        return tuple([amount for need in self.needs for amount in need.amounts(demand, counts)])
+        amounts = [amount for need in self.needs for amount in need.amounts(demand, counts)]
+        return (*amounts, _ENDLESS if seconds is None else seconds)
+
+
+def at_any_length(record: Record) -> Vector:
+    return (*record.least[:-1], -_ENDLESS)
 
 
 def line_up(record: Record) -> tuple[float, Order]:

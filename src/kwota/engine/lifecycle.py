@@ -19,6 +19,7 @@ from kwota.api.workload import (
 from kwota.engine.clock import Clock
 from kwota.engine.conditions import Draft
 from kwota.engine.queues import Local, Queue
+from kwota.engine.reservations import time_left
 
 
 class Lifecycle:
@@ -27,6 +28,7 @@ class Lifecycle:
     def __init__(self, draft: Draft, local: Local, queue: Queue | None, config: Configuration, clock: Clock) -> None:
         self.draft, self.local, self.queue, self.config, self.clock = draft, local, queue, config, clock
         self.due: datetime | None = None  # when to look again
+        self.protected_until: datetime | None = None
         self.expired = False
 
     def advance(self, reserved: bool) -> None:
@@ -89,7 +91,7 @@ class Lifecycle:
             return
         if requeued.reason.startswith("Deactivated"):
             draft.set(REQUEUED, True, "Reactivated", "The workload was reactivated")
-            if self._out_of_time():  # it starts over, or it would be stopped the moment it ran
+            if (left := time_left(draft.result())) is not None and left <= 0:  # or it would stop as soon as it ran
                 draft.change(accumulated_past_execution_time_seconds=None)
         elif requeued.reason == "LocalQueueStopped":
             if self.local.obj and self.local.stop_policy == "None":
@@ -100,10 +102,6 @@ class Lifecycle:
         else:
             draft.set(REQUEUED, True, "BackoffFinished", "The back-off is over")
 
-    def _out_of_time(self) -> bool:
-        limit = self.draft.workload.spec.maximum_execution_time_seconds
-        return limit is not None and (self.draft.status.accumulated_past_execution_time_seconds or 0) >= limit
-
     def _supervise(self) -> None:
         draft = self.draft
         self._list_checks()
@@ -113,12 +111,12 @@ class Lifecycle:
             if any(check.state != "Ready" for check in draft.status.admission_checks):
                 return
             draft.set(ADMITTED, True, "Admitted", "The workload is admitted")
-        if (limit := draft.workload.spec.maximum_execution_time_seconds) is not None:
-            left = limit - (draft.status.accumulated_past_execution_time_seconds or 0)
-            if self._reached(self._since(ADMITTED) + timedelta(seconds=left)):
-                cause = "exceeding the maximum execution time"
-                draft.set(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", cause)
-                return
+        left = time_left(draft.result())
+        if left is not None and self._reached(self._since(ADMITTED) + timedelta(seconds=left)):
+            draft.set(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", "exceeding the maximum execution time")
+            return
+        if self.queue and self.queue.min_runtime and not self._reached(self._since(ADMITTED) + self.queue.min_runtime):
+            self.protected_until = self._since(ADMITTED) + self.queue.min_runtime
         if self.config.wait_for_pods_ready and not draft.holds(PODS_READY):
             self._await_pods(self.config.wait_for_pods_ready)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from kwota.api.meta import Conditions
@@ -14,6 +14,7 @@ from kwota.engine.records import Booking, Record
 
 if TYPE_CHECKING:
     from kwota.engine.lanes import Lane
+    from kwota.engine.reservations import Reservation
 
 
 class Tally:
@@ -36,6 +37,9 @@ class Tree:
         self.queues = [node for node in root.subtree() if isinstance(node, Queue)]
         self.keepers = [queue for queue in self.queues if queue.strict and queue.keeps_room]
         self.reclaimers = [queue for queue in self.queues if queue.reclaims]
+        self.protects = any(queue.min_runtime for queue in self.queues)
+        self.plans = self.protects or any(queue.backfills for queue in self.queues)
+        self.reservations: list[Reservation] = []
         self.holding = False  # something waits only because a keeper's head does
         self.preemptions: Counter[str] = Counter()  # begun by each workload since the last outside change
 
@@ -52,6 +56,8 @@ class Queue(Node):
         self.problem: tuple[str, str] | None = ("", "")  # why it admits nothing: a reason and a message
         self.conditions: Conditions = ()
         self.strict = False
+        self.backfills = False
+        self.min_runtime: timedelta | None = None
         self.by_usage = False  # its LocalQueues take turns by their past usage
         self.locals: dict[str, Local] = {}
         self.lanes: dict[object, Lane] = {}

@@ -8,6 +8,7 @@ from kwota.engine.conditions import PREEMPTING, is_preempting
 from kwota.engine.flavors import Choice, Chooser, Outlook, Shortage
 from kwota.engine.lanes import Lane, head_of
 from kwota.engine.records import Record, Stage
+from kwota.engine.reservations import UNKNOWN, Reservation
 from kwota.engine.workloads import Workloads
 
 
@@ -32,9 +33,13 @@ def explain(record: Record, workloads: Workloads) -> None:
 
 
 def _reason(record: Record, lane: Lane, workloads: Workloads) -> tuple[str, str]:
-    choice = Chooser(record, lane, workloads.config).choose()
+    chooser = Chooser(record, lane, workloads.config)
+    choice = chooser.choose()
     if not choice.possible:
-        return "Pending", _obstacles(record, choice)
+        if chooser.yields_to:
+            return "Pending", "starting now would delay a workload that has a reservation"
+        promises = [_promise(r) for r in lane.queue.tree.reservations if r.record is record]
+        return "Pending", "; ".join([_obstacles(record, choice), *promises])
     if lane.queue.strict and (lane.queue.claims or head_of(lane.queue) is not record):
         return "Pending", f"waiting behind an earlier workload in StrictFIFO ClusterQueue {lane.queue.name}"
     if choice.outlook is Outlook.SOON:
@@ -42,6 +47,15 @@ def _reason(record: Record, lane: Lane, workloads: Workloads) -> tuple[str, str]
     if workloads.books.unready:
         return "Waiting", "waiting for all admitted workloads to be in PodsReady condition"
     return "Pending", "the unused quota is kept for the first workload of a StrictFIFO ClusterQueue in the cohort"
+
+
+def _promise(reservation: Reservation) -> str:
+    if reservation.start == UNKNOWN:
+        return "it has a reservation with no time, since it waits for a job that has no limit"
+    when = reservation.start.isoformat().replace("+00:00", "Z")
+    if reservation.preempts:
+        return f"it can preempt at {when}, when its victims have had their minimum run time"
+    return f"it has a reservation to start by {when}"
 
 
 def _obstacles(record: Record, choice: Choice) -> str:

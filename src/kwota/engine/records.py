@@ -76,6 +76,7 @@ class Booking:
         "local",
         "preemptor",
         "priority",
+        "protected_until",
         "queue",
         "rank",
         "record",
@@ -92,4 +93,5 @@ class Booking:
         self.choice: Choice | None = None  # until it is RESERVED
         self.basis: object = None  # the parts of the Workload that `usage` was worked out from
         self.admitted = False
+        self.protected_until: datetime | None = None  # while its minimum run time lasts
         self.preemptor = ""  # the UID of the Workload that it is leaving for

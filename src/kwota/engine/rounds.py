@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from kwota.engine.accounts import HELD, PLANNED, Usage, book, has_room
-from kwota.engine.flavors import Choice, Chooser, Outlook
+from kwota.engine.flavors import Choice, Chooser, Outlook, delayed_by
 from kwota.engine.grants import Grants
-from kwota.engine.lanes import Lane
+from kwota.engine.lanes import Lane, at_any_length
 from kwota.engine.records import Record
 from kwota.engine.scan import Scan
 from kwota.engine.trial import RECLAIM
@@ -28,20 +28,23 @@ class Round:
 
     def _turn(self, scan: Scan, record: Record, lane: Lane) -> Turn:
         finder = VictimFinder(self.config)
-        return Turn(scan, record, Chooser(record, lane, self.config, finder).choose(), finder)
+        chooser = Chooser(record, lane, self.config, finder)
+        choice = chooser.choose()
+        failed = record.least if chooser.yields_to else at_any_length(record)
+        return Turn(scan, record, choice, None if finder.restrained else failed)
 
     def _serve(self, turn: Turn) -> bool:
         if turn.choice.victims and self.preempted:  # they may be gone, or no longer all needed
             turn = self._turn(turn.scan, turn.record, turn.choice.lane)
         scan, record, choice = turn.scan, turn.record, turn.choice
         if choice.outlook is not Outlook.FIT and not choice.victims:
-            scan.move_past(record, for_size=not turn.finder.restrained)
+            scan.move_past(record, turn.failed)
             self._keep_room(turn)
-        elif not _fits(choice, []):
+        elif not _fits(choice, []) or delayed_by(record, choice):
             pass  # an earlier turn took the room, so it tries again in the next round
         elif self._must_yield(turn, self.kept_for_good) or (scan.yielded and choice.distance and not _reclaims(choice)):
             scan.queue.tree.holding = scan.yielded = True
-            scan.move_past(record, for_size=bool(choice.distance) and not scan.queue.reclaims)
+            scan.move_past(record, turn.failed if choice.distance and not scan.queue.reclaims else None)
         elif self.kept_for_now and self._must_yield(turn, self.kept_for_good + self.kept_for_now):
             pass
         elif choice.victims:

@@ -15,6 +15,27 @@ from kwota.engine.records import Record
 IDLE_TURNS = 16
 
 
+def within(lane: Lane, reach: Callable[[Account], int]) -> Callable[[Vector], bool]:
+    """A test of whether each of the lane's needs has a flavor whose accounts reach as far as a vector asks."""
+    needs, start = [], 0
+    for need in lane.needs:
+        end = start + len(need.resources)
+        needs.append((start, end, [list(map(reach, option.accounts)) for option in need.options]))
+        start = end
+
+    def fits(least: Vector) -> bool:
+        for start, end, options in needs:
+            amounts = least[start:end]
+            for reaches in options:
+                if all(map(ge, reaches, amounts)):
+                    break
+            else:
+                return False
+        return True
+
+    return fits
+
+
 class Scan:
     def __init__(self, queue: Queue, cursors: dict[Lane, Order], fair: bool) -> None:
         self.queue, self.cursors, self.fair = queue, cursors, fair
@@ -42,16 +63,16 @@ class Scan:
         heads = [head for lane, cursor in self.cursors.items() if (head := lane.first(cursor))]
         return min(heads, key=line_up, default=None)
 
-    def move_past(self, record: Record, for_size: bool) -> None:
-        """If it failed `for_size`, so would all behind it in its lane that ask for as much or more."""
+    def move_past(self, record: Record, failed: Vector | None) -> None:
+        """All behind it in its lane that ask for as much as `failed`, or more, would fail as it did."""
         self.idle_turns -= 1
         if self.queue.strict:
             self.cursors = {}
         elif (lane := record.lane) is not None:
             self.cursors[lane] = (*record.order, 0)
-            if for_size:
+            if failed is not None:
                 others = self._failed.get(lane, ())
-                self._failed[lane] = [record.least, *(v for v in others if not all(map(ge, v, record.least)))]
+                self._failed[lane] = [failed, *(vector for vector in others if not all(map(ge, vector, failed)))]
 
     def _first_hopeful(self, lane: Lane, cursor: Order) -> Record | None:
         if not self.queue.preempts:
@@ -64,24 +85,10 @@ class Scan:
         return found
 
     def _chance(self, lane: Lane, priority: int) -> Callable[[Vector], bool]:
-        needs, start = [], 0
-        for need in lane.needs:
-            end = start + len(need.resources)
-            needs.append((start, end, [[self._reach(a, priority) for a in o.accounts] for o in need.options]))
-            start = end
-        failed = self._failed.get(lane, ())
-
-        def has_chance(least: Vector) -> bool:
-            for start, end, options in needs:
-                amounts = least[start:end]
-                for reach in options:
-                    if all(map(ge, reach, amounts)):
-                        break
-                else:
-                    return False
-            return not (failed and any(all(map(ge, least, vector)) for vector in failed))
-
-        return has_chance
+        fits, failed = within(lane, lambda account: self._reach(account, priority)), self._failed.get(lane)
+        if not failed:
+            return fits
+        return lambda least: fits(least) and not any(all(map(ge, least, vector)) for vector in failed)
 
     def _reach(self, account: Account, priority: int) -> int:
         """No less than the most that a workload of this priority could get of the account."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypeVar
 
+from kwota.api import annotations
 from kwota.api.cluster import LimitRange, Namespace, RuntimeClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object, holds
@@ -133,7 +134,9 @@ class Setup:
         self.agenda.decisions += [Stale("AdmissionCheck", name) for name in check_names(queue)]
         queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
         queue.groups, queue.weight = spec.resource_groups, float(parse_quantity(spec.fair_sharing.weight))
-        queue.strict = spec.queueing_strategy == "StrictFIFO"
+        notes = obj.metadata.annotations if obj else {}
+        queue.backfills, queue.min_runtime = annotations.backfill(notes), annotations.min_runtime(notes)
+        queue.strict = spec.queueing_strategy == "StrictFIFO" and not queue.backfills
         by_usage = spec.admission_scope and spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
         queue.by_usage = bool(by_usage) and self._keeps_history()
         if before is None and obj:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from kwota.engine.accounts import PLANNED, Account, Node, Usage, book
 from kwota.engine.queues import Queue
@@ -26,6 +27,7 @@ class Bid:
     usage: Usage
     short: list[Account]  # those that lack room for it
     spared: frozenset[Booking] = frozenset()
+    moment: datetime | None = None  # when it is made, if later than now
 
     def overdraws(self, node: Node) -> bool:
         """Whether a queue or cohort borrows any of what the bid lacks."""
@@ -53,6 +55,8 @@ class Bid:
                     return
                 if booking.record.order[1] <= since:
                     continue
+            if booking.protected_until and (self.moment is None or self.moment < booking.protected_until):
+                continue
             if not short.isdisjoint(booking.usage) and booking not in self.spared:
                 yield booking
 

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from kwota.api.config import Configuration
 from kwota.engine.accounts import NO_SHARE, PLANNED, Node, Share, passed_up
 from kwota.engine.flavors import Choice
-from kwota.engine.index import Order
+from kwota.engine.index import Order, Vector
 from kwota.engine.records import Record
 from kwota.engine.scan import Scan
-from kwota.engine.victims import VictimFinder
 
 
 @dataclass(slots=True, eq=False)
@@ -19,7 +18,7 @@ class Turn:
     scan: Scan
     record: Record
     choice: Choice
-    finder: VictimFinder
+    failed: Vector | None  # what the scan may conclude if it cannot start
 
 
 def in_order(turns: list[Turn], config: Configuration) -> Iterator[Turn]:

@@ -31,6 +31,7 @@ from kwota.engine.lifecycle import Lifecycle, closed
 from kwota.engine.messages import Deactivate, Expire
 from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Booking, Record, Stage
+from kwota.engine.reservations import time_left
 from kwota.engine.setup import Setup
 
 
@@ -110,7 +111,7 @@ class Workloads:
         record.priority = workload.spec.priority or 0
         record.order = (-record.priority, self._queued_since(draft), record.arrival)
         if record.booking:
-            self._follow(record.booking, draft)
+            self._follow(record.booking, draft, life.protected_until)
         elif not finished:
             self._enqueue(record, local, draft)
         if not (record.lane or record.booking):
@@ -141,7 +142,7 @@ class Workloads:
         """Take it out of line, with whatever it has been promised."""
         self._count(record, False)
         if record.lane:
-            if record.lane.queue.strict:
+            if record.lane.queue.strict or record.lane.queue.tree.plans:
                 self.agenda.freed[record.lane.queue] = None
             self.leave_lane(record)
         elif (claim := record.booking) and claim.stage is Stage.CLAIMED:
@@ -226,14 +227,20 @@ class Workloads:
             draft.explain("Pending", str(problem))
             return
         lane = record.lane = lane_for(queue, local, record.demand, self.setup.flavors, self.config)
-        record.least = lane.least(record.demand)
+        record.least = lane.least(record.demand, time_left(draft.result()))
         lane.add(record)
         queue.lanes[lane.key] = lane
         self.agenda.arrived(record, lane)
         if record.entitled:
             self.agenda.entitled[record] = None
 
-    def _follow(self, booking: Booking, draft: Draft) -> None:
+    def _follow(self, booking: Booking, draft: Draft, protected_until: datetime | None) -> None:
+        if booking.queue.tree.plans and (booking.protected_until, booking.admitted) != (
+            protected_until,
+            draft.holds(ADMITTED),
+        ):
+            self.agenda.freed[booking.queue] = None
+        booking.protected_until = protected_until
         if booking.stage is Stage.RESERVED and (draft.holds(EVICTED) or not holds_quota(draft.result())):
             self.books.let_go(booking, preemptor_of(draft.result()))
         self.books.set_admitted(booking, draft.holds(ADMITTED))
