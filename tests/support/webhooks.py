@@ -9,6 +9,7 @@ from kwota.kube.install.hooks import STAGES, configuration_name
 from kwota.kube.resources import JOBS, PODS
 from kwota.manifests import configuration_from
 from tests.support.control_plane import free_port
+from tests.support.controller import eventually
 
 QUEUE = "kueue.x-k8s.io/queue-name"
 POD_SPEC = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
@@ -40,3 +41,10 @@ async def try_out(client, namespace, obj):
     """A Job or Pod as the API server would store it."""
     path = (JOBS if "template" in obj["spec"] else PODS).path(namespace)
     return msgspec.json.decode(await client.request("POST", path, obj, query={"dryRun": "All"}))
+
+
+async def in_force(client, namespace):
+    async def suspends():
+        return (await try_out(client, namespace, job(queue="main")))["spec"]["suspend"]
+
+    await eventually(suspends)

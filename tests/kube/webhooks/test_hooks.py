@@ -9,7 +9,7 @@ from kwota.kube.install.objects import MUTATING
 from kwota.kube.install.serving import serve_webhooks
 from kwota.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, NAMESPACES, WORKLOADS
 from tests.support.controller import eventually
-from tests.support.webhooks import QUEUE, configuration, job, pod, remove_hooks, try_out
+from tests.support.webhooks import QUEUE, configuration, in_force, job, pod, remove_hooks, try_out
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 WITH_PODS = {"frameworks": ["batch/job", "pod"]}
@@ -38,13 +38,6 @@ async def as_user(client, method, path, body):
     content_type = MERGE if method == "PATCH" else "application/json"
     answer = await client.request(method, path, body, content_type=content_type, query={"fieldManager": "kubectl"})
     return msgspec.json.decode(answer)
-
-
-async def in_force(client, namespace):
-    async def suspends():
-        return (await try_out(client, namespace, job(queue="main")))["spec"]["suspend"]
-
-    await eventually(suspends)
 
 
 async def blocked(write):
@@ -134,7 +127,8 @@ async def test_while_down_others_may_report_on_a_workload_but_not_move_its_quota
 async def test_naming_our_field_manager_exempts_no_other_user(client, namespace, control_plane):
     kubectl = control_plane.kubectl
     kubectl("-n", namespace, "create", "serviceaccount", "user")
-    kubectl("-n", namespace, "create", "rolebinding", "user", "--clusterrole=cluster-admin", f"--serviceaccount={namespace}:user")  # fmt: skip
+    grant = "--clusterrole=cluster-admin", f"--serviceaccount={namespace}:user"
+    kubectl("-n", namespace, "create", "rolebinding", "user", *grant)
     token = kubectl("-n", namespace, "create", "token", "user").stdout.strip()
     kubeconfig = control_plane.write_kubeconfig(namespace, user={"token": token})
     async with serve_webhooks(client, configuration(), install=True), Client.connect(kubeconfig) as user:

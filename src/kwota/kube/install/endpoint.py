@@ -12,8 +12,13 @@ from kwota.kube.install.objects import Json
 
 VISIBILITY_SERVICE = "kueue-visibility-server"
 METRICS_SERVICE = "kueue-controller-manager-metrics-service"
-EVERY_INTERFACE = ("", "0.0.0.0", "::")
+_EVERY_INTERFACE = ("", "0.0.0.0", "::")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def service_names(namespace: str) -> list[str]:
+    """The other servers that present the webhooks' certificate."""
+    return [f"{name}.{namespace}.svc" for name in (METRICS_SERVICE, VISIBILITY_SERVICE)]
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Endpoint:
     @classmethod
     def outside(cls, config: Configuration, api_server: str) -> Self:
         host = config.webhook.host
-        if host in EVERY_INTERFACE:
+        if host in _EVERY_INTERFACE:
             if URL(api_server).host not in _LOOPBACK:
                 raise KwotaError(f"webhook.host: set it to the address at which {api_server} can reach this machine")
             host = "127.0.0.1"

@@ -58,7 +58,10 @@ class Hooks:
     def all(self, stage: Stage, default_queues: Collection[str]) -> list[Json]:
         """`default_queues` are the namespaces that have a LocalQueue named `default`."""
         kinds = job_kinds(self.config)
-        return [*self.fixed(stage), *(h for kind in kinds for h in self._for_unlabelled(stage, kind, default_queues))]
+        unlabelled = (hook for kind in kinds for hook in self._for_unlabelled(stage, kind, default_queues))
+        lacking = unsupported_kinds(self.config) if stage == "validate" else []
+        warning = (self._hook(stage, kind, ("CREATE",), name="unsupported", closed=False) for kind in lacking)
+        return [*self.fixed(stage), *unlabelled, *warning]
 
     def for_labelled(self, stage: Stage, kind: Resource) -> Json:
         return self._job_hook(stage, kind, "Exists")
@@ -76,8 +79,6 @@ class Hooks:
         yield self._hook("validate", status, ("UPDATE",), f"!({_QUOTA_EDITED})", name="status", closed=False)
         # A default queue claims its namespace's jobs, and only a running controller can add it to their hooks.
         yield self._hook("validate", LOCAL_QUEUES, ("CREATE",), _DEFAULT_QUEUE, name="default")
-        for kind in unsupported_kinds(self.config):
-            yield self._hook("validate", kind, ("CREATE",), closed=False)
 
     def _for_unlabelled(self, stage: Stage, kind: Resource, default_queues: Collection[str]) -> Iterator[Json]:
         claimed = self._claimed(kind, default_queues if stage == "mutate" else ())

@@ -14,7 +14,7 @@ from kwota.kube.client import Client
 from kwota.kube.informer import Informer
 from kwota.kube.install.certificates import Credentials
 from kwota.kube.install.definitions import ensure_crds
-from kwota.kube.install.endpoint import METRICS_SERVICE, VISIBILITY_SERVICE, Endpoint
+from kwota.kube.install.endpoint import Endpoint, service_names
 from kwota.kube.install.hooks import STAGES, Hooks, configuration_name
 from kwota.kube.install.keys import current_credentials
 from kwota.kube.install.objects import Json, ensure, read, stamp
@@ -37,56 +37,59 @@ class Registration:
         self.default_queues = Informer(client, LOCAL_QUEUES, Object, fields="metadata.name=default")
         self._client, self._config, self._user = client, config, user
         self._endpoint = Endpoint()
-        self._credentials = Credentials()
+        self._credentials = self._presented = Credentials()
         self._servers = [self.tls]
-        self._leading = False
+        self._leading = self._crds_in_doubt = False
         self._changed = asyncio.Event()
         self.default_queues.subscribe(lambda old, new: None if old and new else self._changed.set())
 
     def share(self, tls: ServerTls) -> ServerTls:
         """Have another server present the same certificate, now and after each renewal."""
-        tls.present(self._credentials.certificate, self._credentials.key)
+        tls.present(self._presented.certificate, self._presented.key)
         self._servers.append(tls)
         return tls
 
     def lead(self) -> None:
         """Replicas outside a cluster have different addresses. The leader's is the one known to be alive."""
         self._leading = True
+        self._crds_in_doubt |= self._config.leader_election.leader_elect
         self._changed.set()
 
     async def prepare(self) -> None:
         """Have a certificate to serve with."""
         await self._look(claim=True)
-        self._present(self._credentials)
+        self._present()
 
     async def register(self, *, create: bool) -> None:
         await ensure_crds(self._client, self._endpoint, install=create)
+        self._crds_in_doubt = False
         if not self.default_queues.synced.is_set():
             await self.default_queues.relist()
         await self._register_hooks(create)
 
     async def keep_up(self) -> None:
-        registered = self._endpoint, self._credentials
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_RECHECK_SECONDS):
                     await self._changed.wait()
             self._changed.clear()
             try:
-                await self._look(claim=self._leading)
-                if registered == (self._endpoint, self._credentials):
-                    await self._register_hooks(create=False)
-                    continue
-                await self.register(create=False)
-                if registered[1] != self._credentials:
-                    await asyncio.sleep(_TRUST_SPREADS_SECONDS)  # trusted first, presented second
-                    self._present(self._credentials)
-                    log.info("serving a new certificate")
-                registered = self._endpoint, self._credentials
+                await self._recheck()
             except KwotaError as error:
                 log.warning("cannot keep the webhooks registered", error=str(error))
                 await asyncio.sleep(2)
                 self._changed.set()
+
+    async def _recheck(self) -> None:
+        await self._look(claim=self._leading)
+        if self._crds_in_doubt:
+            await self.register(create=False)
+        else:
+            await self._register_hooks(create=False)
+        if self._credentials != self._presented:
+            await asyncio.sleep(_TRUST_SPREADS_SECONDS)  # trusted first, presented second
+            self._present()
+            log.info("serving a new certificate")
 
     async def _look(self, *, claim: bool) -> None:
         """Settle the address and the certificate."""
@@ -95,17 +98,19 @@ class Registration:
         endpoint = (self.here if claim else None) or installed
         if endpoint is None:
             raise KwotaError("Kwota is not installed on this cluster: use --install, or apply `kwota manifests`")
-        services = (f"{name}.{self._config.namespace}.svc" for name in (VISIBILITY_SERVICE, METRICS_SERVICE))
-        self._credentials = await current_credentials(self._client, self._config, {endpoint.server_name, *services})
+        hosts = {endpoint.server_name, *service_names(self._config.namespace)}
+        self._credentials = await current_credentials(self._client, self._config, hosts)
         # Files without a ca.crt leave the bundle to whoever injects it.
         self._endpoint = replace(endpoint, trusted=self._credentials.trusted or (installed or endpoint).trusted)
+        self._crds_in_doubt |= self._endpoint != installed
 
-    def _present(self, credentials: Credentials) -> None:
+    def _present(self) -> None:
         try:
             for tls in self._servers:
-                tls.present(credentials.certificate, credentials.key)
+                tls.present(self._credentials.certificate, self._credentials.key)
         except ssl.SSLError as error:
             raise KwotaError("webhook.certDir: tls.crt and tls.key are not a certificate and its key") from error
+        self._presented = self._credentials
 
     async def _register_hooks(self, create: bool) -> None:
         await self._register_stage("mutate", create)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, QueueStatus
-from kwota.api.workload import FINISHED, Workload
+from kwota.api.workload import EVICTED, FINISHED, REQUEUED, Workload
 from kwota.engine.core import Engine
 
 
@@ -80,8 +80,17 @@ class Queues:
         return (name for name in sorted(named) if self.lineage(name))
 
     def _turn(self, workload: Workload) -> tuple[object, ...]:
-        raise NotImplementedError
+        """A standby's estimate, which leaves out admission fair sharing."""
+        evicted, rules = workload.condition(EVICTED), self.config.wait_for_pods_ready
+        since = workload.metadata.creation_timestamp
+        if evicted and evicted.holds:
+            by_eviction = rules is None or rules.requeuing_strategy.timestamp == "Eviction"
+            if evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction):
+                since = evicted.last_transition_time
+        return -(workload.spec.priority or 0), since
 
 
 def _waits(workload: Workload) -> bool:
-    return workload.spec.active and not workload.status.admission and not workload.holds(FINISHED)
+    requeued = workload.condition(REQUEUED)
+    backing_off = requeued is not None and not requeued.holds
+    return workload.spec.active and not (workload.status.admission or backing_off or workload.holds(FINISHED))

@@ -1,0 +1,8 @@
+apiVersion: config.kueue.x-k8s.io/v1beta2
+kind: Configuration
+integrations:
+  frameworks:
+  - batch/job
+  - pod
+  - deployment
+  - statefulset

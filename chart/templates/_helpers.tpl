@@ -1,0 +1,52 @@
+{{/* The Configuration that the controller gets, as YAML. */}}
+{{- define "kwota.config" -}}
+{{- $config := .Values.config | default (.Files.Get "generated/config.yaml") | fromYaml -}}
+{{- with $config.Error }}{{ fail (print "config: " .) }}{{ end -}}
+{{- if ne ($config.namespace | default .Release.Namespace) .Release.Namespace -}}
+  {{- fail (printf "config: namespace: %s differs from the release's namespace %s" $config.namespace .Release.Namespace) -}}
+{{- end -}}
+{{- if and (gt (int .Values.replicas) 1) (eq (($config.leaderElection).leaderElect | toString) "false") -}}
+  {{- fail "config: leaderElection.leaderElect: must be true for more than one replica, or both would admit" -}}
+{{- end -}}
+{{- if .Values.certManager -}}
+  {{- $_ := set $config "internalCertManagement" (set ($config.internalCertManagement | default dict) "enable" false) -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- end -}}
+
+{{- define "kwota.port" -}}
+{{- index . 0 | default "" | toString | splitList ":" | last | int | default (index . 1) -}}
+{{- end -}}
+
+{{/* A file from generated/, with the stand-ins of generate.py replaced. Takes the root context and the file's name. */}}
+{{- define "kwota.generated" -}}
+{{- $root := index . 0 -}}
+{{- $config := include "kwota.config" $root | fromYaml -}}
+{{- $service := ($config.internalCertManagement).webhookServiceName | default "kueue-webhook-service" -}}
+{{- $root.Files.Get (print "generated/" (index . 1))
+  | replace "\"containerPort\": 60001" (print "\"containerPort\": " (($config.webhook).port | default 9443))
+  | replace "\"containerPort\": 60002" (print "\"containerPort\": " (include "kwota.port" (list ($config.metrics).bindAddress 8443)))
+  | replace "\"containerPort\": 60003" (print "\"containerPort\": " (($config.visibilityServer).bindPort | default 8082))
+  | replace "\"containerPort\": 60004" (print "\"containerPort\": " (include "kwota.port" (list ($config.health).healthProbeBindAddress 8081)))
+  | replace "%namespace%" $root.Release.Namespace
+  | replace "%leaseNamespace%" (($config.leaderElection).resourceNamespace | default $root.Release.Namespace)
+  | replace "%prefix%-webhook-service" $service
+  | replace "%prefix%" (trimSuffix "-webhook-service" $service)
+  | replace "%secret%" (($config.internalCertManagement).webhookSecretName | default "kueue-webhook-server-cert")
+  | replace "%certDir%" (($config.webhook).certDir | default "/tmp/k8s-webhook-server/serving-certs")
+  | replace "%alive%" (($config.health).livenessEndpointName | default "healthz" | trimPrefix "/")
+  | replace "%ready%" (($config.health).readinessEndpointName | default "readyz" | trimPrefix "/")
+  | replace "%image%" ($root.Values.image | default (print "kwota:" $root.Chart.AppVersion))
+-}}
+{{- end -}}
+
+{{/* Changes a Deployment by the values. Takes the root context and the Deployment. */}}
+{{- define "kwota.customise" -}}
+{{- $values := (index . 0).Values -}}
+{{- $spec := (index . 1).spec -}}
+{{- $_ := set $spec "replicas" $values.replicas -}}
+{{- with $values.resources }}{{ $_ := set (first $spec.template.spec.containers) "resources" . }}{{ end -}}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" -}}
+  {{- with get $values $field }}{{ $_ := set $spec.template.spec $field . }}{{ end -}}
+{{- end -}}
+{{- end -}}

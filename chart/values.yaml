@@ -1,0 +1,25 @@
+# An image built from the Dockerfile and pushed where the cluster can pull it. Empty: kwota:<appVersion>.
+image: ""
+imagePullSecrets: []
+
+# Kueue's Configuration file, as text: --set-file config=FILE. Empty: every kind of job that Kwota supports is queued.
+config: ""
+
+# One replica leads; the others serve webhooks and stand by.
+replicas: 2
+
+# These apply to the controller's pods and the scheduler's. Empty: as in `kwota manifests`.
+resources: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# Also run the pod scheduler, for pods with `schedulerName: kwota`.
+scheduler: false
+
+# Get the serving certificate from cert-manager.
+certManager: false
+
+# Add a ServiceMonitor for Prometheus Operator.
+serviceMonitor: false

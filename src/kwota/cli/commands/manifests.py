@@ -1,0 +1,46 @@
+"""`kwota manifests`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kwota.errors import KwotaError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(manifests)
+
+
+def manifests(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Kueue's Configuration file.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="By default, kueue-system.")
+    ] = None,
+    image: Annotated[str | None, typer.Option(metavar="NAME", help="An image built from the Dockerfile.")] = None,
+    replicas: Annotated[int, typer.Option(min=1, metavar="N", help="One leads; the others stand by.")] = 2,
+    scheduler: Annotated[bool, typer.Option("--scheduler", help="Also run the pod scheduler.")] = False,
+    cert_manager: Annotated[bool, typer.Option("--cert-manager", help="Get certificates from cert-manager.")] = False,
+    service_monitor: Annotated[
+        bool, typer.Option("--service-monitor", help="Add a ServiceMonitor for Prometheus Operator.")
+    ] = False,
+) -> None:
+    """Print an installation, for `kubectl apply --server-side -f -`."""
+    from kwota.documents import read_documents
+    from kwota.kube.install.release import DEFAULT_CONFIGURATION, DEFAULT_IMAGE, Release, to_yaml
+    from kwota.manifests import configuration_from
+
+    source = str(config or "--namespace")
+    document, *more = (read_documents(source) if config else [DEFAULT_CONFIGURATION]) or [None]
+    if more or not isinstance(document, dict):
+        raise KwotaError(f"{source}: must hold one document, a Configuration")
+    settings = configuration_from(document, source, namespace=namespace)
+    if namespace and settings.namespace != namespace:
+        raise KwotaError(f"{source}: namespace: {settings.namespace} differs from --namespace {namespace}")
+    if cert_manager:
+        certificates = (document.get("internalCertManagement") or {}) | {"enable": False}
+        document = document | {"internalCertManagement": certificates}
+        settings = configuration_from(document, source, namespace=namespace)
+    release = Release(settings, to_yaml(document), image or DEFAULT_IMAGE, replicas)
+    objects = release.objects(scheduler=scheduler, cert_manager=cert_manager, service_monitor=service_monitor)
+    typer.echo(to_yaml(*objects), nl=False)
