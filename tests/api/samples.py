@@ -107,6 +107,7 @@ REFUSED = [
     (TOPOLOGY, {"spec.levels": TOPOLOGY["spec"]["levels"][::-1]}, "spec.levels"),
     (REMOTE_CLUSTER, {"spec.clusterSource.clusterProfileRef.name": "p"}, "spec.clusterSource"),
     (WORKLOAD, {"spec.podSets": []}, "spec.podSets"),
+    (WORKLOAD, {"spec.podSets": [{"template": TEMPLATE}] * 2}, "spec.podSets"),
     (WORKLOAD, {"spec.priority": 2**31}, "spec.priority"),
     (WORKLOAD, {"spec.priorityClassRef": _POD_CLASS}, "spec.priority"),
     (WORKLOAD, {f"{_SET}.minCount": 3}, "podSets[0].minCount"),

@@ -41,6 +41,7 @@ def rules(*pairs: tuple[str, str]) -> msgspec.Meta:
 
 
 IMMUTABLE = ("self == oldSelf", "field is immutable")
+# The API server tracks who set each field on every write. It counts an atomic object, like an unkeyed list, as one.
 ATOMIC = msgspec.Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
 EXACTLY_ONE = about(minProperties=1, maxProperties=1)
 

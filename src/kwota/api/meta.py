@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 
 from kwota.api.fields import (
+    ATOMIC,
     Int64,
     Message,
     Text,
@@ -86,7 +87,7 @@ class Condition(Model, frozen=True, kw_only=True):
         return self.status == "True"
 
 
-Conditions = Annotated[tuple[Condition, ...], keyed("type", most=16)]
+Conditions = Annotated[tuple[Annotated[Condition, ATOMIC], ...], keyed("type", most=16)]
 
 
 def find_condition(conditions: Conditions, kind: str) -> Condition | None:

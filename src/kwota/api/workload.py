@@ -7,6 +7,7 @@ import msgspec
 
 from kwota.api import names
 from kwota.api.fields import (
+    ATOMIC,
     EXACTLY_ONE,
     Count,
     DnsLabel,
@@ -93,7 +94,7 @@ class PreemptionGate(Model, frozen=True, kw_only=True):
 
 
 class WorkloadSpec(Model, frozen=True, kw_only=True):
-    pod_sets: Annotated[tuple[PodSet, ...], keyed("name", least=1, most=18)]
+    pod_sets: Annotated[tuple[PodSet, ...], sized(least=1, most=18)]
     queue_name: Annotated[ObjectName, about("A LocalQueue in the same namespace.")] = ""
     priority_class_ref: PriorityClassRef | None = None
     priority: Annotated[Int32 | None, about("Higher goes first.")] = None
@@ -212,13 +213,13 @@ class PreemptionGateState(Model, frozen=True, kw_only=True):
 
 class WorkloadStatus(Model, frozen=True, kw_only=True):
     conditions: Conditions = ()
-    admission: Admission | None = None
+    admission: Annotated[Admission | None, ATOMIC] = None
     requeue_state: RequeueState | None = None
     reclaimable_pods: Annotated[tuple[ReclaimablePod, ...], keyed("name", most=18)] = ()
     admission_checks: Annotated[tuple[AdmissionCheckState, ...], keyed("name", most=64)] = ()
-    resource_requests: Annotated[tuple[PodSetRequest, ...], keyed("name", most=18)] = ()
+    resource_requests: Annotated[tuple[PodSetRequest, ...], sized(most=18)] = ()
     accumulated_past_execution_time_seconds: int | None = None
-    scheduling_stats: SchedulingStats | None = None
+    scheduling_stats: Annotated[SchedulingStats | None, ATOMIC] = None
     unhealthy_nodes: Annotated[tuple[UnhealthyNode, ...], keyed("name", most=8)] = ()
     preemption_gates: Annotated[tuple[PreemptionGateState, ...], keyed("name", most=8)] = ()
     cluster_name: str | None = None

@@ -22,6 +22,8 @@ def workload_problems(workload: Workload, config: Configuration) -> Iterator[str
     for index, pod_set in enumerate(spec.pod_sets):
         yield from _pod_set_problems(pod_set, f"spec.podSets[{index}]")
         yield from _template_problems(pod_set, f"spec.podSets[{index}].template", config)
+    if len({pod_set.name for pod_set in spec.pod_sets}) < len(spec.pod_sets):
+        yield "spec.podSets: each must have a name of its own"
     if sum(pod_set.min_count is not None for pod_set in spec.pod_sets) > 1:
         yield "spec.podSets: only one may have a minCount"
     if reference := spec.priority_class_ref:
