@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
+from typing import NamedTuple
+
 from kwota.api.quantity import format_amount, format_amounts
 from kwota.api.workload import PodSetRequest
 from kwota.engine.conditions import PREEMPTING, is_preempting
 from kwota.engine.flavors import Choice, Chooser, Outlook, Shortage
-from kwota.engine.lanes import Lane, head_of
+from kwota.engine.lanes import Lane, head_of, line_up
+from kwota.engine.queues import Queue
 from kwota.engine.records import Record, Stage
 from kwota.engine.reservations import UNKNOWN, Reservation
 from kwota.engine.workloads import Workloads
+
+
+class Hindrance(Enum):
+    QUOTA = auto()
+    RESERVATION = auto()  # it fits, but would delay another's
+    BEHIND = auto()  # in a strict queue
+    LEAVERS = auto()  # still hold the quota
+    UNREADY = auto()  # pods block all admission
+    KEPT = auto()  # for the head of another queue
+
+
+class Diagnosis(NamedTuple):
+    hindrance: Hindrance
+    choice: Choice  # as if there were nobody to preempt
+    reservation: Reservation | None  # the one that it would delay, or else its own
 
 
 def explain(record: Record, workloads: Workloads) -> None:
@@ -24,7 +43,8 @@ def explain(record: Record, workloads: Workloads) -> None:
     if requests != draft.status.resource_requests:
         draft.change(resource_requests=requests)
     if record.lane:
-        draft.explain(*_reason(record, record.lane, workloads))
+        diagnosis = diagnose(record, record.lane, workloads)
+        draft.explain("Waiting" if diagnosis.hindrance is Hindrance.UNREADY else "Pending", _message(record, diagnosis))
     else:
         victims = len(workloads.books.leaving_for.get(record.uid, ()))
         draft.explain("Pending", f"{PREEMPTING} {victims} workload(s)")
@@ -32,21 +52,46 @@ def explain(record: Record, workloads: Workloads) -> None:
     workloads.commit(record, draft)
 
 
-def _reason(record: Record, lane: Lane, workloads: Workloads) -> tuple[str, str]:
-    chooser = Chooser(record, lane, workloads.config)
+def diagnose(record: Record, lane: Lane, workloads: Workloads) -> Diagnosis:
+    """For a workload that the engine, now at rest, has left in its lane."""
+    chooser, queue = Chooser(record, lane, workloads.config), lane.queue
     choice = chooser.choose()
+    own = next((each for each in queue.tree.reservations if each.record is record), None)
     if not choice.possible:
         if chooser.yields_to:
-            return "Pending", "starting now would delay a workload that has a reservation"
-        promises = [_promise(r) for r in lane.queue.tree.reservations if r.record is record]
-        return "Pending", "; ".join([_obstacles(record, choice), *promises])
-    if lane.queue.strict and (lane.queue.claims or head_of(lane.queue) is not record):
-        return "Pending", f"waiting behind an earlier workload in StrictFIFO ClusterQueue {lane.queue.name}"
+            return Diagnosis(Hindrance.RESERVATION, choice, chooser.yields_to)
+        return Diagnosis(Hindrance.QUOTA, choice, own)
+    if blocker_of(record, queue):
+        return Diagnosis(Hindrance.BEHIND, choice, own)
     if choice.outlook is Outlook.SOON:
-        return "Pending", "waiting for evicted workloads to stop and free their quota"
-    if workloads.books.unready:
-        return "Waiting", "waiting for all admitted workloads to be in PodsReady condition"
-    return "Pending", "the unused quota is kept for the first workload of a StrictFIFO ClusterQueue in the cohort"
+        return Diagnosis(Hindrance.LEAVERS, choice, own)
+    return Diagnosis(Hindrance.UNREADY if workloads.books.unready else Hindrance.KEPT, choice, own)
+
+
+def blocker_of(record: Record, queue: Queue) -> Record | None:
+    """The one that a strict queue must start first."""
+    if not queue.strict:
+        return None
+    preemptors = [claim.record for claim in queue.claims.values() if claim.record.order < record.order]
+    first = min(preemptors, key=line_up) if preemptors else head_of(queue)
+    return None if first is record else first
+
+
+def _message(record: Record, diagnosis: Diagnosis) -> str:
+    match diagnosis.hindrance:
+        case Hindrance.QUOTA:
+            promise = f"; {_promise(diagnosis.reservation)}" if diagnosis.reservation else ""
+            return _obstacles(record, diagnosis.choice) + promise
+        case Hindrance.RESERVATION:
+            return "starting now would delay a workload that has a reservation"
+        case Hindrance.BEHIND:
+            return f"waiting behind an earlier workload in StrictFIFO ClusterQueue {diagnosis.choice.lane.queue.name}"
+        case Hindrance.LEAVERS:
+            return "waiting for evicted workloads to stop and free their quota"
+        case Hindrance.UNREADY:
+            return "waiting for all admitted workloads to be in PodsReady condition"
+        case Hindrance.KEPT:
+            return "the unused quota is kept for the first workload of a StrictFIFO ClusterQueue in the cohort"
 
 
 def _promise(reservation: Reservation) -> str:
