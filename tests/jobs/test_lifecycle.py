@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
+from kwota.api.reports import JobFinished
 from kwota.api.selectors import LabelSelector
 from kwota.api.workload import (
     ADMISSION_GATED_BY,
@@ -119,10 +120,9 @@ def test_a_stop_that_was_cut_short_is_finished_before_the_job_is_called_stopped(
     half_stopped = patched(
         world["a"], {"metadata": {"annotations": {keys.STOPPING: "true"}}, "spec": {"suspend": True}}
     )
-    evicted = world.sim["default/" + admitted.metadata.name]
-    world.sim.edit(evicted.key, "spec", active=False)
+    world.sim.edit(admitted.key, "spec", active=False)
 
-    [action] = reconcile(SuspendableJob(JOB, half_stopped, world.cluster), [world.sim[evicted.key]])
+    [action] = reconcile(SuspendableJob(JOB, half_stopped, world.cluster), [world.sim[admitted.key]])
 
     finished = patched(half_stopped, action.patch)
     assert "nodeSelector" not in finished["spec"]["template"]["spec"]
@@ -339,6 +339,16 @@ def test_a_contradicting_placement_fails_the_workload(world, extras):
     report, _ = started_with(world, **extras)
     assert report.reason == "FailedToStart"
     assert "nodeSelector pool" in report.message
+
+
+def test_a_job_that_failed_to_start_cannot_run_until_it_is_mended(world):
+    world.submit(job("a", pod={"nodeSelector": {"zone": "a"}}))
+    world.edit_workload("a", "spec", active=False)
+    world.sim.settle(JobFinished(world.workload("a").key, "FailedToStart", "conflict"))
+    world.patch("a", spec={"suspend": False})
+    assert (world.state("a"), world["a"]["spec"]["suspend"]) == ("FailedToStart", True)
+    world.patch("a", spec={"template": {"spec": {"nodeSelector": None}}})
+    assert (world.state("a"), world["a"]["spec"]["suspend"]) == ("admitted", False)
 
 
 def test_a_workload_spelt_as_kueue_stores_it_still_matches_its_running_job(world):

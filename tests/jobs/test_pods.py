@@ -1,9 +1,10 @@
 import pytest
 
-from kwota.api.config import WaitForPodsReady
+from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.workload import PODS_READY, WAITING_FOR_REPLACEMENT_PODS
 from kwota.jobs import keys
+from kwota.jobs.kinds.pod import POD
 from tests.jobs.world import World, job, member, owned_by, pod, serving
 from tests.support import objects
 
@@ -65,13 +66,22 @@ def test_fast_quota_release_does_not_wait_for_the_grace_period():
     assert ("a" in world.docs, world.state("urgent")) == (True, "admitted")
 
 
-def test_a_new_image_leaves_a_pod_running_but_larger_requests_do_not(world):
+def test_a_new_image_or_smaller_requests_leave_a_pod_running_but_larger_requests_do_not(world):
     world.submit(pod("a"))
     [container] = world["a"]["spec"]["containers"]
     world.patch("a", spec={"containers": [container | {"image": "other"}]})
+    world.patch("a", spec={"containers": [container | {"resources": {"requests": {"cpu": "500m"}}}]})
     assert not deleted(world, "a")
     world.patch("a", spec={"containers": [container | {"resources": {"requests": {"cpu": "9"}}}]})
     assert deleted(world, "a")
+
+
+def test_a_pod_is_seen_out_after_its_integration_is_turned_off():
+    world = World(integrations=Integrations())
+    world.submit(POD.held(pod("a"), world.sim.config))
+    assert not world.gated("a")
+    world.delete("a")
+    assert "a" not in world.docs
 
 
 def test_a_group_is_queued_once_complete_with_a_pod_set_for_each_shape(world):

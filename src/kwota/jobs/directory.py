@@ -257,5 +257,5 @@ class Directory:
 
 
 def watched_kinds(cluster: Cluster) -> list[Kind]:
-    """A Deployment needs nothing beyond its webhook."""
-    return [kind for kind in enabled_kinds(cluster.config) if kind is not DEPLOYMENT]
+    """A Deployment needs only its webhook. Pods that we gated are seen out even if their integration is now off."""
+    return [POD, *(kind for kind in enabled_kinds(cluster.config) if kind not in (POD, DEPLOYMENT))]

@@ -6,6 +6,7 @@ no more writes.
 
 from collections.abc import Sequence
 
+from kwota.api.meta import Condition
 from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, ReclaimablePod, Workload
 from kwota.jobs import keys
@@ -50,9 +51,8 @@ def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
     if not own:
         return _without_workload(job, name_taken=bool(workloads))
     if len(own) > 1:
-        own.sort(key=lambda w: (w.status.admission is None, not job.fits(w), w.metadata.name != job.workload_name))
-        return _discard(job, own[-1])
-    return _with_workload(job, own[0])
+        own.sort(key=lambda w: (w.holds(FINISHED), w.status.admission is None, not job.fits(w), w.metadata.name))
+    return [action for extra in own[1:] for action in _discard(job, extra)] or _with_workload(job, own[0])
 
 
 def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
@@ -96,10 +96,8 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
     if workload.metadata.deletion_timestamp:
         stopping = job.stop(workload, WORKLOAD_DELETED, "Workload is deleted")
         return stopping or ([] if job.active else _let_go(job, workload))
-    if workload.holds(FINISHED):
-        # The job could not start. Mending it earns it a new Workload.
-        mended = not job.running and not job.prebuilt and not job.fits(workload)
-        return _discard(job, workload) if mended else _let_go(job, workload)
+    if (finished := workload.condition(FINISHED)) and finished.holds:
+        return _after_finish(job, workload, finished)
     if actions := adopt(job, workload):
         return actions
     evicted = workload.condition(EVICTED)
@@ -113,6 +111,14 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
     if _held(workload):
         return [JobOnHold(workload.key, False)]
     return job.tend(workload) or _step(job, workload) + follow_labels(job, workload) + _reports(job, workload)
+
+
+def _after_finish(job: Job, workload: Workload, finished: Condition) -> list[Action]:
+    """The Workload is over but the job is not. If it could not start, mending it earns it a new Workload."""
+    if job.running and finished.reason in ("FailedToStart", "OutOfSync"):
+        return job.stop(workload, "NotAdmitted", finished.message)
+    mended = finished.reason == "FailedToStart" and not job.prebuilt and not job.fits(workload)
+    return _discard(job, workload) if mended else _let_go(job, workload)
 
 
 def _held(workload: Workload) -> bool:
@@ -159,6 +165,8 @@ def _start(job: Job, workload: Workload) -> list[Action]:
 def _reports(job: Job, workload: Workload) -> list[Action]:
     """Only what the Workload does not say already."""
     config, reports = job.cluster.config, job.remarks(workload)
+    if job.metadata.annotations.get(keys.ELASTIC) == "true":  # it was queued by Kueue
+        reports.append(blocked(job, ELASTIC_REFUSAL))
     if config.enabled("ReclaimablePods"):
         reports += _reclaimed(job, workload)
     if config.wait_for_pods_ready:

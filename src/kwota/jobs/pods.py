@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import msgspec
 
 from kwota.api.config import Configuration
+from kwota.api.pods import PodSpec, pod_requests
+from kwota.api.quantity import Amounts
 from kwota.api.workload import PodSet, Workload
 from kwota.jobs import keys
 from kwota.jobs.actions import Action, DeletePod, Notify, PatchJob, Target
@@ -83,17 +85,15 @@ def pod_set_of(template: Doc, role: Role, config: Configuration) -> PodSet:
     )
 
 
-def same_requests(template: Doc, pod_set: PodSet) -> bool:
-    """Images and the like may change under a running pod without touching its quota."""
-    return same_fields(_resources_only(template), _resources_only(template_of(pod_set)), ("containers", "resources"))
+def covers(pod_set: PodSet, template: Doc, *, running: bool) -> bool:
+    """Whether the pod set pays for such a pod. Its image may change, and once it runs it may shrink."""
+    paid, asked = _requests(template_of(pod_set)), _requests(template)
+    return all(amount <= paid.get(name, 0) for name, amount in asked.items()) if running else asked == paid
 
 
-def _resources_only(template: Doc) -> Doc:
-    spec = template.get("spec") or {}
-    containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
-    resources = [c.get("resources") or {} for c in containers]
-    requests = [{"requests": (each.get("limits") or {}) | (each.get("requests") or {})} for each in resources]
-    return {"spec": {"containers": requests, "resources": spec.get("resources")}}
+def _requests(template: Doc) -> Amounts:
+    """Without the overhead, which the API server adds to a pod but not to a template."""
+    return pod_requests(msgspec.convert(put(template.get("spec") or {}, ("overhead",), None), PodSpec))
 
 
 class SinglePod(Job):
@@ -128,7 +128,7 @@ class SinglePod(Job):
 
     def fits(self, workload: Workload) -> bool:
         pod_set, *others = workload.spec.pod_sets
-        if others or pod_set.count != 1 or not same_requests(self._pod.doc, pod_set):
+        if others or pod_set.count != 1 or not covers(pod_set, self._pod.doc, running=self.running):
             return False
         if self.running and workload.status.admission:
             return True

@@ -12,7 +12,7 @@ from kwota.jobs.groups import Gang, oldest_first
 from kwota.jobs.job import reference_to
 from kwota.jobs.kind import Outcome, Role
 from kwota.jobs.kinds.serving import STATEFUL_SET, replicas_of
-from kwota.jobs.pods import Member, pod_set_of, same_requests
+from kwota.jobs.pods import Member, covers, pod_set_of
 
 _POD_INDEX = "apps.kubernetes.io/pod-index"
 
@@ -63,7 +63,7 @@ class StatefulSetJob(Gang):
         """`kubectl scale` passes no webhook. Pods that serve are not stopped for it; further ones stay gated."""
         pod_set = workload.spec.pod_sets[0]
         as_queued = (pod_set.count, workload.spec.maximum_execution_time_seconds) == (self._replicas, self.time_limit)
-        return same_requests(self._template, pod_set) and (as_queued or self.running)
+        return covers(pod_set, self._template, running=self.running) and (as_queued or self.running)
 
     def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
         return [action for pod in self._members for action in pod.stop(reason, message, even_gated=False)]

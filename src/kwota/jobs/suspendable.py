@@ -5,7 +5,7 @@ from functools import cached_property
 
 import msgspec
 
-from kwota.api.workload import ADMITTED, PodSet, Workload
+from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload
 from kwota.jobs import keys
 from kwota.jobs.actions import Action, Notify, PatchJob, Target
 from kwota.jobs.cluster import Cluster
@@ -17,7 +17,7 @@ from kwota.jobs.topology import topology_request
 
 _STOPPING = ("metadata", "annotations", keys.STOPPING)
 _CHARGED = ("containers", "initContainers", "resources")
-# These decide only where a job may go, so they matter until it has been given quota.
+# These decide only where a job may go, so they do not matter while it holds quota.
 _STEERING = ("nodeSelector", "affinity", "runtimeClassName", "overhead")
 
 
@@ -102,7 +102,7 @@ class SuspendableJob(Job):
             return False
         template = self._charged_template(role)
         fields: tuple[str, ...] = _CHARGED if workload.holds(ADMITTED) else (*_CHARGED, "tolerations")
-        if not workload.status.admission and not self.prebuilt:
+        if not self.prebuilt and (not workload.status.admission or workload.holds(FINISHED)):
             fields += _STEERING
             request = topology_request(annotations_of(template), role, self.cluster.config)
             if (role.name, request) != (pod_set.name, pod_set.topology_request):

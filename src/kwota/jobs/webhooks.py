@@ -99,7 +99,8 @@ def _metadata_problems(kind: Kind, meta: ObjectMeta) -> Iterator[str]:
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: {limit!r} must be a whole number of seconds, at least 1"
     if meta.annotations.get(keys.ELASTIC) == "true":
         yield ELASTIC_REFUSAL
-    yield from annotation_problems(kind.kind, meta.annotations)
+    if kind is not POD or keys.MANAGED in meta.labels:  # a job's own pods are not to be held up
+        yield from annotation_problems(kind.kind, meta.annotations)
 
 
 def _prebuilt_path(meta: ObjectMeta) -> str:
