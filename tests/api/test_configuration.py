@@ -1,12 +1,17 @@
+import re
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import yaml
 
 from kwota.api.config import Configuration
+from kwota.api.gates import HONOURED
 from kwota.api.support import configuration_warnings
 from kwota.errors import KwotaError
 from kwota.manifests import configuration_from, load_configuration
+
+ROOT = Path(__file__).parents[2]
 
 
 def load(text, version="v1beta2", **options):
@@ -109,3 +114,11 @@ def test_refusal_names_file_and_field(text, message):
     with pytest.raises(KwotaError, match=r"^config\.yaml: ") as refusal:
         load(text)
     assert message in str(refusal.value)
+
+
+def test_the_gate_tables_agree_with_the_code_and_the_manual():
+    source = "".join(file.read_text() for file in ROOT.glob("src/**/*.py") if file.name != "gates.py")
+    consulted = set(re.findall(r'(?:enabled|gates\.get)\("(\w+)"', source))
+    assert consulted == set(HONOURED)
+    manual = (ROOT / "docs/configuration.md").read_text().partition("**Honoured**")[2].partition("**")[0]
+    assert set(re.findall(r"`(\w+)`", manual)) == consulted

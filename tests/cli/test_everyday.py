@@ -1,5 +1,8 @@
 import json
+import os
 import shlex
+import subprocess
+import sys
 from datetime import timedelta
 
 import msgspec
@@ -12,7 +15,7 @@ from kwota.cli.everyday.printing import span
 from kwota.kube.resources import CLUSTER_QUEUES, JOBS, WORKLOADS
 from tests.api.samples import TEMPLATE, WORKLOAD, edited, group
 from tests.cli.running import kwota
-from tests.support.control_plane import free_port
+from tests.support.control_plane import free_port, programs
 from tests.support.controller import eventually
 
 
@@ -55,6 +58,33 @@ def test_bad_flags_are_named(line, message):
     status, output = kwota(*line.split())
     assert status == 1
     assert message in output
+
+
+def test_flags_that_say_where_may_come_first():
+    assert kwota("create", "-n", "a", "--context=b", "rf", "spot", "--dry-run=client") == (
+        0,
+        "resourceflavor.kueue.x-k8s.io/spot created (client dry run)\n",
+    )
+
+
+def test_other_verbs_go_to_kubectl(control_plane, controller):
+    env = os.environ | {
+        "PATH": str(programs()),
+        "KUBECONFIG": str(control_plane.kubeconfig),
+        "HOME": str(control_plane.folder),
+    }
+    command = [
+        sys.executable,
+        "-c",
+        "from kwota.cli.main import main; main()",
+        "delete",
+        "cq",
+        "absent",
+        "--wait=false",
+    ]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert 'clusterqueues.kueue.x-k8s.io "absent" not found' in done.stderr
 
 
 def test_spans_read_as_in_kubectl():

@@ -1,13 +1,20 @@
 """The options and aliases that the everyday commands share with kueuectl. Quick to import."""
 
+import inspect
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+if TYPE_CHECKING:
+    from kwota.cli.everyday.changes import Change
+
+Command = Callable[..., None]
+
+_PLACE_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _ALIASES = {
     "clusterqueue": ("cq", "clusterqueues"),
     "localqueue": ("lq", "localqueues"),
@@ -37,12 +44,54 @@ Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print the
 DryRun = Annotated[Rehearsal, typer.Option(help="client: send no change. server: have it checked, but not stored.")]
 
 
-class _KindGroup(TyperGroup):
+def sharing(make: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command the options of `make` too, and what `make` builds of them as its first argument."""
+    shared = inspect.signature(make).parameters
+
+    def decorate(command: Command) -> Command:
+        def combined(**given: Any) -> None:
+            command(make(**{name: given.pop(name) for name in shared}), **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+        combined.__dict__["__signature__"] = inspect.Signature(parameters)
+        combined.__annotations__ = {each.name: each.annotation for each in parameters}
+        combined.__doc__ = command.__doc__
+        return combined
+
+    return decorate
+
+
+@sharing
+def writing(
+    dry_run: DryRun = Rehearsal.NONE,
+    output: Output = None,
+    namespace: Namespace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> "Change":
+    from kwota.cli.everyday.changes import Change
+    from kwota.cli.everyday.session import Place
+
+    return Change(Place(kubeconfig, context, namespace), output, dry_run)
+
+
+class FlagsAnywhere(TyperGroup):
+    """As in kubectl, the flags that say where may also stand before the command."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        start = 0
+        while start < len(args) and args[start].partition("=")[0] in _PLACE_FLAGS:
+            start += 1 if "=" in args[start] else 2
+        return super().parse_args(ctx, args[start : start + 1] + args[:start] + args[start + 1 :])
+
+
+class _KindGroup(FlagsAnywhere):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return super().get_command(ctx, next((n for n, aliases in _ALIASES.items() if cmd_name in aliases), cmd_name))
 
 
-def add_verb(app: typer.Typer, name: str, summary: str, **kinds: Callable[..., None]) -> typer.Typer:
+def add_verb(app: typer.Typer, name: str, summary: str, **kinds: Command) -> typer.Typer:
     """A command such as `list`, with a subcommand for each kind."""
     verb = typer.Typer(cls=_KindGroup, no_args_is_help=True, rich_markup_mode=None)
     for kind, command in kinds.items():

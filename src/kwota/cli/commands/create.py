@@ -1,10 +1,13 @@
 """`kwota create`."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kwota.cli.options import Context, DryRun, Kubeconfig, Namespace, Output, Rehearsal, add_verb, names_of
+from kwota.cli.options import add_verb, names_of, writing
+
+if TYPE_CHECKING:
+    from kwota.cli.everyday.changes import Change
 
 Quotas = Annotated[list[str] | None, typer.Option(metavar="FLAVOR:cpu=9;memory=36Gi", help="May be repeated.")]
 Labels = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE,...")]
@@ -21,7 +24,9 @@ def register(app: typer.Typer) -> None:
     )
 
 
+@writing
 def cluster_queue(
+    change: "Change",
     name: str,
     cohort: Annotated[str, typer.Option(metavar="NAME", autocompletion=names_of("Cohort"))] = "",
     queuing_strategy: Literal["StrictFIFO", "BestEffortFIFO"] | None = None,
@@ -31,16 +36,9 @@ def cluster_queue(
     nominal_quota: Quotas = None,
     borrowing_limit: Quotas = None,
     lending_limit: Quotas = None,
-    dry_run: DryRun = Rehearsal.NONE,
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Create a ClusterQueue. It serves every namespace unless a selector is given."""
     from kwota.cli.everyday import flag_values
-    from kwota.cli.everyday.changes import Change
-    from kwota.cli.everyday.session import Place
 
     served = flag_values.labels("--namespace-selector", namespace_selector or ())
     policies = {"reclaimWithinCohort": reclaim_within_cohort, "withinClusterQueue": preemption_within_cluster_queue}
@@ -51,48 +49,36 @@ def cluster_queue(
         "preemption": {field: policy for field, policy in policies.items() if policy},
         "resourceGroups": flag_values.resource_groups(nominal_quota or (), borrowing_limit or (), lending_limit or ()),
     }
-    Change(Place(kubeconfig, context, namespace), output, dry_run).create("ClusterQueue", name, spec)
+    change.create("ClusterQueue", name, spec)
 
 
+@writing
 def local_queue(
+    change: "Change",
     name: str,
     target: Annotated[
         str, typer.Option("--clusterqueue", "-c", metavar="NAME", autocompletion=names_of("ClusterQueue"))
     ],
     unchecked: Annotated[bool, typer.Option("--ignore-unknown-cq", "-i", help="It need not exist yet.")] = False,
-    dry_run: DryRun = Rehearsal.NONE,
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Create a LocalQueue."""
-    from kwota.cli.everyday.changes import Change
-    from kwota.cli.everyday.session import Place
-
-    change = Change(Place(kubeconfig, context, namespace), output, dry_run)
     change.create("LocalQueue", name, {"clusterQueue": target}, needs_cluster_queue=None if unchecked else target)
 
 
+@writing
 def flavor(
+    change: "Change",
     name: str,
     node_labels: Labels = None,
     node_taints: Annotated[list[str] | None, typer.Option(metavar="KEY[=VALUE]:EFFECT,...")] = None,
     tolerations: Annotated[list[str] | None, typer.Option(metavar="[KEY][=VALUE][:EFFECT],...")] = None,
-    dry_run: DryRun = Rehearsal.NONE,
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Create a ResourceFlavor."""
     from kwota.cli.everyday import flag_values
-    from kwota.cli.everyday.changes import Change
-    from kwota.cli.everyday.session import Place
 
     spec = {
         "nodeLabels": flag_values.labels("--node-labels", node_labels or ()),
         "nodeTaints": flag_values.taints(node_taints or ()),
         "tolerations": flag_values.tolerations(tolerations or ()),
     }
-    Change(Place(kubeconfig, context, namespace), output, dry_run).create("ResourceFlavor", name, spec)
+    change.create("ResourceFlavor", name, spec)

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kwota.cli.options import Context, DryRun, Everywhere, Kubeconfig, Namespace, Output, Rehearsal, add_verb, names_of
+from kwota.cli.options import Everywhere, add_verb, names_of, writing
 from kwota.errors import KwotaError
+
+if TYPE_CHECKING:
+    from kwota.cli.everyday.changes import Change
 
 _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 
@@ -21,27 +24,20 @@ def register(app: typer.Typer) -> None:
         app.command(verb, hidden=True, context_settings=_UNPARSED)(_kubectl(verb))
 
 
+@writing
 def workloads(
+    change: "Change",
     names: Annotated[list[str] | None, typer.Argument(autocompletion=names_of("Workload"))] = None,
     every: Annotated[bool, typer.Option("--all", help="Every Workload in the namespace.")] = False,
     everywhere: Everywhere = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before deleting jobs.")] = False,
-    dry_run: DryRun = Rehearsal.NONE,
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Delete Workloads, and the jobs that own them."""
-    from kwota.cli.everyday.changes import Change
-    from kwota.cli.everyday.session import Place
-
     if every == bool(names):
         raise KwotaError("give either the names of Workloads or --all")
     if names and everywhere:
         raise KwotaError("--all-namespaces goes with --all, not with names")
-    change = Change(Place(kubeconfig, context, namespace, everywhere), output, dry_run)
-    change.delete_workloads(names or [], confirmed=yes)
+    change.delete_workloads(names or [], everywhere=everywhere, confirmed=yes)
 
 
 def _kubectl(*words: str) -> Callable[[typer.Context], None]:

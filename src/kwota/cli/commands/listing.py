@@ -1,11 +1,14 @@
 """`kwota list`."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kwota.cli.options import Context, Everywhere, Kubeconfig, Namespace, Output, add_verb, names_of
+from kwota.cli.options import Context, Everywhere, Kubeconfig, Namespace, Output, add_verb, names_of, sharing
+
+if TYPE_CHECKING:
+    from kwota.cli.everyday.listing import Listing
 
 
 class State(StrEnum):
@@ -50,25 +53,8 @@ def register(app: typer.Typer) -> None:
     )
 
 
-def cluster_queues(
-    active: Annotated[Literal["true", "false"] | None, typer.Option(help="Only those that admit, or do not.")] = None,
-    labels: Labels = "",
-    fields: Fields = "",
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
-    """List ClusterQueues."""
-    from kwota.cli.everyday.listing import Listing
-    from kwota.cli.everyday.session import Place
-
-    listing = Listing(labels, fields, output)
-    Place(kubeconfig, context, namespace).run(lambda session: listing.cluster_queues(session, active))
-
-
-def local_queues(
-    cluster_queue: InClusterQueue = "",
+@sharing
+def _reading(
     labels: Labels = "",
     fields: Fields = "",
     output: Output = None,
@@ -76,66 +62,47 @@ def local_queues(
     everywhere: Everywhere = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+) -> "Listing":
+    from kwota.cli.everyday.listing import Listing
+    from kwota.cli.everyday.session import Place
+
+    return Listing(Place(kubeconfig, context, namespace, everywhere), labels, fields, output)
+
+
+@_reading
+def cluster_queues(
+    listing: "Listing",
+    active: Annotated[Literal["true", "false"] | None, typer.Option(help="Only those that admit, or do not.")] = None,
 ) -> None:
+    """List ClusterQueues."""
+    listing.place.run(lambda session: listing.cluster_queues(session, active))
+
+
+@_reading
+def local_queues(listing: "Listing", cluster_queue: InClusterQueue = "") -> None:
     """List LocalQueues."""
-    from kwota.cli.everyday.listing import Listing
-    from kwota.cli.everyday.session import Place
-
-    listing = Listing(labels, fields, output)
-    Place(kubeconfig, context, namespace, everywhere).run(lambda session: listing.local_queues(session, cluster_queue))
+    listing.place.run(lambda session: listing.local_queues(session, cluster_queue))
 
 
-def flavors(
-    labels: Labels = "",
-    fields: Fields = "",
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@_reading
+def flavors(listing: "Listing") -> None:
     """List ResourceFlavors."""
-    from kwota.cli.everyday.listing import Listing
-    from kwota.cli.everyday.session import Place
-
-    listing = Listing(labels, fields, output)
-    Place(kubeconfig, context, namespace).run(listing.flavors)
+    listing.place.run(listing.flavors)
 
 
+@_reading
 def workloads(
+    listing: "Listing",
     cluster_queue: InClusterQueue = "",
     local_queue: InLocalQueue = "",
     status: Annotated[list[State] | None, typer.Option(case_sensitive=False, help="May be repeated.")] = None,
     job: Job = "",
-    labels: Labels = "",
-    fields: Fields = "",
-    output: Output = None,
-    namespace: Namespace = "",
-    everywhere: Everywhere = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """List Workloads."""
-    from kwota.cli.everyday.listing import Listing
-    from kwota.cli.everyday.session import Place
-
-    listing = Listing(labels, fields, output)
-    Place(kubeconfig, context, namespace, everywhere).run(
-        lambda session: listing.workloads(session, cluster_queue, local_queue, status or (), job)
-    )
+    listing.place.run(lambda session: listing.workloads(session, cluster_queue, local_queue, status or (), job))
 
 
-def pods(
-    job: Job,
-    labels: Labels = "",
-    fields: Fields = "",
-    output: Output = None,
-    namespace: Namespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@_reading
+def pods(listing: "Listing", job: Job) -> None:
     """List a job's pods."""
-    from kwota.cli.everyday.listing import Listing
-    from kwota.cli.everyday.session import Place
-
-    listing = Listing(labels, fields, output)
-    Place(kubeconfig, context, namespace).run(lambda session: listing.pods(session, job))
+    listing.place.run(lambda session: listing.pods(session, job))

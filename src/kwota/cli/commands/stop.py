@@ -1,11 +1,13 @@
 """`kwota stop` and `kwota resume`."""
 
-from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kwota.cli.options import Context, DryRun, Kubeconfig, Namespace, Output, Rehearsal, add_verb, names_of
+from kwota.cli.options import Command, add_verb, names_of, writing
+
+if TYPE_CHECKING:
+    from kwota.cli.everyday.changes import Change
 
 
 def register(app: typer.Typer) -> None:
@@ -27,36 +29,26 @@ def register(app: typer.Typer) -> None:
     )
 
 
-def _switch(kind: str, spec: dict[str, object], done: str, summary: str) -> Callable[..., None]:
+def _switch(kind: str, spec: dict[str, object], done: str, summary: str) -> Command:
+    @writing
     def command(
+        change: "Change",
         name: Annotated[str, typer.Argument(autocompletion=names_of(kind))],
-        dry_run: DryRun = Rehearsal.NONE,
-        output: Output = None,
-        namespace: Namespace = "",
-        kubeconfig: Kubeconfig = None,
-        context: Context = None,
     ) -> None:
-        from kwota.cli.everyday.changes import Change
-        from kwota.cli.everyday.session import Place
-
-        Change(Place(kubeconfig, context, namespace), output, dry_run).patch(kind, name, spec, done)
+        change.patch(kind, name, spec, done)
 
     command.__doc__ = summary
     return command
 
 
-def _stop_queue(kind: str) -> Callable[..., None]:
+def _stop_queue(kind: str) -> Command:
+    @writing
     def command(
+        change: "Change",
         name: Annotated[str, typer.Argument(autocompletion=names_of(kind))],
         keep: Annotated[bool, typer.Option("--keep-already-running", help="Evict nothing.")] = False,
-        dry_run: DryRun = Rehearsal.NONE,
-        output: Output = None,
-        namespace: Namespace = "",
-        kubeconfig: Kubeconfig = None,
-        context: Context = None,
     ) -> None:
-        stop = _switch(kind, {"stopPolicy": "Hold" if keep else "HoldAndDrain"}, "stopped", "")
-        stop(name, dry_run, output, namespace, kubeconfig, context)
+        change.patch(kind, name, {"stopPolicy": "Hold" if keep else "HoldAndDrain"}, "stopped")
 
     command.__doc__ = f"Stop a {kind} from admitting, and evict what runs in it."
     return command

@@ -51,14 +51,14 @@ class Change:
 
         print_change(self.place.run(send), done, self.form, self.rehearsal)
 
-    def delete_workloads(self, names: list[str], *, confirmed: bool) -> None:
+    def delete_workloads(self, names: list[str], *, everywhere: bool, confirmed: bool) -> None:
         """With no names, all. A Workload alone would be made again, so its job is what is deleted."""
 
         async def find(session: Session) -> list[Json]:
             named = [await session.get(WORKLOADS, name) for name in dict.fromkeys(names)]
             return named or await session.list(WORKLOADS)
 
-        workloads = self.place.run(find)
+        workloads = replace(self.place, everywhere=everywhere).run(find)
         jobs = [f"{reference(job)} in {job['metadata']['namespace']}" for w in workloads for job in _owners(w)]
         if jobs and not confirmed and self.rehearsal is Rehearsal.NONE:
             typer.echo("\n  ".join(["This deletes:", *map(plain, jobs)]), err=True)

@@ -11,7 +11,7 @@ from kwota.api.frameworks import FRAMEWORKS, Framework
 from kwota.api.kinds import KINDS
 from kwota.api.workload import ADMITTED, FINISHED, QUOTA_RESERVED, Workload
 from kwota.cli.everyday.printing import age, print_objects, print_table, span, type_name
-from kwota.cli.everyday.session import Json, Session, resource_of
+from kwota.cli.everyday.session import Json, Place, Session, resource_of
 from kwota.cli.options import Format
 from kwota.errors import KwotaError
 from kwota.jobs.documents import dig, true_condition
@@ -35,6 +35,7 @@ _JOB_LABELS = {
 
 @dataclass(frozen=True)
 class Listing:
+    place: Place
     labels: str
     fields: str
     form: Format | None
@@ -208,6 +209,8 @@ async def _pod_selectors(session: Session, framework: Framework, name: str) -> t
     resource = (await served_kinds(session.client, framework.group)).get(framework.kind)
     if resource is None or not framework.supported:
         raise KwotaError(f"--for: cannot find the pods of a {framework.kind} in this cluster")
+    if not session.namespace:
+        raise KwotaError("a job's pods are in one namespace: use -n instead of -A")
     job = await session.get(resource, name)
     if framework.kind == "Pod":
         group = dig(job, "metadata", "labels", _POD_GROUP)
