@@ -7,7 +7,7 @@ from kwota.offline.traces import cells
 from kwota.offline.traces.read import read_trace
 from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, Row, Shape, Vocabulary
 
-VOCABULARY = Vocabulary(frozenset({("lab", "main")}), frozenset({"cpu", "nvidia.com/gpu"}), {"high": 100})
+VOCABULARY = Vocabulary(frozenset({("lab", "main")}), frozenset({"cpu", "nvidia.com/gpu"}), frozenset({"high"}))
 HEADER = "name,queue,submit,duration"
 CLEAN = f"{HEADER},pods,cpu\nfirst,main,0,90,2,1.5\nzwölf,main,30,3600,1,\n"
 ROWS = [
@@ -50,7 +50,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 def test_optional_columns(read):
     content = f"{HEADER},namespace,limit,priority,nvidia.com/gpu\na,q,0,5,ns,1.5,high,8\nb,q,0,5,,,-3,\n"
     assert read(content).rows == [
-        Row("a", 0, 5, 2, Shape("ns", "q", 100, 1, (("nvidia.com/gpu", "8"),))),
+        Row("a", 0, 5, 2, Shape("ns", "q", "high", 1, (("nvidia.com/gpu", "8"),))),
         Row("b", 0, 5, None, Shape("default", "q", -3, 1, ())),
     ]
 

@@ -41,8 +41,3 @@ def counted(count: int, noun: str) -> str:
 def some_of(names: Sequence[str], most: int = 3) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a name cannot drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -13,7 +13,7 @@ class Shape(msgspec.Struct, frozen=True, gc=False):
 
     namespace: str
     queue: str
-    priority: int
+    priority: int | str  # a name is a WorkloadPriorityClass, whose value may differ between set-ups
     pods: int
     requests: tuple[tuple[str, str], ...]
 
@@ -31,7 +31,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
 
     local_queues: frozenset[tuple[str, str]] = frozenset()  # (namespace, name)
     resources: frozenset[str] = frozenset()
-    priority_classes: dict[str, int] = {}
+    priority_classes: frozenset[str] = frozenset()
 
 
 class Trace(msgspec.Struct, frozen=True):

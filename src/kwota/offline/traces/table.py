@@ -162,10 +162,9 @@ class _Table:
             raise ValueError(f"say which LocalQueue {queue!r} is meant: there is one in {' and in '.join(homes)}")
         return homes[0]
 
-    def _priority(self, text: str) -> int:
-        classes = self._vocabulary.priority_classes
-        if text in classes:
-            return classes[text]
+    def _priority(self, text: str) -> int | str:
+        if text in self._vocabulary.priority_classes:
+            return text
         if text[:1].isalpha():
             raise ValueError(f"{text[:40]!r} is neither a number nor a WorkloadPriorityClass in the manifests")
         return cells.whole_number(text or "0", -(2**31), 2**31 - 1, self._decimal_commas)

@@ -1,0 +1,64 @@
+"""`kwota simulate` and `kwota snapshot`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer.core import TyperCommand
+
+from kwota.cli.options import Context, Kubeconfig
+
+
+class _CompareTakesMany(TyperCommand):
+    """Reads `--compare a b` as `--compare a --compare b`, so that a shell pattern works."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelt: list[str] = []
+        for word in args:
+            follows = spelt[-2:-1] == ["--compare"] or (spelt and spelt[-1].startswith("--compare="))
+            spelt += ["--compare", word] if follows and (word == "-" or not word.startswith("-")) else [word]
+        return super().parse_args(ctx, spelt)
+
+
+def register(app: typer.Typer) -> None:
+    app.command(cls=_CompareTakesMany)(simulate)
+    app.command()(snapshot)
+
+
+def simulate(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
+    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Jobs as CSV or SWF, gzipped or not.")] = None,
+    queue: Annotated[str | None, typer.Option(metavar="NAME", help="The LocalQueue for an SWF trace.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A Configuration file.")] = None,
+    compare: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="OTHER...", help="A second set-up, or just the objects or Configuration that differ."),
+    ] = None,
+    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="What to print.")] = "text",
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")] = None,
+) -> None:
+    """Try queues and quotas on jobs in virtual time."""
+    from kwota.cli.offline.simulation_view import show
+    from kwota.offline.virtual.study import Study
+
+    study = Study(files, trace, config, queue)
+    show(study, study.changed(compare) if compare else None, output == "json", report)
+
+
+def snapshot(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")] = Path("kwota-snapshot"),
+    nodes: Annotated[bool, typer.Option("--nodes", help="Add the Nodes, so that pods are placed too.")] = False,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Where the controller's ConfigMap is.")
+    ] = "kueue-system",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Save a cluster's queues and workloads for `simulate`.
+
+    It only reads, and leaves out commands and environment.
+    """
+    from kwota.cli.everyday.session import Place
+    from kwota.cli.offline.snapshot import take_snapshot
+
+    take_snapshot(Place(kubeconfig, context, namespace), folder, nodes)

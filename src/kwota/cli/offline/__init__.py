@@ -1,0 +1,1 @@
+"""What `run`, `simulate` and `snapshot` show and write."""

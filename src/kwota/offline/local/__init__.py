@@ -1,0 +1,1 @@
+"""`kwota run`: pods as processes of this machine, on the real clock."""

@@ -1,0 +1,82 @@
+"""What a simulation found. Times are seconds from its start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+State = Literal["finished", "pending", "failed", "reserved", "running", "deactivated"]
+
+
+class Run(msgspec.Struct, frozen=True, gc=False):
+    """One stretch from admission. `evicted` is the reason if an eviction ended it, and `end` is None if nothing did."""
+
+    start: float
+    end: float | None
+    evicted: str | None = None
+
+
+class JobResult(msgspec.Struct, gc=False):
+    name: str
+    namespace: str
+    queue: str
+    cluster_queue: str | None
+    submitted: float
+    state: State = "pending"
+    started: float | None = None
+    finished: float | None = None
+    evictions: int = 0
+    reason: str | None = None
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def wait(self) -> float | None:
+        """From submission to the first start."""
+        return None if self.started is None else self.started - self.submitted
+
+
+class Waits(msgspec.Struct, frozen=True):
+    mean: float
+    median: float
+    p95: float
+    longest: float
+
+
+class ResourceSummary(msgspec.Struct, frozen=True):
+    """In cores for cpu, GiB for what is measured in bytes, and whole units otherwise. All flavors are added up."""
+
+    quota: float
+    use: float | None  # the mean share of the nominal quota that was held; None without any
+    used_hours: float
+    borrowed_hours: float
+    lost_hours: float
+
+
+class QueueSummary(msgspec.Struct, frozen=True):
+    jobs: int
+    finished: int
+    never_started: int
+    wait: Waits | None
+    preemptions: int
+    evictions: int
+    resources: dict[str, ResourceSummary]
+
+
+class Levels(msgspec.Struct, frozen=True):
+    """A step function: each amount holds from its time to the next."""
+
+    times: Sequence[float]
+    amounts: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`queues` and `usage` are keyed by ClusterQueue. `jobs` are in order of arrival."""
+
+    start: float
+    end: float
+    notes: list[str]
+    queues: dict[str, QueueSummary]
+    jobs: list[JobResult] = field(repr=False)
+    usage: dict[str, dict[str, Levels]] = field(repr=False)

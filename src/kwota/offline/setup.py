@@ -1,0 +1,127 @@
+"""Sorts manifests into a set-up and the jobs to play in it, doing to each what a cluster does when it is applied."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from kwota.api.admission import decode
+from kwota.api.cluster import LimitRange, Namespace, Node, PriorityClass, RuntimeClass
+from kwota.api.config import Configuration
+from kwota.api.kinds import KINDS
+from kwota.api.meta import KUEUE_VERSION, Object, ObjectMeta
+from kwota.api.names import decoding_problem
+from kwota.api.queues import AdmissionCheck, LocalQueue
+from kwota.api.support import configuration_warnings, unsupported
+from kwota.errors import KwotaError
+from kwota.jobs import keys, webhooks
+from kwota.jobs.cluster import Cluster
+from kwota.jobs.documents import dig, labels_of
+from kwota.manifests import Manifest, configuration_from, load_configuration, load_manifests, refuse
+from kwota.offline.job_rules import job_problems
+from kwota.offline.wording import some_of
+
+T = TypeVar("T", bound=Object)
+
+_KUBERNETES_TYPES = {
+    (each.api_version, each.kind): each for each in (Namespace, LimitRange, RuntimeClass, PriorityClass, Node)
+}
+_RUNS_PODS = ("Pod", "Job", "JobSet", "Deployment", "StatefulSet", "LeaderWorkerSet", "RayCluster", "RayService")
+_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+@dataclass
+class Setup:
+    config: Configuration
+    objects: list[Object] = field(default_factory=list)
+    jobs: list[Manifest] = field(default_factory=list)  # Jobs as the webhook leaves them, and Workloads
+    notes: list[str] = field(default_factory=list)
+
+    def of_type(self, kind: type[T]) -> list[T]:
+        return [obj for obj in self.objects if isinstance(obj, kind)]
+
+    def add_namespaces(self, names: Iterable[str]) -> None:
+        """Namespaces need no manifest, and each has the label that an API server gives it."""
+        known = {namespace.key: namespace.metadata for namespace in self.of_type(Namespace)}
+        self.objects = [obj for obj in self.objects if not isinstance(obj, Namespace)]
+        for name in sorted({*known, *names}):
+            labels = (known[name].labels if name in known else {}) | {_NAME_LABEL: name}
+            self.objects.append(Namespace(metadata=ObjectMeta(name=name, labels=labels)))
+
+
+def read_files(
+    files: Iterable[str | Path], config_file: str | Path | None, fallback: Configuration | None = None
+) -> tuple[list[Manifest], Configuration]:
+    """The Configuration is `config_file`, or else the one among the manifests, or else `fallback`."""
+    config = load_configuration(config_file) if config_file or not fallback else fallback
+    manifests = load_manifests(files, config)
+    among = [manifest for manifest in manifests if manifest.kind == "Configuration"]
+    if among and not config_file:
+        config = configuration_from(among[-1].body, among[-1].source)
+    return [manifest for manifest in manifests if manifest.kind != "Configuration"], config
+
+
+def is_job(manifest: Manifest) -> bool:
+    return (manifest.body["apiVersion"], manifest.kind) in (("batch/v1", "Job"), (KUEUE_VERSION, "Workload"))
+
+
+def build_setup(manifests: Sequence[Manifest], config: Configuration) -> Setup:
+    setup = Setup(config, notes=configuration_warnings(config))
+    problems, unused = [], []
+    for manifest in manifests:
+        if is_job(manifest):
+            setup.jobs.append(manifest)
+        elif obj := _decoded(manifest):
+            setup.objects.append(obj)
+        elif manifest.kind.endswith(_RUNS_PODS) or keys.QUEUE in labels_of(manifest.body):
+            problems.append(f"{manifest}: needs a cluster; without one, Kwota plays only batch/v1 Jobs")
+        else:
+            unused.append(f"{manifest.kind} {manifest.key}")
+    setup.add_namespaces(name for each in manifests if (name := dig(each.body, "metadata", "namespace")))
+    problems += _receive_jobs(setup)
+    refuse(problems)
+    setup.notes += [f"{each}: {remark}" for each in manifests for remark in unsupported(each.body, config)]
+    if unused:
+        setup.notes.append(f"Of no effect without a cluster: {some_of(unused, 10)}")
+    if checks := [check.key for check in setup.of_type(AdmissionCheck)]:
+        setup.notes.append(f"Only a cluster can answer AdmissionCheck {some_of(checks)}: jobs that need one wait")
+    return setup
+
+
+def _decoded(manifest: Manifest) -> Object | None:
+    version = manifest.body["apiVersion"]
+    if version == KUEUE_VERSION and manifest.kind in KINDS:
+        return decode(manifest.body)
+    if (version, manifest.kind) not in _KUBERNETES_TYPES:
+        return None
+    try:
+        return msgspec.convert(manifest.body, _KUBERNETES_TYPES[version, manifest.kind])
+    except msgspec.ValidationError as error:
+        raise KwotaError(f"{manifest}: {decoding_problem(error)}") from None
+
+
+def _receive_jobs(setup: Setup) -> list[str]:
+    cluster = Cluster(setup.config)
+    for namespace in setup.of_type(Namespace):
+        cluster.observe(namespace)
+    queues = {queue.key for queue in setup.of_type(LocalQueue)}
+    problems, unqueued = [], []
+    for position, job in enumerate(setup.jobs):
+        if job.kind != "Job":
+            continue
+        namespace = job.body["metadata"]["namespace"]
+        doc = job.body | {"metadata": job.body["metadata"] | {"uid": f"job-{position + 1}"}}
+        faults = job_problems(doc)
+        if not faults and cluster.manages_namespace(namespace):
+            has_default = f"{namespace}/default" in queues
+            doc = webhooks.mutate(doc, None, setup.config, has_default)
+            faults = webhooks.validate(doc, None, setup.config, has_default)
+        if not faults and not dig(doc, "spec", "suspend"):
+            unqueued.append(job.key)
+        problems += [f"{job}: {fault}" for fault in faults]
+        setup.jobs[position] = replace(job, body=doc)
+    if unqueued:
+        setup.notes.append(f"In no queue, so started at once and outside any quota: {some_of(unqueued)}")
+    return problems

@@ -1,0 +1,170 @@
+"""Turns a cluster's objects into input for the simulator, which replays each Workload from its creation.
+
+Only listed fields are copied, so commands, environment, volumes and free-form annotations stay behind.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import durationpy
+import msgspec
+
+from kwota.api import annotations
+from kwota.api.config import Configuration
+from kwota.api.config_file import CONFIG_GROUP
+from kwota.api.meta import KUEUE_GROUP
+from kwota.api.pods import PodTemplate
+from kwota.api.workload import ADMITTED, FINISHED, PODS_READY
+from kwota.jobs.documents import Doc, annotations_of, dig, put, true_condition
+from kwota.offline.wording import counted, some_of
+
+_OF_OBJECT = ("apiVersion", "kind", "spec", "value", "globalDefault", "overhead")
+_OF_POD = (
+    *("resources", "overhead", "runtimeClassName", "priorityClassName"),
+    *("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"),
+)
+_OF_CONTAINER = ("name", "resources", "restartPolicy")
+_OF_WORKLOAD = ("queueName", "priority", "priorityClassRef", "maximumExecutionTimeSeconds")
+_TYPICAL_SECONDS = 3600
+
+
+class Copies(NamedTuple):
+    docs: list[Doc]
+    notes: list[str]
+
+
+def copy_setup(objects: Iterable[Doc]) -> Copies:
+    docs = [_copy(obj) for obj in objects]
+    checks = ("spec", "admissionChecksStrategy")
+    checked = [doc["metadata"]["name"] for doc in docs if dig(doc, *checks)]
+    notes = [f"Admission checks are left out, as if they passed at once, in {some_of(checked)}"] if checked else []
+    return Copies([put(doc, checks, None) for doc in docs], notes)
+
+
+def copy_workloads(workloads: Iterable[Doc], now: datetime) -> Copies:
+    everything = sorted(workloads, key=_created)
+    kept = [workload for workload in everything if _counts(workload)]
+    typical = _typical_durations(kept)
+    start = _created(kept[0]) if kept else now
+    docs = []
+    guessed = 0
+    for workload in kept:
+        ready_after, ran = _history(workload, now)
+        limit = dig(workload, "spec", "maximumExecutionTimeSeconds")
+        if true_condition(workload, FINISHED):
+            duration = ran
+        elif limit:
+            duration = max(limit - ready_after, 0)
+        else:
+            duration = ran + typical.get(_queue(workload), typical[None])
+            guessed += 1
+        docs.append(_copy_workload(workload, (_created(workload) - start).total_seconds(), ready_after, duration))
+    notes = []
+    if guessed:
+        notes.append(f"{annotations.DURATION} is a guess for {counted(guessed, 'unfinished workload')} with no limit")
+    if left_out := len(everything) - len(kept):
+        notes.append(
+            f"Left out {counted(left_out, 'workload')} that ended without running, are deactivated or are malformed"
+        )
+    return Copies(docs, notes)
+
+
+def copy_rules(config: Configuration) -> Doc:
+    """A Configuration file that resolves to these rules."""
+    doc = msgspec.to_builtins(config, builtin_types=[timedelta])
+    if rules := config.wait_for_pods_ready:  # in a file, its default follows the timeout
+        doc = put(doc, ("waitForPodsReady", "recoveryTimeout"), rules.recovery_timeout)
+    else:
+        doc = put(put(doc, ("waitForPodsReady",), None), ("featureGates", "DisableWaitForPodsReady"), True)
+    return {"apiVersion": f"{CONFIG_GROUP}/v1beta2", "kind": "Configuration", **_with_durations_spelt(doc)}
+
+
+def _with_durations_spelt(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_durations_spelt(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_durations_spelt, value))
+    return durationpy.to_str(value) if isinstance(value, timedelta) else value
+
+
+def _only(doc: Mapping[str, object], names: Iterable[str]) -> Doc:
+    return {name: doc[name] for name in names if doc.get(name) not in (None, {}, [])}
+
+
+def _copy(obj: Doc) -> Doc:
+    ours = {key: value for key, value in annotations_of(obj).items() if key.startswith("kwota/")}
+    metadata = _only(obj["metadata"] | {"annotations": ours}, ("name", "namespace", "labels", "annotations"))
+    doc = _only(obj, ("apiVersion", "kind")) | {"metadata": metadata} | _only(obj, _OF_OBJECT)
+    if obj["kind"] == "Node":
+        ready = [_only(each, ("type", "status")) for each in dig(obj, "status", "conditions", default=())]
+        doc["spec"] = _only(obj.get("spec", {}), ("taints", "unschedulable"))
+        doc["status"] = {"allocatable": dig(obj, "status", "allocatable", default={}), "conditions": ready}
+    return put(doc, ("spec",), None) if obj["kind"] == "Namespace" else doc
+
+
+def _created(workload: Doc) -> datetime:
+    return datetime.fromisoformat(workload["metadata"]["creationTimestamp"])
+
+
+def _queue(workload: Doc) -> str:
+    return f"{workload['metadata']['namespace']}/{dig(workload, 'spec', 'queueName')}"
+
+
+def _since(workload: Doc, condition: str) -> datetime | None:
+    found = true_condition(workload, condition)
+    return datetime.fromisoformat(found["lastTransitionTime"]) if found else None
+
+
+def _counts(workload: Doc) -> bool:
+    try:
+        msgspec.convert([pod_set["template"] for pod_set in workload["spec"]["podSets"]], list[PodTemplate])
+    except msgspec.ValidationError:  # the API server leaves templates unchecked
+        return False
+    if true_condition(workload, FINISHED):
+        return true_condition(workload, ADMITTED) is not None
+    return bool(dig(workload, "spec", "active", default=True))
+
+
+def _history(workload: Doc, now: datetime) -> tuple[float, float]:
+    """Of its latest run: the seconds until its pods were ready, and the seconds after that."""
+    admitted = _since(workload, ADMITTED)
+    if admitted is None:
+        return 0, 0
+    end = max(_since(workload, FINISHED) or now, admitted)
+    ready = min(max(_since(workload, PODS_READY) or admitted, admitted), end)
+    return (ready - admitted).total_seconds(), (end - ready).total_seconds()
+
+
+def _typical_durations(workloads: Iterable[Doc]) -> dict[str | None, float]:
+    """The median of each LocalQueue's finished Workloads and, under None, of all."""
+    durations: dict[str | None, list[float]] = defaultdict(list)
+    for workload in workloads:
+        if finished := _since(workload, FINISHED):
+            for queue in (_queue(workload), None):
+                durations[queue].append(_history(workload, finished)[1])
+    typical: dict[str | None, float] = {None: _TYPICAL_SECONDS}
+    return typical | {queue: statistics.median(seconds) for queue, seconds in durations.items()}
+
+
+def _copy_workload(workload: Doc, submit: float, ready_after: float, duration: float) -> Doc:
+    times = {annotations.SUBMIT_AT: submit, annotations.READY_AFTER: ready_after, annotations.DURATION: duration}
+    timing = {key: f"{seconds:.0f}s" for key, seconds in times.items()}
+    pod_sets = [each | {"template": _copy_template(each["template"])} for each in workload["spec"]["podSets"]]
+    return {
+        **_only(workload, ("apiVersion", "kind")),
+        "metadata": _only(workload["metadata"], ("name", "namespace")) | {"annotations": timing},
+        "spec": _only(workload["spec"], _OF_WORKLOAD) | {"podSets": pod_sets},
+    }
+
+
+def _copy_template(template: Doc) -> Doc:
+    spec = _only(template.get("spec") or {}, _OF_POD)
+    for field in ("initContainers", "containers"):
+        if containers := dig(template, "spec", field):
+            spec[field] = [_only(container, _OF_CONTAINER) for container in containers]
+    steering = {key: value for key, value in annotations_of(template).items() if key.startswith(f"{KUEUE_GROUP}/")}
+    metadata = _only((template.get("metadata") or {}) | {"annotations": steering}, ("labels", "annotations"))
+    return _only({"metadata": metadata, "spec": spec}, ("metadata", "spec"))

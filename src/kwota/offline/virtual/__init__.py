@@ -1,0 +1,1 @@
+"""`kwota simulate`: jobs that only take time, on a virtual clock."""

@@ -1,0 +1,246 @@
+import os
+import pty
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from kwota.errors import KwotaError
+from kwota.offline.local.checks import check
+from kwota.offline.local.gpus import Gpus
+from kwota.offline.local.runner import Runner
+from kwota.offline.setup import build_setup, read_files
+from tests.support.offline import KWOTA, configuration, job, kwota, ours, queue, save
+
+GPU = "nvidia.com/gpu"
+PREEMPTING = [
+    *queue(preemption={"withinClusterQueue": "LowerPriority"}),
+    ours("WorkloadPriorityClass", "high", value=9),
+]
+URGENT = {"requests": {"cpu": 4}, "labels": {"priority-class": "high"}, "submit_at": "300ms"}
+
+
+class Played:
+    def __init__(self, folder, docs, visible):
+        setup, gpus = build_setup(*read_files([save(folder / "in.yaml", *docs)], None)), Gpus(visible)
+        self.notes = setup.notes + check(setup, gpus)
+        self.events, self._logs = [], folder / "logs"
+        runner = Runner(setup, gpus, self._logs, lambda job, event, _: self.events.append(f"{job.name} {event}"))
+        runner.run(lambda: None)
+        self.jobs = {each.name: each for each in runner.jobs}
+        self.states = {each.name: each.state for each in runner.jobs}
+        self.seconds = runner.elapsed.total_seconds()
+
+    @property
+    def logs(self):
+        return {path.stem: path.read_text().strip() for path in self._logs.glob("*/*.log")}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *docs, visible=None: Played(tmp_path, docs, visible)
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def until(probe):
+    deadline = time.monotonic() + 30
+    while not probe():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_indexes_run_once_each_within_parallelism(run, tmp_path):
+    script = "echo + >> tally; echo $JOB_COMPLETION_INDEX; sleep 0.1; echo - >> tally"
+    played = run(*queue(), job("a", script, spec={"parallelism": 2, "completions": 5, "completionMode": "Indexed"}))
+    assert played.logs == {f"a-{index}": str(index) for index in range(5)}
+    marks = (tmp_path / "tally").read_text().split()
+    assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) == 2
+
+
+def test_a_work_queue_ends_when_its_pods_do(run):
+    played = run(*queue(), job("a", "echo ${JOB_COMPLETION_INDEX-none}", spec={"parallelism": 3}))
+    assert list(played.logs.values()) == ["none"] * 3
+
+
+def test_quota_makes_jobs_take_turns(run):
+    played = run(*queue(), *(job(name, requests={"cpu": 3}) for name in "ab"))
+    assert played.events[2:] == ["a running", "b waiting", "a finished", "b running", "b finished"]
+
+
+def test_partial_admission_runs_fewer_pods_at_once(run):
+    wide = job("a", spec={"parallelism": 9})
+    wide["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = "2"
+    assert len(run(*queue(), wide).logs) == 4
+
+
+def test_environment_and_references(run, tmp_path):
+    env = [
+        {"name": "A", "value": "x y"},
+        {"name": "B", "value": "$(A) $(LATER) $$(A)"},
+        {"name": "LATER", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['job-name']"}}},
+    ]
+    (tmp_path / "work").mkdir()
+    command = {"command": ["sh", "-c", 'echo "$B|$0|${PWD##*/}"'], "args": ["$(LATER); ls"], "workingDir": "work"}
+    assert run(*queue(), job("a", container={"env": env, **command})).logs == {"a-0": "x y $(LATER) $(A)|a; ls|work"}
+
+
+def test_init_containers_run_in_turn_and_sidecars_end_with_the_pod(run):
+    first = {"name": "first", "command": ["sh", "-c", "sleep 0.1; echo prepared > file"]}
+    beside = {"name": "beside", "restartPolicy": "Always", "command": ["sleep", "600"]}
+    played = run(*queue(), job("a", "cat file", pod={"initContainers": [beside, first]}))
+    assert (played.states, played.logs["a-0.main"]) == ({"a": "finished"}, "prepared")
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"), [(None, ["", "0,1", "2,3"]), ("7,GPU-a,5", ["", "7,GPU-a", "7,GPU-a"])]
+)
+def test_pods_never_share_a_gpu(run, visible, expected):
+    script = 'own=$CUDA_VISIBLE_DEVICES; echo "$own"; mkdir "lock$own" && sleep 0.1 && rmdir "lock$own"'
+    pair = job("a", script, requests={GPU: 2}, spec={"parallelism": 2, "completions": 2, "backoffLimit": 0})
+    played = run(*queue(quota={"default": {"cpu": 1, GPU: 4}}), pair, job("b", script), visible=visible)
+    assert set(played.states.values()) == {"finished"}
+    assert sorted(played.logs.values()) == expected
+
+
+def test_backoff_limit_bounds_the_tries(run):
+    second_time_lucky = job("b", "test -e tried || { touch tried; false; }", spec={"backoffLimit": 1})
+    played = run(*queue(), job("a", "exit 3", spec={"backoffLimit": 2}), second_time_lucky)
+    assert played.states == {"a": "failed", "b": "finished"}
+    assert sorted(played.logs) == ["a-0", "a-0.try2", "a-0.try3", "b-0", "b-0.try2"]
+    assert "exited with code 3" in played.jobs["a"].detail
+
+
+def test_a_preempted_job_hears_sigterm_and_later_runs_its_unfinished_indexes(run):
+    script = """[ $JOB_COMPLETION_INDEX = 0 -o -e urgent ] && exit
+        trap 'echo saving; exit 0' TERM; sleep 600 & wait"""
+    low = job("low", script, spec={"parallelism": 2, "completions": 2, "completionMode": "Indexed", "backoffLimit": 0})
+    played = run(*PREEMPTING, low, job("high", "touch urgent", **URGENT))
+    assert played.states == {"low": "finished", "high": "finished"}
+    assert played.logs == {"low-0": "", "low-1": "saving", "low-1.try2": "", "high-0": ""}
+
+
+def test_quota_is_kept_until_sigkill_ends_a_deaf_pod(run):
+    low = job(
+        "low", "[ -e pid ] && exit; trap '' TERM; echo $$$$ > pid; sleep 600", pod={"terminationGracePeriodSeconds": 1}
+    )
+    played = run(*PREEMPTING, low, job("high", "! kill -0 `cat pid`", spec={"backoffLimit": 0}, **URGENT))
+    assert played.states == {"low": "finished", "high": "finished"}
+    assert played.seconds > 1.3
+
+
+def test_limits_on_time(run):
+    jobs = [
+        job("limited", "sleep 600", labels={"max-exec-time-seconds": "1"}),
+        job("late", "sleep 600", spec={"activeDeadlineSeconds": 1}),
+        job("unready", pod={"initContainers": [{"name": "slow", "command": ["sleep", "600"]}]}),
+    ]
+    config = configuration(waitForPodsReady={"timeout": "1s", "requeuingStrategy": {"backoffLimitCount": 0}})
+    played = run(config, *queue(), *jobs)
+    assert set(played.states.values()) == {"failed"}
+    assert "maximum execution time" in played.jobs["limited"].detail
+    assert "activeDeadlineSeconds" in played.jobs["late"].detail
+    assert "requeuing retries" in played.jobs["unready"].detail
+
+
+def test_what_has_no_effect_is_named(run):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}}
+    played = run(*queue(), secret, job("a", pod={"volumes": [{"name": "data"}]}), job("free", queue=None))
+    assert played.states == {"a": "finished", "free": "finished"}
+    assert [note.partition(": ")[2] for note in played.notes] == [
+        "default/free",
+        "Secret default/keys",
+        "volumes, in default/a",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("doc", "message"),
+    [
+        (job("a", container={"command": None}), r"containers\[0\].command: required, since images"),
+        (
+            job("a", container={"env": [{"name": "K", "valueFrom": {"secretKeyRef": {"key": "k"}}}]}),
+            "secretKeyRef needs",
+        ),
+        (job("a", container={"env": [{"name": "K", "value": 5}]}), r"env\[0\].value: must be text"),
+        (job("a", container={"comand": ["true"]}), "comand: unknown field.*command"),
+        (job("a", requests={"cpu": "lots"}), r"limits\[cpu\]: 'lots' is not a quantity"),
+        (job("a", requests={GPU: 2}), "asks for 2 GPUs, but CUDA_VISIBLE_DEVICES lists 1"),
+        (job("a", spec={"parallelism": "2"}), "spec.parallelism: must be a whole number"),
+        (job("a", spec={"parallelism": 5000}), "1,000 pods"),
+        (job("a", spec={"template": {}}), "containers: is required"),
+        (job("a", spec={"backoffLimitPerIndex": 1}), "backoffLimitPerIndex: `kwota run` does not support"),
+        (job("a", submit_at="soon"), "kwota/submit-at"),
+        (job("a") | {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}, "needs a cluster"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_anything_starts(run, tmp_path, doc, message):
+    with pytest.raises(KwotaError, match=f"in.yaml: .*Job default/a: .*{message}"):
+        run(*queue(), job("sound", "touch started"), doc, visible="0")
+    assert not (tmp_path / "started").exists()
+
+
+def test_the_command_names_each_cause_and_fails(tmp_path):
+    jobs = [
+        job("fine"),
+        job("huge", requests={"cpu": 5}),
+        job("lost", queue="nowhere"),
+        job("classless", labels={"priority-class": "gone"}),
+        job("broken", container={"command": ["no-such-program"]}, spec={"backoffLimit": 0}),
+    ]
+    done = kwota("run", "-", input=save(tmp_path / "in.yaml", *jobs, *queue()).read_text(), cwd=tmp_path)
+    assert done.returncode == 1
+    assert "Images are not used" in done.stdout
+    assert "\x1b" not in done.stdout
+    assert len(list(tmp_path.glob("kwota-logs/*/default/fine-0.log"))) == 1
+    summary, *causes = done.stderr.splitlines()
+    assert summary == "kwota: 4 of 5 jobs did not finish"
+    expected = [
+        "5 requested > maximum capacity (4)",
+        "LocalQueue nowhere doesn't",
+        "'gone' does not",
+        "no-such-program",
+    ]
+    for cause, words in zip(causes, expected, strict=True):
+        assert words in cause
+
+
+def test_a_terminal_gets_a_live_table(tmp_path):
+    ours_end, its_end = pty.openpty()
+    file = save(tmp_path / "in.yaml", *queue(), job("a"))
+    env = {"PATH": os.environ["PATH"], "TERM": "xterm"}
+    with subprocess.Popen([*KWOTA, "run", file], stdout=its_end, cwd=tmp_path, env=env) as process:
+        os.close(its_end)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(ours_end, 4096):
+                shown += chunk
+    os.close(ours_end)
+    assert process.returncode == 0
+    assert b"BORROWED" in shown
+    assert b"1/1" in shown
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_no_process_outlives_the_command(tmp_path, number):
+    escape = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)"
+    script = f'trap "" TERM; {KWOTA[0]} -c "{escape}" > new; env -i sleep 600 & echo $! $$$$ >> new; mv new pids; wait'
+    file = save(tmp_path / "in.yaml", *queue(), job("a", script, pod={"terminationGracePeriodSeconds": 0}))
+    hear_hangups = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(
+        [*KWOTA, "run", file], stdout=subprocess.DEVNULL, cwd=tmp_path, preexec_fn=hear_hangups
+    ) as run:
+        until((tmp_path / "pids").exists)
+        pids = [int(word) for word in (tmp_path / "pids").read_text().split()]
+        assert [alive(pid) for pid in pids] == [True] * 3
+        run.send_signal(number)
+    assert run.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    until(lambda: not any(map(alive, pids)))
