@@ -7,6 +7,7 @@ import yaml
 from kwota import documents
 from kwota.errors import KwotaError
 from kwota.manifests import load_manifests
+from tests.api.samples import WORKLOAD
 
 QUEUE = """\
 apiVersion: kueue.x-k8s.io/v1beta1
@@ -112,6 +113,7 @@ CHAIN = "l0: &l0 []\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}]\n" for n in range
         ("{apiVersion: v1, kind: List, items: [{kind: Job}]}", "document 1, items[0]: apiVersion: is required"),
         ('{"kind": "Job", "kind": "Pod"}', "'kind' is given twice"),
         ("a: !!python/object/apply:os.getcwd []", "line 1, column 4"),
+        (json.dumps(WORKLOAD).replace("resources", "resouces"), "containers[0].resouces: unknown field"),
         ('{"borrowingLimit": NaN}', "NaN is not a finite number"),
         ("# nothing\n", "no objects found"),
         (f"```yaml\n{QUEUE}```", "remove the Markdown fence"),

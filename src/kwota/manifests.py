@@ -17,6 +17,7 @@ from kwota.api.gates import parse_gates
 from kwota.api.kinds import GROUP, KINDS
 from kwota.api.meta import ObjectMeta, without_nulls
 from kwota.api.schema import OPAQUE, schema_of
+from kwota.builtin_fields import shape_problems
 from kwota.documents import files_in, read_documents, source_name
 from kwota.errors import KwotaError
 
@@ -180,6 +181,8 @@ def _interpret(source: str, obj: Json, config: Configuration) -> tuple[Manifest,
     group = version.rpartition("/")[0]
     if group == GROUP or (kind in KINDS and (not group or "kueue" in group.lower())):
         body, problems = accept(obj, config)
+        if kind == "Workload" and not problems:
+            problems = _template_problems(body)
         problems += names.at("metadata.name", names.subdomain_problem(metadata["name"]))
     else:
         body, problems = without_nulls(obj), annotation_problems(kind, metadata.get("annotations", {}))
@@ -189,3 +192,15 @@ def _interpret(source: str, obj: Json, config: Configuration) -> tuple[Manifest,
     problems += names.label_problems(metadata.get("labels", {}), "metadata.labels")
     problems += names.annotation_key_problems(metadata.get("annotations", {}), "metadata.annotations")
     return Manifest(source, kind, key, body), problems
+
+
+def _template_problems(workload: Json) -> list[str]:
+    """The schema leaves pod templates open, where a misspelt `resources` would make the pods look free."""
+    return [
+        problem
+        for index, pod_set in enumerate(workload["spec"]["podSets"])
+        for problem in shape_problems(
+            without_nulls(pod_set["template"]), "core_v1.PodTemplateSpec", f"spec.podSets[{index}].template"
+        )
+        if ": unknown field" in problem
+    ]

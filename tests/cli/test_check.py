@@ -65,6 +65,13 @@ def test_gates_on_the_controllers_command_line(args):
     assert "Deployment manager: --feature-gates: featureGates[PriorityBoost]" in output
 
 
+def test_a_misspelt_job_and_misshapen_settings_are_no_traceback():
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "spec": []}
+    deployment["metadata"] = {"name": "manager", "labels": {"app.kubernetes.io/name": "kueue"}}
+    _, output = check(edited(job(), {"spec.paralelism": 2}), deployment, config_map("") | {"data": 5})
+    assert "Job default/train: spec.paralelism: unknown field (did you mean parallelism?)" in output
+
+
 def test_a_name_cannot_steer_the_terminal():
     _, output = check(edited(QUEUE, {"metadata.name": "a\x1b[2J"}))
     assert "ClusterQueue a\\x1b[2J: metadata.name" in output

@@ -69,7 +69,7 @@ def _of_job(job: Json) -> Iterator[str]:
     if (job["metadata"].get("annotations") or {}).get(_ELASTIC) == "true":
         yield f"metadata.annotations[{_ELASTIC}]: Kwota does not support elastic jobs"
     spec = job.get("spec")
-    if isinstance(spec, dict) and spec.get("managedBy") in ABSENT_CHECK_CONTROLLERS:
+    if isinstance(spec, dict) and str(spec.get("managedBy")) in ABSENT_CHECK_CONTROLLERS:
         yield "spec.managedBy: Kwota does not support MultiKueue, so nothing runs this job"
     for path in _claims(spec, "spec"):
         yield f"{path}: Kwota does not support quota for DRA devices"

@@ -13,6 +13,7 @@ from kwota.api.frameworks import FRAMEWORKS
 from kwota.api.gates import HONOURED, gate_problems, parse_gates
 from kwota.api.kinds import GROUP
 from kwota.api.support import QUEUE_LABEL, configuration_warnings, unsupported
+from kwota.builtin_fields import shape_problems
 from kwota.cli.everyday.session import Json, Session
 from kwota.documents import parse_documents
 from kwota.errors import KwotaError
@@ -27,6 +28,7 @@ _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _CONFIG_KEY = "controller_manager_config.yaml"
 _GATES_FLAG = "--feature-gates"
+_SPEC_MODELS = {("batch/v1", "Job"): "batch_v1.JobSpec", ("v1", "Pod"): "core_v1.PodSpec"}
 _EVERY_FRAMEWORK = Configuration(integrations=Integrations(frameworks=tuple(FRAMEWORKS)))
 
 
@@ -96,7 +98,10 @@ class Inspection:
         self.problems += [f"{manifest}: {line}" for line in (*others, *lacking)]
 
     def _job_problems(self, obj: Json) -> list[str]:
-        """With no Configuration at hand, any kind of job may be one that the cluster queues."""
+        model = _SPEC_MODELS.get((obj["apiVersion"], obj["kind"]))
+        if model and (problems := shape_problems(obj.get("spec", {}), model, "spec")):
+            return problems
+        # With no Configuration at hand, any kind of job may be one that the cluster queues.
         config = self.config if self.configured else _EVERY_FRAMEWORK
         return webhooks.validate(webhooks.mutate(obj, None, config, False), None, config, False)
 
@@ -110,8 +115,8 @@ class Inspection:
         for source, obj in objects:
             if obj["apiVersion"].startswith(f"{CONFIG_GROUP}/"):
                 self._configure(source, {name: part for name, part in obj.items() if name != "metadata"}, usable)
-            elif obj["kind"] == "ConfigMap" and (text := dig(obj, "data", _CONFIG_KEY)) and CONFIG_GROUP in str(text):
-                self._configure_from_text(f"{source}: ConfigMap {obj['metadata'].get('name')}", str(text), usable)
+            elif obj["kind"] == "ConfigMap" and (text := _configuration_text(obj)):
+                self._configure_from_text(f"{source}: ConfigMap {obj['metadata'].get('name')}", text, usable)
 
     def _gates(self, text: str, source: str) -> dict[str, bool]:
         try:
@@ -136,12 +141,20 @@ class Inspection:
         self.warnings += [f"{source}: {warning}" for warning in configuration_warnings(self.config)]
 
 
+def _configuration_text(config_map: Json) -> str:
+    data = config_map.get("data")
+    text = str(data.get(_CONFIG_KEY)) if isinstance(data, dict) else ""
+    return text if CONFIG_GROUP in text else ""
+
+
 def _gates_argument(deployment: Json) -> str:
     if dig(deployment, "metadata", "labels", "app.kubernetes.io/name") not in ("kueue", "kwota"):
         return ""
-    containers = dig(deployment, "spec", "template", "spec", "containers", default=[])
-    words = [part for container in containers for word in container.get("args", ()) for part in _split_flag(str(word))]
-    return ",".join(value for flag, value in itertools.pairwise(words) if flag == _GATES_FLAG)
+    match deployment:
+        case {"spec": {"template": {"spec": {"containers": [{"args": list(args)}, *_]}}}}:
+            words = [part for word in args for part in _split_flag(str(word))]
+            return ",".join(value for flag, value in itertools.pairwise(words) if flag == _GATES_FLAG)
+    return ""
 
 
 def _split_flag(word: str) -> list[str]:
