@@ -6,3 +6,12 @@ integrations:
   - pod
   - deployment
   - statefulset
+  - jobset.x-k8s.io/jobset
+  - kubeflow.org/pytorchjob
+  - kubeflow.org/tfjob
+  - kubeflow.org/xgboostjob
+  - kubeflow.org/paddlejob
+  - kubeflow.org/jaxjob
+  - kubeflow.org/mpijob
+  - ray.io/rayjob
+  - ray.io/raycluster

@@ -16,7 +16,7 @@
 
 {{- $objects := $parts.controller }}
 {{- range $object := $objects }}
-  {{- if eq .kind "ConfigMap" }}
+  {{- if and (eq .kind "ConfigMap") (eq .metadata.name "kwota-controller") }}
     {{- $_ := set .data "config.yaml" $text }}
   {{- else if eq .kind "Deployment" }}
     {{- if $mounted }}{{ $_ := set . "spec" (first $parts.withMountedCertificate).spec }}{{ end }}

@@ -7,10 +7,13 @@ from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.jobs import keys
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.batch import JOB
+from kwota.jobs.kinds.jobset import JOB_SET
+from kwota.jobs.kinds.kubeflow import TRAINING_JOBS
 from kwota.jobs.kinds.pod import POD
+from kwota.jobs.kinds.ray import RAY_CLUSTER, RAY_JOB
 from kwota.jobs.kinds.serving import DEPLOYMENT, STATEFUL_SET
 
-KINDS: list[Kind] = [JOB, POD, DEPLOYMENT, STATEFUL_SET]
+KINDS: list[Kind] = [JOB, POD, DEPLOYMENT, STATEFUL_SET, JOB_SET, *TRAINING_JOBS, RAY_JOB, RAY_CLUSTER]
 MAX_OWNER_DEPTH = 10
 
 

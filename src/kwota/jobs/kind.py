@@ -82,6 +82,10 @@ class Adapter(Kind):
     def roles(self, doc: Doc) -> Sequence[Role]:
         raise NotImplementedError
 
+    def roles_by_kueue(self, doc: Doc) -> Sequence[Role] | None:
+        """Its roles by Kueue's count, if that can be short of the truth. A job that runs by it is not stopped."""
+        return None
+
     def active(self, doc: Doc) -> bool:
         """Whether any of its pods may still be there. An evicted job keeps its quota until this is false."""
         raise NotImplementedError

@@ -84,7 +84,7 @@ def _without_workload(job: Job, *, name_taken: bool) -> list[Action]:
         return [Notify(job.target, "WorkloadNameConflict", message, warning=True)]
     if job.prebuilt:
         raise Blocked(f"prebuilt Workload {job.prebuilt!r} does not exist")
-    if job.metadata.annotations.get(keys.ELASTIC) == "true":
+    if _elastic(job):
         raise Blocked(ELASTIC_REFUSAL)
     if job.active or job.on_hold:
         return []
@@ -106,7 +106,8 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
         return stopping or ([] if job.active else [*job.remarks(workload), JobStopped(workload.key)])
     if job.on_hold:
         return [] if job.active or _held(workload) else [JobOnHold(workload.key, True)]
-    if not job.fits(workload):
+    # An elastic job that Kueue started may grow unnoticed, since its new pods stay gated.
+    if not (_elastic(job) and job.running) and not job.fits(workload):
         return _replace(job, workload)
     if _held(workload):
         return [JobOnHold(workload.key, False)]
@@ -119,6 +120,10 @@ def _after_finish(job: Job, workload: Workload, finished: Condition) -> list[Act
         return job.stop(workload, "NotAdmitted", finished.message)
     mended = finished.reason == "FailedToStart" and not job.prebuilt and not job.fits(workload)
     return _discard(job, workload) if mended else _let_go(job, workload)
+
+
+def _elastic(job: Job) -> bool:
+    return job.metadata.annotations.get(keys.ELASTIC) == "true"
 
 
 def _held(workload: Workload) -> bool:
@@ -165,7 +170,7 @@ def _start(job: Job, workload: Workload) -> list[Action]:
 def _reports(job: Job, workload: Workload) -> list[Action]:
     """Only what the Workload does not say already."""
     config, reports = job.cluster.config, job.remarks(workload)
-    if job.metadata.annotations.get(keys.ELASTIC) == "true":  # it was queued by Kueue
+    if _elastic(job):
         reports.append(blocked(job, ELASTIC_REFUSAL))
     if config.enabled("ReclaimablePods"):
         reports += _reclaimed(job, workload)

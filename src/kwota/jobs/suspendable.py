@@ -87,11 +87,17 @@ class SuspendableJob(Job):
         return min(role.min_count, count)
 
     def fits(self, workload: Workload) -> bool:
+        if workload.spec.maximum_execution_time_seconds != self.time_limit:
+            return False
+        if self._roles_fit(self._roles, workload):
+            return True
+        inherited = self._adapter.roles_by_kueue(self._doc) if self.running else None
+        return inherited is not None and self._roles_fit(inherited, workload)
+
+    def _roles_fit(self, roles: Sequence[Role], workload: Workload) -> bool:
         pod_sets = workload.spec.pod_sets
-        return (
-            workload.spec.maximum_execution_time_seconds == self.time_limit
-            and len(pod_sets) == len(self._roles)
-            and all(self._role_fits(role, s, workload) for role, s in zip(self._roles, pod_sets, strict=True))
+        return len(roles) == len(pod_sets) and all(
+            self._role_fits(role, pod_set, workload) for role, pod_set in zip(roles, pod_sets, strict=True)
         )
 
     def _role_fits(self, role: Role, pod_set: PodSet, workload: Workload) -> bool:

@@ -1,0 +1,155 @@
+"""KubeRay's RayCluster, and RayJob, which runs one job on a cluster of its own."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from kwota.api.config import Configuration
+from kwota.api.quantity import parse_quantity
+from kwota.jobs.documents import Doc, Path, annotations_of, dig, path_text, put, true_condition
+from kwota.jobs.kind import Adapter, Outcome, Role
+
+_CONTAINERS: Path = ("spec", "containers")
+_JOBS_CLUSTER: Path = ("spec", "rayClusterSpec")
+# What the operator gives the containers that it adds.
+_SUBMITTER = {
+    "name": "ray-job-submitter",
+    "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
+}
+_COLLECTOR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "200m", "memory": "256Mi"}}
+_REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
+
+
+def _cluster_roles(doc: Doc, path: Path, *, exact: bool = True) -> list[Role]:
+    """Unless `exact`, as Kueue counts: blind to minReplicas, the collector, and limits that stand in for requests."""
+    spec = dig(doc, *path)
+    if spec is None:
+        return []
+    head = spec["headGroupSpec"]["template"]
+    fault_tolerant = annotations_of(doc).get("ray.io/ft-enabled", "").lower() == "true"
+    if fault_tolerant or spec.get("gcsFaultToleranceOptions") is not None:
+        head = _with_room_for_cleanup(head, exact=exact)
+    roles = [Role(name="head", count=1, path=(*path, "headGroupSpec", "template"), template=head)]
+    for index, group in enumerate(spec.get("workerGroupSpecs") or ()):
+        replicas = max(dig(group, "replicas", default=1), dig(group, "minReplicas", default=0) if exact else 0)
+        count = replicas * max(1, dig(group, "numOfHosts", default=1))
+        place = (*path, "workerGroupSpecs", index, "template")
+        roles.append(Role(name=group["groupName"].lower(), count=count, path=place, template=group["template"]))
+    if exact and (collector := dig(spec, "historyServerOptions", "collectorOptions")) is not None:
+        container = {"name": "collector", "resources": dig(collector, "resources", default=_COLLECTOR_RESOURCES)}
+        return [_with_container(role, container) for role in roles]
+    return roles
+
+
+def _with_container(role: Role, container: Doc) -> Role:
+    template = role.template or {}
+    return replace(role, template=put(template, _CONTAINERS, [*dig(template, *_CONTAINERS), container]))
+
+
+def _with_room_for_cleanup(head: Doc, *, exact: bool) -> Doc:
+    """The pod that cleans Redis up runs after the head has gone, on the head's quota."""
+    path = (*_CONTAINERS, 0, "resources")
+    asked = (dig(head, *path, "limits", default={}) if exact else {}) | dig(head, *path, "requests", default={})
+    for resource, least in _REDIS_CLEANUP.items():
+        if parse_quantity(asked.get(resource, 0)) < parse_quantity(least):
+            head = put(head, (*path, "requests", resource), least)
+    return head
+
+
+def _cluster_problems(doc: Doc, old: Doc | None, path: Path) -> Iterator[str]:
+    if dig(doc, *path, "enableInTreeAutoscaling"):
+        yield f"{path_text(path)}.enableInTreeAutoscaling: needs an elastic job, which Kwota does not support"
+    if old is not None and not dig(doc, "spec", "suspend") and _uncounted(doc, path) > _uncounted(old, path):
+        yield f"{path_text(path)}.workerGroupSpecs: minReplicas cannot be raised above replicas while it runs"
+
+
+def _uncounted(doc: Doc, path: Path) -> int:
+    """Workers that only minReplicas asks for. A running cluster would gain them unnoticed."""
+    exact, short = _cluster_roles(doc, path), _cluster_roles(doc, path, exact=False)
+    return sum(role.count for role in exact) - sum(role.count for role in short)
+
+
+class RayCluster(Adapter):
+    framework = "ray.io/raycluster"
+    api_version = "ray.io/v1"
+    kind = "RayCluster"
+    plural = "rayclusters"
+
+    def roles(self, doc: Doc) -> Sequence[Role]:
+        return _cluster_roles(doc, ("spec",))
+
+    def roles_by_kueue(self, doc: Doc) -> Sequence[Role]:
+        return _cluster_roles(doc, ("spec",), exact=False)
+
+    def active(self, doc: Doc) -> bool:
+        """`state` does not show pods that are still starting. The condition, where the operator sets it, does."""
+        if any(each.get("type") == "RayClusterSuspended" for each in dig(doc, "status", "conditions", default=())):
+            return true_condition(doc, "RayClusterSuspended") is None
+        return self.ready(doc)
+
+    def ready(self, doc: Doc) -> bool:
+        return bool(dig(doc, "status", "state") == "ready")
+
+    def outcome(self, doc: Doc) -> Outcome | None:
+        return None
+
+    def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
+        return _cluster_problems(doc, old, ("spec",))
+
+
+class RayJob(Adapter):
+    framework = "ray.io/rayjob"
+    api_version = "ray.io/v1"
+    kind = "RayJob"
+    plural = "rayjobs"
+
+    def exempt(self, doc: Doc) -> bool:
+        """It runs on an existing cluster, which has the quota."""
+        return bool(dig(doc, "spec", "clusterSelector"))
+
+    def roles(self, doc: Doc) -> Sequence[Role]:
+        return self._with_submitter(doc, _cluster_roles(doc, _JOBS_CLUSTER))
+
+    def roles_by_kueue(self, doc: Doc) -> Sequence[Role]:
+        return self._with_submitter(doc, _cluster_roles(doc, _JOBS_CLUSTER, exact=False))
+
+    def _with_submitter(self, doc: Doc, roles: list[Role]) -> list[Role]:
+        head, mode = roles[0].template if roles else None, dig(doc, "spec", "submissionMode")
+        if head and mode == "SidecarMode":
+            roles[0] = _with_container(roles[0], _SUBMITTER)
+        elif head and mode == "K8sJobMode":
+            path = ("spec", "submitterPodTemplate")
+            container = _SUBMITTER | {"image": dig(head, *_CONTAINERS, 0, "image", default="")}
+            default = {"spec": {"containers": [container], "restartPolicy": "Never"}}
+            roles.append(Role(name="submitter", count=1, path=path, template=dig(doc, *path, default=default)))
+        return roles
+
+    def active(self, doc: Doc) -> bool:
+        return _phase(doc) not in ("", "Suspended", "ValidationFailed")
+
+    def ready(self, doc: Doc) -> bool:
+        return bool(dig(doc, "status", "rayClusterStatus", "state") == "ready")
+
+    def on_hold(self, doc: Doc) -> bool:
+        return _phase(doc) == "ValidationFailed"
+
+    def outcome(self, doc: Doc) -> Outcome | None:
+        if _phase(doc) not in ("Complete", "Failed"):
+            return None
+        return Outcome(doc["status"].get("jobStatus") == "SUCCEEDED", doc["status"].get("message", ""))
+
+    def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
+        own_cluster = dig(doc, *_JOBS_CLUSTER) is not None
+        if own_cluster == self.exempt(doc):
+            yield "spec.rayClusterSpec: a queued RayJob needs either this or spec.clusterSelector, and not both"
+        elif own_cluster and not dig(doc, "spec", "shutdownAfterJobFinishes"):
+            yield "spec.shutdownAfterJobFinishes: must be true, or the cluster would run on without quota"
+        yield from _cluster_problems(doc, old, _JOBS_CLUSTER)
+
+
+def _phase(doc: Doc) -> str:
+    return str(dig(doc, "status", "jobDeploymentStatus", default=""))
+
+
+RAY_CLUSTER = RayCluster()
+RAY_JOB = RayJob()
