@@ -26,7 +26,7 @@ from tests.support.oracle import Limits, charges
 from tests.support.recount import check_books
 from tests.support.sim import MOST_STEPS, Sim
 
-SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "80")))
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 QUEUES, COHORTS = "abcd", {"root": "", "left": "root", "right": "root"}
 
@@ -60,7 +60,7 @@ class Chaos(Sim):
         self.outbox, self.serial = {}, 0
         self.flavor_names = ["default", "spot"][: pick.choice([1, 1, 2])]
         self.resources = ["cpu", "gpu"][: pick.choice([1, 2])]
-        self.deep = pick.random() < 0.5
+        self.deep, self.plans = pick.random() < 0.5, pick.random() < 0.25
         strategies = pick.choice([None, None, None, (FINAL, INITIAL), (FINAL, INITIAL), (FINAL,), (INITIAL,)])
         backoff = RequeuingStrategy(backoff_base_seconds=3, backoff_limit_count=2)
         readiness = WaitForPodsReady(timeout=timedelta(seconds=25), requeuing_strategy=backoff)
@@ -91,6 +91,11 @@ class Chaos(Sim):
             name,
             self.random_quota(7, bool(cohort)),
             cohort,
+            {
+                "annotations": choice([{}, {"kwota/backfill": "true"}, {"kwota/min-runtime": "9s"}])
+                if self.plans
+                else {}
+            },
             queueingStrategy=choice(["BestEffortFIFO"] * 3 + ["StrictFIFO"]),
             stopPolicy=choice(["None"] * 14 + ["Hold", "HoldAndDrain"]),
             fairSharing={"weight": choice([0, 1, 1, 1, 2, 3])},
@@ -157,7 +162,10 @@ class Chaos(Sim):
                     r: pick.randint(1, 4 // pods + 1) for r in self.resources if r == "cpu" or pick.random() < 0.6
                 }
                 least = 1 if pods > 1 and pick.random() < 0.5 else None
-                self.submit(f"w{self.serial}", pick.choice(QUEUES), pick.randint(0, 5), pods, least, **requests)
+                limit = {"maximumExecutionTimeSeconds": pick.choice([None, None, 10, 40])}
+                self.submit(
+                    f"w{self.serial}", pick.choice(QUEUES), pick.randint(0, 5), pods, least, spec=limit, **requests
+                )
             case "land":
                 self.land(pick.choice(list(self.outbox)))
             case "fail":
@@ -224,7 +232,8 @@ class Chaos(Sim):
                     wanted = Counter(
                         {(queue.name, flavor, r): n * pod_set.min_count for r, n in pod_set.charge.items()}
                     )
-                    assert limits.overdrawn(held) or not limits.allow(held, wanted), f"{record.key} fits {flavor}"
+                    excused = limits.overdrawn(held) or queue.tree.reservations
+                    assert excused or not limits.allow(held, wanted), f"{record.key} fits {flavor}"
 
     def check_a_rebuilt_engine_agrees(self):
         if any(PREEMPTIONS_EACH in q.tree.preemptions.values() for q in self.engine.setup.queues.values()):

@@ -16,6 +16,10 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 MOST_STEPS = 500
 
 
+def minutes(count):
+    return timedelta(minutes=count)
+
+
 def describe(before, after):
     name = after.metadata.name
     if after.holds(FINISHED):
@@ -79,7 +83,15 @@ class Sim:
 
     def finish(self, *names):
         self.now += timedelta(seconds=1)
-        return self.settle(*(JobFinished(self[name].key, "Succeeded", "") for name in names))
+        return self.settle(*map(self.ending, names))
+
+    def ending(self, name):
+        return JobFinished(self[name].key, "Succeeded", "")
+
+    def store_statuses(self):
+        for (kind, key), obj in self.store.items():
+            if status := self.engine.status_of(kind, key):
+                self.store[kind, key] = replace(obj, status=status)
 
     def stopped(self, *names):
         return self.settle(*(JobStopped(self[name].key) for name in names))

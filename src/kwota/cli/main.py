@@ -7,11 +7,12 @@ import sys
 import typer
 
 from kwota.cli import commands
+from kwota.cli.options import FlagsAnywhere
 from kwota.errors import KwotaError
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=FlagsAnywhere, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
     @app.callback()
     def kwota() -> None:

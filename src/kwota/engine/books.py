@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
 from datetime import datetime
-from operator import attrgetter
 
 from kwota.api.config import Configuration
-from kwota.engine.accounts import HELD, PLANNED, Usage, book
+from kwota.engine.accounts import HELD, Usage, book
 from kwota.engine.agenda import Agenda
 from kwota.engine.clock import Clock
 from kwota.engine.flavors import Choice
 from kwota.engine.queues import Queue
 from kwota.engine.records import Booking, Record, Stage
-
-_RANK = attrgetter("rank")
 
 
 class Books:
@@ -75,10 +71,10 @@ class Books:
 
     def confirm(self, booking: Booking) -> None:
         """A grant that has lasted to the end of its step."""
-        self._unlist(booking)
+        booking.unlist()
         booking.stage, booking.choice = Stage.RESERVED, None
         booking.rank = (booking.priority, True, *booking.rank[2:])
-        insort(booking.queue.running, booking, key=_RANK)
+        booking.enlist()
         del self.granted[booking]
 
     def let_go(self, booking: Booking, preemptor: str) -> None:
@@ -117,21 +113,10 @@ class Books:
                 self.earmark(claim)
 
     def _plan(self, booking: Booking, sign: int) -> None:
-        for account, amount in booking.usage.items():
-            account.add(PLANNED, sign * amount)
-            if total := account.by_priority.pop(booking.priority, 0) + sign * amount:
-                account.by_priority[booking.priority] = total
-        if sign > 0:
-            insort(booking.queue.running, booking, key=_RANK)
-        else:
-            self._unlist(booking)
+        booking.plan(sign)
         if self.config.fair_sharing:
             for node in booking.queue.lineage():
                 self.agenda.outdate(node)
-
-    def _unlist(self, booking: Booking) -> None:
-        running = booking.queue.running
-        del running[bisect_left(running, booking.rank, key=_RANK)]
 
     def _tally(self, booking: Booking, sign: int) -> None:
         for holder in (booking.queue, booking.local):

@@ -132,7 +132,7 @@ class Chooser:
         choice.distance = max(so_far.distance, distance)
         if choice.possible and (reservation := delayed_by(self.record, choice)):
             self.yields_to = reservation
-            choice.outlook = outlook = Outlook.NO_FIT
+            choice.outlook, choice.victims, outlook = Outlook.NO_FIT, {}, Outlook.NO_FIT
         return choice, outlook, distance
 
     def _may_bid(self, account: Account, amount: int) -> bool:

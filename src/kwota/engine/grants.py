@@ -42,10 +42,10 @@ class Grants:
 
     def claim(self, record: Record, choice: Choice) -> None:
         queue = choice.lane.queue
-        if not record.has_preempted:
+        if choice.victims and not record.has_preempted:
             record.has_preempted = True
             queue.tree.preemptions.clear()
-        if not record.entitled:
+        if choice.victims and not record.entitled:
             queue.tree.preemptions[record.key] += 1
         for victim, reason in choice.victims.items():
             if victim.stage is Stage.RESERVED:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from datetime import datetime
 from enum import Enum, auto
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from kwota.api.workload import Workload
-from kwota.engine.accounts import Usage
+from kwota.engine.accounts import PLANNED, Usage
 from kwota.engine.demand import Demand
 from kwota.engine.index import Order, Vector
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from kwota.engine.flavors import Choice
     from kwota.engine.lanes import Lane
     from kwota.engine.queues import Local, Queue
+
+_RANK = attrgetter("rank")
 
 
 class Record:
@@ -95,3 +99,20 @@ class Booking:
         self.admitted = False
         self.protected_until: datetime | None = None  # while its minimum run time lasts
         self.preemptor = ""  # the UID of the Workload that it is leaving for
+
+    def plan(self, sign: int) -> None:
+        """Enter it in the planned ledger and among its queue's possible victims, or take it out."""
+        for account, amount in self.usage.items():
+            account.add(PLANNED, sign * amount)
+            if total := account.by_priority.pop(self.priority, 0) + sign * amount:
+                account.by_priority[self.priority] = total
+        if sign > 0:
+            self.enlist()
+        else:
+            self.unlist()
+
+    def enlist(self) -> None:
+        insort(self.queue.running, self, key=_RANK)
+
+    def unlist(self) -> None:
+        del self.queue.running[bisect_left(self.queue.running, self.rank, key=_RANK)]
