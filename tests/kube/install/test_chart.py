@@ -44,7 +44,7 @@ def comparable(text):
         objects[obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]] = obj
         for field in obj.keys() & {"rules", "webhooks"}:
             obj[field].sort(key=lambda item: yaml.dump(item, Dumper=yaml.CSafeDumper))
-        if obj["kind"] == "ConfigMap":
+        if obj["kind"] == "ConfigMap" and "data" in obj:
             obj["data"] = yaml.safe_load(obj["data"]["config.yaml"])
         elif obj["kind"] == "Deployment":
             obj["spec"]["template"]["metadata"].pop("annotations", None)

@@ -117,6 +117,10 @@ async def team(client, namespace):
     return team
 
 
+async def ungated(team, name):
+    return "schedulingGates" not in (await team.get(name, PODS))["spec"]
+
+
 async def suspended(team, name, value=True):
     async def probe():
         return (await team.get(name, JOBS))["spec"]["suspend"] == value
@@ -133,11 +137,7 @@ async def test_the_service_account_can_run_the_queue(controller, client, namespa
     await suspended(team, "high", False)
     await suspended(team, "low", False)
     await client.create(PODS.path(namespace), pod("alone", namespace))
-
-    async def ungated():
-        return "schedulingGates" not in (await team.get("alone", PODS))["spec"]
-
-    await eventually(ungated)
+    await eventually(lambda: ungated(team, "alone"))
     await client.delete(PODS.path(namespace, "alone"))
 
     async def gone():
@@ -185,8 +185,8 @@ async def test_users_submit_jobs_and_administrators_edit_queues(controller, cont
 
 
 async def test_metrics_need_the_reader_role(controller, control_plane, client, namespace, team):
-    await team.workload("w", 1)
-    await team.wait("w", "Admitted")
+    await client.create(PODS.path(namespace), pod("alone", namespace))
+    await eventually(lambda: ungated(team, "alone"))
     secret = await client.get(SECRETS.at("kueue-system/kueue-webhook-server-cert"), dict)
     trust = ssl.create_default_context(cadata=base64.b64decode(secret["data"]["ca.crt"]).decode())
 
@@ -204,6 +204,10 @@ async def test_metrics_need_the_reader_role(controller, control_plane, client, n
     ours = {sample.name: sample for sample in samples if sample.labels.get("cluster_queue") == namespace}
     for name in ("kueue_admitted_workloads_total", "kueue_admitted_active_workloads"):
         assert (ours[name].value, ours[name].labels["replica_role"]) == (1, "leader")
+    removal = ours["kueue_pod_scheduling_gate_removal_seconds_count"]
+    assert (removal.value, removal.labels["is_group"]) == (1, "false")
+    created = (sample for sample in samples if sample.name == "kueue_workload_creation_latency_seconds_count")
+    assert {sample.labels["job_kind"]: sample.value for sample in created}["Pod"] >= 1
 
 
 async def test_the_visibility_api_is_registered_only_while_it_answers(

@@ -25,6 +25,8 @@ VALIDATING = Resource(
     "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
 
+STAMP = "kwota/digest"
+
 log = structlog.get_logger()
 
 
@@ -52,7 +54,7 @@ def covers(stored: object, wanted: object) -> bool:
 
 def stamp(content: object) -> Json:
     """An annotation that changes with `content`, so that `covers` also notices what we no longer want."""
-    return {"kwota/digest": hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:16]}
+    return {STAMP: hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:16]}
 
 
 async def ensure(client: Client, resource: Resource, key: str, want: Callable[[Json], Json], *, create: bool) -> Json:

@@ -19,6 +19,7 @@ from kwota.kube.install.hooks import STAGES, Hooks, configuration_name
 from kwota.kube.install.keys import current_credentials
 from kwota.kube.install.objects import Json, ensure, read, stamp
 from kwota.kube.listening import ServerTls
+from kwota.kube.published import publish_rules
 from kwota.kube.resources import LOCAL_QUEUES
 from kwota.kube.webhooks.kinds import Stage
 
@@ -86,6 +87,8 @@ class Registration:
             await self.register(create=False)
         else:
             await self._register_hooks(create=False)
+        if self._leading:
+            await publish_rules(self._client, self._config)
         if self._credentials != self._presented:
             await asyncio.sleep(_TRUST_SPREADS_SECONDS)  # trusted first, presented second
             self._present()

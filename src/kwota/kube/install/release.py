@@ -8,13 +8,15 @@ import yaml
 
 from kwota.api.config import Configuration
 from kwota.api.crds import crds
+from kwota.documents import Dumper
 from kwota.errors import KwotaError
 from kwota.kube.install.aggregation import api_services
 from kwota.kube.install.deployments import METRICS_LABELS, controller_objects, scheduler_objects
 from kwota.kube.install.endpoint import VISIBILITY_SERVICE, Endpoint, service_names
 from kwota.kube.install.hooks import STAGES, Hooks, configuration_name
-from kwota.kube.install.objects import SECRETS, Json, manifest
+from kwota.kube.install.objects import CONFIG_MAPS, SECRETS, Json, manifest
 from kwota.kube.install.roles import CONTROLLER, controller_roles, people_roles, scheduler_roles
+from kwota.kube.published import PUBLISHED
 from kwota.kube.resources import NAMESPACES, Resource
 from kwota.kube.webhooks.kinds import JOB_KINDS, job_kinds
 from kwota.kube.webhooks.server import CONVERSION_PATH
@@ -32,7 +34,7 @@ _MONITORS = Resource("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonit
 _TEN_YEARS = "87600h"
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(Dumper):
     """Repeats what is shared, and keeps a file's lines as lines."""
 
     def ignore_aliases(self, data: object) -> bool:
@@ -86,6 +88,7 @@ class Release:
         config = self.config
         return [
             *people_roles(),
+            manifest(CONFIG_MAPS, PUBLISHED),
             *controller_roles(config, job_kinds(config)),
             *controller_objects(config, self.config_text, self.digest, self.image, self.replicas),
             *(

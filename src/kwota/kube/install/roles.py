@@ -7,6 +7,7 @@ from kwota.api.meta import KUEUE_GROUP
 from kwota.kube.install import aggregation
 from kwota.kube.install.hooks import STAGES, configuration_name
 from kwota.kube.install.objects import API_SERVICES, CRDS, Json, manifest
+from kwota.kube.published import PUBLISHED
 from kwota.kube.resources import Resource
 from kwota.kube.webhooks.kinds import JOB_KINDS, POD_PARENTS, QUEUE_KINDS
 
@@ -25,6 +26,10 @@ def _rule(group: str, resources: str, verbs: str, names: Iterable[str] = ()) -> 
 
 def _on(kind: Resource, verbs: str, subresource: str = "", names: Iterable[str] = ()) -> Json:
     return _rule(kind.api_version.rpartition("/")[0], f"{kind.plural}/{subresource}".rstrip("/"), verbs, names)
+
+
+def _on_published(verbs: str) -> Json:
+    return _rule("", "configmaps", verbs, [PUBLISHED.partition("/")[2]])
 
 
 _EVENTS = _rule("events.k8s.io", "events", "create patch")
@@ -50,7 +55,9 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[J
         _rule(KUEUE_GROUP, "admissionchecks clusterqueues resourceflavors topologies", "patch"),  # their finalizers
         _rule(KUEUE_GROUP, with_status, "patch"),
         _rule("", "limitranges namespaces nodes", _READ),
-        _rule("", "pods", f"{_READ} patch"),  # to place them by topology
+        # Whatever the integrations: pods are placed by topology, and some may be queued from before.
+        _rule("", "pods", f"{_READ} patch delete"),
+        _rule("", "pods/status", "patch"),
         _rule("node.k8s.io", "runtimeclasses", _READ),
         _rule("scheduling.k8s.io", "priorityclasses", _READ),
         _rule("apps", "replicasets", "get"),
@@ -70,6 +77,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[J
         *_granted(CONTROLLER, home, f"{home}/{CONTROLLER}-certificate", [secret]),
         *_granted(CONTROLLER, home, f"{lease_home}/{CONTROLLER}-lease", [_LEASES]),
         *_granted(CONTROLLER, home, f"kube-system/{CONTROLLER}-front-proxy", [front_proxy]),
+        *_granted(CONTROLLER, home, f"{PUBLISHED}-writer", [_on_published("get update")]),
     ]
 
 
@@ -94,6 +102,7 @@ def people_roles() -> list[Json]:
     """Those meant to be bound have Kueue's names, and gather other roles by Kueue's labels."""
     admin, user = (f"rbac.{KUEUE_GROUP}/batch-{who}" for who in ("admin", "user"))
     built_in = [f"{_RBAC}/aggregate-to-{name}" for name in ("view", "edit", "admin")]
+    everyone = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
     viewing = [
         _rule(KUEUE_GROUP, "localqueues localqueues/status workloads workloads/status", _READ),
         _rule(aggregation.GROUP, "localqueues/pendingworkloads", "get"),
@@ -109,6 +118,7 @@ def people_roles() -> list[Json]:
         _part("kwota-view-queues", viewing, [admin, user, *built_in]),
         _part("kwota-submit-jobs", submitting, [admin, user]),
         _part("kwota-manage-queues", managing, [admin]),
+        *_bound(everyone, f"{PUBLISHED}-reader", [_on_published("get")]),
         _object("Role", "kueue-metrics-reader", rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]),
     ]
 
@@ -119,9 +129,12 @@ def _object(kind: str, key: str, **fields: object) -> Json:
 
 
 def _granted(account: str, namespace: str, key: str, rules: Sequence[Json]) -> tuple[Json, Json]:
+    return _bound({"kind": "ServiceAccount", "name": account, "namespace": namespace}, key, rules)
+
+
+def _bound(subject: Json, key: str, rules: Sequence[Json]) -> tuple[Json, Json]:
     role = _object("Role", key, rules=rules)
     reference = {"apiGroup": _RBAC, "kind": role["kind"], "name": role["metadata"]["name"]}
-    subject = {"kind": "ServiceAccount", "name": account, "namespace": namespace}
     return role, _object("RoleBinding", key, roleRef=reference, subjects=[subject])
 
 

@@ -63,6 +63,7 @@ def _measure(runtime: Runtime, registry: CollectorRegistry) -> Queues:
         queues.engine = runtime.engine
         runtime.workloads.subscribe(workload_changed, replay=False)
         runtime.on_step.append(transitions.step_taken)
+        runtime.on_job_write.append(lambda write, job: transitions.job_written(write, job, datetime.now(UTC)))
 
     cluster_queues.subscribe(queue_changed)
     local_queues.subscribe(queue_changed)

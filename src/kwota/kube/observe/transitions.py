@@ -8,6 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from kwota.api.meta import Object
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED, Workload
+from kwota.jobs import keys
+from kwota.jobs.actions import PatchJob, Target, Write
+from kwota.jobs.documents import dig
 from kwota.kube.observe.queues import Queues
 
 _WAITS = (1.0, *(2.5 * 2**doublings for doublings in range(15)))
@@ -54,6 +57,24 @@ class Transitions:
         )
         self._define("admission_attempts_total", "Steps of the engine, by whether they gave out quota.", ("result",))
         self._define("admission_attempt_duration_seconds", "How long a step of the engine took.", ("result",))
+        text = "From a job's creation to its Workload's."
+        self._define("workload_creation_latency_seconds", text, ("job_kind",), [0.01 * 2**n for n in range(11)])
+        text = "From admission to the removal of a pod's gate."
+        self._define("pod_scheduling_gate_removal_seconds", text, ("name", "cluster_queue", "is_group"))
+
+    def job_written(self, write: Write, job: Target | None, now: datetime) -> None:
+        if job and job.metadata.generation <= 1 and self._queues.config.enabled("MetricForWorkloadCreationLatency"):
+            began = job.metadata.creation_timestamp or now
+            latency = (now.replace(microsecond=0) - began).total_seconds()  # both have whole seconds when stored
+            self._record("workload_creation_latency_seconds", max(0, latency), job.kind.kind)
+        elif isinstance(write, PatchJob) and "schedulingGates" in write.patch.get("spec", {}):
+            pod = write.target.metadata
+            name = dig(write.patch, "metadata", "annotations", keys.WORKLOAD) or pod.annotations.get(keys.WORKLOAD)
+            workload = self._queues.workloads.get(f"{pod.namespace}/{name}")
+            if workload and workload.holds(ADMITTED):
+                grouped = str(keys.IS_GROUP_WORKLOAD in workload.metadata.annotations).lower()
+                labels = keys.ADMISSION_GATE, self._queues.cluster_queue_of(workload), grouped
+                self._record("pod_scheduling_gate_removal_seconds", _since(workload, ADMITTED, now), *labels)
 
     def step_taken(self, seconds: float, reserved: int) -> None:
         result = "success" if reserved else "inadmissible"

@@ -1,6 +1,5 @@
 """Looking up who controls an object that is being created."""
 
-import re
 import time
 
 import msgspec
@@ -9,12 +8,12 @@ from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.jobs.catalogue import MAX_OWNER_DEPTH, worth_following
 from kwota.kube.client import Client
+from kwota.kube.discovery import served_kinds
 from kwota.kube.errors import NotFound
 from kwota.kube.resources import Resource
 from kwota.kube.webhooks.server import Json
 
 _REMEMBER_SECONDS = 2
-_API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+")
 
 
 class _Owner(msgspec.Struct):
@@ -26,7 +25,7 @@ class Owners:
 
     def __init__(self, client: Client, config: Configuration) -> None:
         self._client, self._config = client, config
-        self._plurals: dict[tuple[str, str], str] = {}
+        self._resources: dict[tuple[str, str], Resource] = {}
         self._recent: dict[str, Json] = {}
         self._recent_since = 0.0
 
@@ -49,19 +48,17 @@ class Owners:
             self._recent, self._recent_since = {}, time.monotonic()
         if (known := self._recent.get(owner.uid)) is not None:
             return known
-        resource = Resource(owner.api_version, owner.kind, await self._plural(owner))
+        resource = await self._resource(owner)
         metadata = (await self._client.get(resource.path(namespace, owner.name), _Owner)).metadata
         self._recent[metadata["uid"]] = metadata
         return metadata
 
-    async def _plural(self, owner: OwnerReference) -> str:
-        key = owner.api_version, owner.kind
-        if not _API_VERSION.fullmatch(owner.api_version):  # a user wrote it, and it goes into a path
-            raise NotFound(f"no API is called {owner.api_version!r}")
-        if key not in self._plurals:
-            served = await self._client.get(Resource(*key, "").path().rstrip("/"), Json)
-            plurals = [each["name"] for each in served["resources"] if each["kind"] == owner.kind]
-            if not plurals:
-                raise NotFound(f"{owner.api_version} has no {owner.kind}")
-            self._plurals[key] = min(plurals, key=len)  # the others are subresources
-        return self._plurals[key]
+    async def _resource(self, owner: OwnerReference) -> Resource:
+        group = owner.api_version.rpartition("/")[0]  # one that we know, as the owner is worth following
+        key = group, owner.kind
+        if key not in self._resources:
+            served = await served_kinds(self._client, group)
+            if owner.kind not in served:
+                raise NotFound(f"{group} has no {owner.kind}")
+            self._resources[key] = served[owner.kind]
+        return self._resources[key]
