@@ -8,6 +8,7 @@ from kwota.api.config import Configuration
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
 from kwota.engine.core import Engine
+from kwota.jobs.actions import Target, Write
 from kwota.kube.client import Client
 from kwota.kube.events import Recorder
 from kwota.kube.informer import Informer, Informers
@@ -37,4 +38,6 @@ class Runtime:
     on_lead: list[Callable[[], None]] = field(default_factory=list)
     on_step: list[Callable[[float, int], None]] = field(default_factory=list)
     """Called after each step of the engine with the seconds it took and how many Workloads it gave quota."""
+    on_job_write: list[Callable[[Write, Target | None], None]] = field(default_factory=list)
+    """Called after each write of a job's life cycle. A new Workload comes with its job."""
     leading: bool = False

@@ -209,6 +209,8 @@ class JobRunner:
             if target := self._directory.target_of(unit):
                 self._explain(unit, [Notify(target, "WriteRefused", str(refusal), warning=True)])
             raise
+        for listener in self._runtime.on_job_write:
+            listener(write, self._directory.target_of(unit) if isinstance(write, CreateWorkload) else None)
         if isinstance(write, CreateWorkload) and (made := self._runtime.workloads.objects.get(write.workload.key)):
             self._touch(self._directory.reprice([made]))  # its class may have changed while it was on its way
 
