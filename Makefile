@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/kwota run examples/demo.yaml
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -rs
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.topology
+	$(BIN)/python -m benchmarks.pod_queue
+	$(BIN)/python -m benchmarks.simulate
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev]'
+	touch $@
