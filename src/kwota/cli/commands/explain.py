@@ -1,0 +1,76 @@
+"""`kwota explain` and `kwota dashboard`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from kwota.cli.options import Context, Format, Kubeconfig, Namespace, names_of
+from kwota.errors import KwotaError
+
+_QUIET = 50  # what the watches would log is in the answer itself
+
+Rules = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="A Configuration, in place of the controller's own.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(explain)
+    app.command()(dashboard)
+
+
+def explain(
+    job: Annotated[
+        str | None,
+        typer.Argument(help="NAME, or KIND/NAME such as pod/x or workload/x.", autocompletion=names_of("Workload")),
+    ] = None,
+    files: Annotated[
+        list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help="Jobs not yet submitted. - is stdin.")
+    ] = None,
+    namespace: Namespace = "",
+    output: Annotated[Literal["json", "yaml"] | None, typer.Option("--output", "-o", help="For scripts.")] = None,
+    config: Rules = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say why a job waits, and when it will start."""
+    if bool(job) == bool(files):
+        raise KwotaError("give either a job's name or -f FILE")
+    from kwota.cli.everyday.session import Place
+    from kwota.cli.explain.asking import explain_files, explain_job
+    from kwota.cli.explain.printing import print_explanations
+    from kwota.kube.observe.logs import configure_logging
+    from kwota.manifests import load_configuration
+
+    configure_logging(_QUIET)
+    place, rules = Place(kubeconfig, context, namespace), load_configuration(config) if config else None
+    answers = place.run(lambda s: explain_job(s, job, rules) if job else explain_files(s, files or (), rules))
+    print_explanations(answers, Format(output) if output else None)
+
+
+def dashboard(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8484,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="List only this namespace's jobs.")
+    ] = "",
+    config: Rules = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Serve a live, read-only page of queues and waiting jobs."""
+    import contextlib
+
+    from kwota.cli.everyday.session import Place
+    from kwota.kube.observe.logs import configure_logging
+    from kwota.kube.survey import Survey
+    from kwota.manifests import load_configuration
+    from kwota.web.dashboard import serve_dashboard
+
+    def announce(url: str) -> None:
+        print(f"Open {url}\nStop with Ctrl-C.", flush=True)
+
+    configure_logging(_QUIET)
+    place, rules = Place(kubeconfig, context, namespace), load_configuration(config) if config else None
+    with contextlib.suppress(KeyboardInterrupt):
+        place.run(lambda s: serve_dashboard(Survey(s.client, [s.namespace], rules), namespace, port, announce))

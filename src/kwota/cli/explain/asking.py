@@ -1,0 +1,196 @@
+"""From what the user typed to explanations: finds the job, and reads what is needed beside the engine's objects."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kwota.api.config import Configuration
+from kwota.api.names import suggestion
+from kwota.api.sight import Sight
+from kwota.api.workload import ADMITTED, FINISHED, PODS_READY, Workload
+from kwota.cli.everyday.session import Json, Session
+from kwota.errors import KwotaError
+from kwota.jobs import keys
+from kwota.jobs.catalogue import KINDS, MAX_OWNER_DEPTH
+from kwota.jobs.documents import annotations_of, dig, metadata_of
+from kwota.jobs.job import named_by
+from kwota.jobs.kind import Kind
+from kwota.jobs.kinds.pod import POD
+from kwota.jobs.kinds.serving import DEPLOYMENT
+from kwota.kube.errors import Forbidden, NotFound
+from kwota.kube.resources import PODS, Resource
+from kwota.kube.survey import PRIORITIES, Survey
+from kwota.manifests import read_manifests, refuse, sort_out
+from kwota.offline.explain.answers import Explanation
+from kwota.offline.explain.holding import PodNews, not_acted_on
+from kwota.offline.explain.inquiry import Inquiry
+from kwota.offline.explain.phrases import job_name
+from kwota.offline.explain.submissions import Outcome, Submissions, is_job
+from kwota.offline.wording import some_of
+
+_EVENTS = Resource("v1", "Event", "events")
+_WORKLOAD_WORDS = ("workload", "workloads", "wl", "kwl")
+_SHORT_WORDS = {"po": "pod", "deploy": "deployment", "sts": "statefulset"}
+
+
+async def explain_files(session: Session, files: Iterable[str], config: Configuration | None) -> list[Explanation]:
+    problems: list[str] = []
+    written = read_manifests(files, problems)
+    for _, doc in written:
+        doc["metadata"]["namespace"] = doc["metadata"].get("namespace") or session.namespace
+    manifests = sort_out(written, config or Configuration(), problems)
+    refuse(problems)
+    if not (jobs := [each for each in manifests if is_job(each)]):
+        raise KwotaError(f"{', '.join(files)}: there is no job to explain")
+    namespaces = [dig(job.body, "metadata", "namespace", default=session.namespace) for job in jobs]
+    sight = await Survey(session.client, namespaces, config).look(PRIORITIES)
+    if others := [f"{each.kind} {each.key}" for each in manifests if not is_job(each)]:
+        sight = replace(sight, notes=[*sight.notes, f"Only jobs count, so this is left out: {some_of(others)}."])
+    return await _explained(session, sight, Submissions(sight).submit(jobs))
+
+
+async def explain_job(session: Session, typed: str, config: Configuration | None) -> list[Explanation]:
+    word, _, name = typed.rpartition("/")
+    if not name:
+        raise KwotaError(f"{typed!r} is neither NAME nor KIND/NAME")
+    kinds = _kinds_called(word)
+    survey = Survey(session.client, [session.namespace], config)
+    sight = await survey.look()
+    finder = _Finder(session, sight)
+    found: Sequence[Outcome] = finder.workloads(name, kinds, by_own_name=not (word and kinds))
+    if not found:
+        found, docs = await finder.through_objects(name, kinds)
+        if not found:
+            sight = await survey.look(PRIORITIES)
+            return [_unseen(each) for each in Submissions(sight).outcomes(docs)]
+    return await _explained(session, sight, found)
+
+
+def _kinds_called(word: str) -> list[Kind]:
+    """Every kind for no word, and none for a word for Workload. Like kubectl, it takes job.batch for job."""
+    word = word.lower().partition(".")[0]
+    word = _SHORT_WORDS.get(word, word)
+    kinds = [kind for kind in KINDS if word in ("", kind.kind.lower(), kind.plural)]
+    if not kinds and word not in _WORKLOAD_WORDS:
+        known = ", ".join([*(kind.kind.lower() for kind in KINDS), "workload"])
+        raise KwotaError(f"{word!r} is not a kind of job: use {known}. A namespace goes after -n")
+    return kinds
+
+
+def _unseen(outcome: Outcome) -> Explanation:
+    if isinstance(outcome, Explanation):
+        return outcome
+    cause = not_acted_on("The controller has not yet given it a Workload.")
+    return Explanation(job=job_name(outcome), state="unqueued", cause=cause, local_queue=outcome.spec.queue_name)
+
+
+async def _explained(session: Session, sight: Sight, outcomes: Sequence[Outcome]) -> list[Explanation]:
+    stored = {workload.key for workload in sight.of_type(Workload)}
+    workloads = {each.key: each for each in outcomes if isinstance(each, Workload)}
+    news, notes = {}, []
+    try:
+        news = await _pod_news(session, [each for each in workloads.values() if _may_be_starting(each)])
+    except Forbidden:
+        notes.append("You may not list its pods, so their state is left out.")
+    drafts = [workload for key, workload in workloads.items() if key not in stored]
+    inquiry = Inquiry(replace(sight, notes=[*sight.notes, *notes]), drafts)
+    answers = dict(zip(workloads, inquiry.explain(list(workloads), news), strict=True))
+    return [answers[each.key] if isinstance(each, Workload) else each for each in outcomes]
+
+
+def _may_be_starting(workload: Workload) -> bool:
+    """One without an owner has no pods that we could know."""
+    admitted = workload.holds(ADMITTED) and not workload.holds(FINISHED)
+    return admitted and not workload.holds(PODS_READY) and bool(workload.metadata.owner_references)
+
+
+async def _pod_news(session: Session, workloads: Sequence[Workload]) -> dict[str, PodNews]:
+    news, pods = {}, {}
+    for workload in workloads:
+        meta = workload.metadata
+        there = replace(session, namespace=meta.namespace)
+        if meta.namespace not in pods:
+            pods[meta.namespace] = await there.list(PODS)
+        owners = {owner.uid for owner in meta.owner_references}
+        own = [pod for pod in pods[meta.namespace] if _belongs(pod, meta.name, owners)]
+        events = []
+        with contextlib.suppress(Forbidden):
+            about = f"involvedObject.uid={meta.owner_references[0].uid},type=Warning"
+            events = await there.list(_EVENTS, fields=about)
+        events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+        news[workload.key] = PodNews(own, [event.get("message", "") for event in events])
+    return news
+
+
+def _belongs(pod: Json, workload: str, owners: set[str]) -> bool:
+    """Pods that Kueue started may lack the annotation."""
+    meta = metadata_of(pod)
+    owned = not owners.isdisjoint([meta.uid, *(owner.uid for owner in meta.owner_references)])
+    return (owned or annotations_of(pod).get(keys.WORKLOAD) == workload) and not meta.deletion_timestamp
+
+
+class _Finder:
+    def __init__(self, session: Session, sight: Sight) -> None:
+        self._session = session
+        self._workloads = [each for each in sight.of_type(Workload) if each.metadata.namespace == session.namespace]
+
+    def workloads(self, name: str, kinds: Sequence[Kind], *, by_own_name: bool) -> list[Workload]:
+        """Of a job that was submitted again under one name, the newest."""
+        by_kind = {
+            owner.kind.lower(): workload
+            for workload in self._workloads
+            for owner in workload.metadata.owner_references
+            if owner.name == name and (kinds == KINDS or any(kind.is_target_of(owner) for kind in kinds))
+        }
+        if by_own_name and (named := next((each for each in self._workloads if each.metadata.name == name), None)):
+            by_kind["workload"] = named
+        if len({each.key for each in by_kind.values()}) > 1:
+            raise KwotaError(f"{name} is ambiguous: say {' or '.join(f'{kind}/{name}' for kind in by_kind)}")
+        return list(by_kind.values())[:1]
+
+    async def through_objects(self, name: str, kinds: Sequence[Kind]) -> tuple[list[Workload], list[Json]]:
+        """The Workloads of the job that this object is a part of or has pods of, or else the objects without one."""
+        doc = await self._get(name, kinds)
+        pods = []
+        if doc is None and POD in kinds:
+            pods = await self._pods_of_group(name)
+        elif doc and doc["kind"] == DEPLOYMENT.kind:
+            labels = dig(doc, "spec", "selector", "matchLabels", default={})
+            pods = await self._session.list(PODS, ",".join(f"{key}={value}" for key, value in labels.items()))
+        elif doc and doc["kind"] == POD.kind and (group := named_by(metadata_of(doc), keys.GROUP_NAME)):
+            pods = await self._pods_of_group(group)
+        if doc is None and not pods:
+            known = [job_name(each).partition("/")[2] for each in self._workloads]
+            raise KwotaError(
+                f"no job or Workload {name} in namespace {self._session.namespace}{suggestion(name, known)}"
+            )
+        docs = pods or [doc] if doc else pods
+        uids = {each["metadata"]["uid"] for each in docs}
+        for _ in range(MAX_OWNER_DEPTH):
+            found = [each for each in self._workloads if any(o.uid in uids for o in each.metadata.owner_references)]
+            owner = metadata_of(doc).controller if doc and not pods else None
+            if found or owner is None:
+                return found, docs
+            uids = {owner.uid}
+            if doc := await self._get(owner.name, [kind for kind in KINDS if kind.is_target_of(owner)]):
+                docs = [doc]
+        return [], docs
+
+    async def _get(self, name: str, kinds: Sequence[Kind]) -> Json | None:
+        for kind in kinds:
+            try:
+                return await self._session.get(Resource(kind.api_version, kind.kind, kind.plural), name)
+            except NotFound:
+                continue
+            except Forbidden:
+                if len(kinds) == 1:
+                    raise
+        return None
+
+    async def _pods_of_group(self, group: str) -> list[Json]:
+        try:
+            return [
+                pod for pod in await self._session.list(PODS) if named_by(metadata_of(pod), keys.GROUP_NAME) == group
+            ]
+        except Forbidden:
+            return []

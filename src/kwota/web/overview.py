@@ -1,0 +1,122 @@
+"""What the dashboard shows of a cluster."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+
+from kwota.api.cohort_tree import Branch, cohort_tree
+from kwota.api.quantity import format_amount
+from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
+from kwota.api.sight import Sight
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, Workload
+from kwota.offline.explain.answers import Explanation
+from kwota.offline.explain.inquiry import Inquiry
+from kwota.offline.explain.phrases import job_name
+
+MOST_JOBS = 200
+_FORECAST_SECONDS = 2
+_MOST_PREEMPTIONS = 50
+_PREEMPTION = re.compile(r"\(UID: ([^,]+),.*? due to ([^;]+)")
+
+
+class Preemption(msgspec.Struct):
+    job: str
+    by: str | None
+    grounds: str
+    time: datetime
+    exact: bool  # or else the time is when it got quota again
+
+
+class Overview:
+    """It remembers preemptions, since a Workload keeps only its latest. `namespace` narrows the lists of jobs."""
+
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._preemptions: dict[tuple[str, int], Preemption] = {}
+
+    def of(self, sight: Sight) -> dict[str, object]:
+        everyone = sight.of_type(Workload)
+        workloads = [each for each in everyone if self._namespace in ("", each.metadata.namespace)]
+        waiting = list(filter(_waits, workloads))
+        self._remember(workloads, {each.metadata.uid: each for each in everyone})
+        return {
+            "now": sight.now,
+            "notes": sight.notes,
+            "tree": [row for root in _roots(sight) for row in _rows(root, 0)],
+            "waitingCount": len(waiting),
+            "waiting": _first_in_line(sight, waiting),
+            "preemptions": list(self._preemptions.values()),
+        }
+
+    def _remember(self, workloads: list[Workload], by_uid: dict[str, Workload]) -> None:
+        for workload in workloads:
+            if (preempted := workload.condition(PREEMPTED)) is None:
+                continue
+            stats, told = workload.status.scheduling_stats, _PREEMPTION.search(preempted.message)
+            uid, grounds = told.groups() if told else ("", preempted.message)
+            times = sum(each.count for each in stats.evictions if each.reason == PREEMPTED) if stats else 0
+            by = job_name(by_uid[uid]) if uid in by_uid else None
+            seen = Preemption(job_name(workload), by, grounds, preempted.last_transition_time, preempted.holds)
+            self._preemptions.setdefault((workload.metadata.uid, times), seen)
+        newest = sorted(self._preemptions.items(), key=lambda pair: pair[1].time, reverse=True)
+        self._preemptions = dict(newest[:_MOST_PREEMPTIONS])
+
+
+def _waits(workload: Workload) -> bool:
+    if workload.holds(FINISHED):
+        return False
+    readiness = workload.condition(PODS_READY)
+    return not workload.holds(ADMITTED) or workload.holds(EVICTED) or bool(readiness and not readiness.holds)
+
+
+def _first_in_line(sight: Sight, waiting: list[Workload]) -> list[Explanation]:
+    """The heads of all queues are shown before the depths of any."""
+    if not waiting:
+        return []
+    inquiry = Inquiry(sight)
+    last = {each.key: not each.spec.active for each in waiting}
+    keys = sorted(last, key=lambda key: (last[key], inquiry.position(key) or 1))[:MOST_JOBS]
+    answers = inquiry.explain(keys, seconds=_FORECAST_SECONDS)
+    for answer in answers:
+        answer.notes, answer.ahead, answer.cause.shortfalls = [], [], []  # the page has no use for them
+    return sorted(answers, key=lambda each: (each.cluster_queue or "", each.position or 0))
+
+
+def _roots(sight: Sight) -> list[Branch]:
+    """Where a ClusterQueue is hidden, its LocalQueues' statuses still show what the user's own jobs hold."""
+    queues = sight.of_type(ClusterQueue)
+    known = {queue.key for queue in queues}
+    stand_ins = [
+        ClusterQueue(metadata=local.metadata, status=local.status)
+        for local in sight.of_type(LocalQueue)
+        if "ClusterQueue" in sight.hidden and local.spec.cluster_queue not in known
+    ]
+    return cohort_tree(sight.of_type(Cohort), [*queues, *stand_ins])
+
+
+def _rows(branch: Branch, depth: int) -> Iterator[dict[str, object]]:
+    local = "/" in branch.name
+    yield {
+        "name": branch.name,
+        "kind": "Cohort" if branch.is_cohort else "LocalQueue" if local else "ClusterQueue",
+        "depth": depth,
+        "trouble": branch.trouble,
+        "waiting": branch.waiting,
+        "admitted": branch.admitted,
+        "resources": [
+            {
+                "flavor": key[0],
+                "resource": key[1],
+                "used": format_amount(key[1], branch.used[key]),
+                "quota": None if local else format_amount(key[1], branch.quota[key]),
+                "borrowed": None if local or not branch.borrowed(key) else format_amount(key[1], branch.borrowed(key)),
+                "own": min(branch.used[key], branch.quota[key]) / max(branch.used[key], branch.quota[key], 1),
+                "over": branch.borrowed(key) / max(branch.used[key], 1),
+            }
+            for key in dict.fromkeys([*branch.quota, *+branch.used])
+        ],
+    }
+    for child in branch.children:
+        yield from _rows(child, depth + 1)
