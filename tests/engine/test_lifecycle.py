@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kwota.api.config import RequeuingStrategy, RetentionPolicies, WaitForPodsReady, WorkloadRetention
 from kwota.api.queues import AdmissionCheck
 from kwota.api.workload import EVICTED, QUOTA_RESERVED, REQUEUED
+from kwota.engine.messages import Deactivate, Deleted, Observed, Save, Saved
 from tests.support import objects
 from tests.support.sim import START, Sim, minutes
 
@@ -85,6 +86,26 @@ def test_the_time_limit_adds_up_over_evictions_and_starts_over_once_used_up():
     assert sim.advance(39) == []
     assert sim.advance(1) == ["evict limited: DeactivatedDueToMaximumExecutionTimeExceeded", "release limited"]
     assert sim.edit("limited", "spec", active=True) + sim.advance(99) == ["admit limited"]
+
+
+def test_nobody_is_preempted_for_quota_that_a_workload_out_of_time_is_about_to_free():
+    sim = Sim(prompt=True)
+    sim.queue("q", within="LowerPriority", cpu=2)
+    sim.submit("limited", "q", 1, spec={"maximumExecutionTimeSeconds": 2}, cpu=1)
+    sim.submit("healthy", "q", cpu=1)
+    sim.submit("urgent", "q", 9, cpu=1)
+    assert sim.running() == {"healthy", "urgent"}
+    assert not sim["healthy"].status.scheduling_stats
+
+
+def test_a_deactivation_is_asked_for_once_and_not_for_a_workload_that_is_gone():
+    sim = Sim()
+    sim.queue("q", cpu=1)
+    sim.submit("limited", "q", spec={"maximumExecutionTimeSeconds": 2}, cpu=1)
+    later = sim.now + timedelta(seconds=2)
+    (target,) = (decision.workload for decision in sim.engine.step(later) if isinstance(decision, Save))
+    assert sim.engine.step(later, [Saved(target), Observed(target)]).count(Deactivate(target)) == 1
+    assert Deactivate(target) not in sim.engine.step(later, [Saved(target), Deleted(target)])
 
 
 def test_draining_evicts_and_resuming_readmits():

@@ -52,14 +52,15 @@ class Admitter:
         return cursors
 
     def _contests(self, cursors: dict[Queue, dict[Lane, Order]]) -> list[list[Scan]]:
-        """Trees are independent, unless one admission blocks all others."""
+        """Trees are independent, unless one admission blocks all others or they may share nodes."""
         rules = self.config.wait_for_pods_ready
         contests: dict[Tree | None, list[Scan]] = {}
         for queue, lanes in cursors.items():
             for local in queue.locals.values() if queue.by_usage else ():
                 local.catch_up(self.clock.now)
             scan = Scan(queue, lanes, self.config.fair_sharing is not None)
-            contests.setdefault(None if rules and rules.block_admission else queue.tree, []).append(scan)
+            shared = queue.tree.places or (rules and rules.block_admission)
+            contests.setdefault(None if shared else queue.tree, []).append(scan)
         return list(contests.values())
 
     def _plan(self, tree: Tree) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from kwota.engine.accounts import Node
 from kwota.engine.index import Order
 from kwota.engine.lanes import Lane
-from kwota.engine.messages import Decision, Stale
+from kwota.engine.messages import Deactivate, Decision, Expire, Stale
 from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Record
 
@@ -20,6 +20,7 @@ class Agenda:
         self.entitled: dict[Record, None] = {}  # preemptors that must get their claim back
         self.unexplained: dict[Record, None] = {}
         self.changed: dict[Record, None] = {}
+        self.endings: dict[Record, Deactivate | Expire] = {}  # as of each one's last update
         self.decisions: list[Decision] = []
 
     @property

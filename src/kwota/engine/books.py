@@ -5,17 +5,19 @@ from __future__ import annotations
 from datetime import datetime
 
 from kwota.api.config import Configuration
-from kwota.engine.accounts import HELD, Usage, book
+from kwota.engine.accounts import HELD, PLANNED, Usage, book
 from kwota.engine.agenda import Agenda
 from kwota.engine.clock import Clock
 from kwota.engine.flavors import Choice
 from kwota.engine.queues import Queue
 from kwota.engine.records import Booking, Record, Stage
+from kwota.engine.topology.cells import NOW, Footprint, covering, occupy
+from kwota.engine.topology.sites import Sites
 
 
 class Books:
-    def __init__(self, config: Configuration, agenda: Agenda, clock: Clock) -> None:
-        self.config, self.agenda, self.clock = config, agenda, clock
+    def __init__(self, config: Configuration, agenda: Agenda, clock: Clock, sites: Sites) -> None:
+        self.config, self.agenda, self.clock, self.sites = config, agenda, clock, sites
         self.claims: dict[str, Booking] = {}  # by the preemptor's UID, oldest first
         self.leaving_for: dict[str, list[Booking]] = {}  # likewise
         self.granted: dict[Booking, None] = {}
@@ -24,6 +26,8 @@ class Books:
     def promise(self, record: Record, queue: Queue, choice: Choice, stage: Stage) -> Booking:
         booking = Booking(record, queue, choice.usage, stage)
         booking.choice = choice
+        if choice.placement:
+            booking.footprint = choice.placement.footprint
         self.open(booking, self.clock.now)
         return booking
 
@@ -32,6 +36,8 @@ class Books:
         record.booking = booking
         unseen = booking.stage in (Stage.CLAIMED, Stage.GRANTED)
         booking.rank = (booking.priority, not unseen, -since.timestamp(), -record.arrival)
+        if booking.footprint:
+            self._seat(booking, 1)
         if booking.stage is not Stage.LEAVING:
             self._plan(booking, 1)
         if booking.stage is Stage.CLAIMED:
@@ -52,6 +58,8 @@ class Books:
         record.booking = None
         self.unready.discard(record)
         self.hold(booking, {})
+        if booking.footprint:
+            self._seat(booking, -1)
         if booking.stage is not Stage.LEAVING:
             self._plan(booking, -1)
         if booking.stage is Stage.CLAIMED:
@@ -79,8 +87,15 @@ class Books:
 
     def let_go(self, booking: Booking, preemptor: str) -> None:
         self._plan(booking, -1)
+        occupy(booking.footprint, PLANNED, -1)
         booking.stage, booking.preemptor = Stage.LEAVING, preemptor
         self._note_departure(booking)
+
+    def widen(self, booking: Booking, footprint: Footprint) -> None:
+        """Gives a running workload room in more cells."""
+        occupy(booking.footprint, NOW, -1)
+        booking.footprint = covering(booking.footprint, footprint)
+        self._seat(booking, 1)
 
     def set_admitted(self, booking: Booking, admitted: bool) -> None:
         if admitted != booking.admitted:
@@ -105,6 +120,11 @@ class Books:
         book(booking.held, HELD, -1)
         booking.held = usage
         book(usage, HELD)
+
+    def _seat(self, booking: Booking, sign: int) -> None:
+        ledger = PLANNED if booking.stage is Stage.CLAIMED else HELD if booking.stage is Stage.LEAVING else NOW
+        occupy(booking.footprint, ledger, sign)
+        (self.sites.enter if sign > 0 else self.sites.leave)(booking)
 
     def _note_departure(self, booking: Booking) -> None:
         if booking.preemptor:

@@ -14,10 +14,11 @@ from kwota.engine.agenda import Agenda
 from kwota.engine.books import Books
 from kwota.engine.clock import Clock
 from kwota.engine.lanes import line_up
-from kwota.engine.messages import Decision, Deleted, Event, Observed, Review, Save, Saved
+from kwota.engine.messages import Decision, Deleted, Event, Observed, PodChanged, Review, Save, Saved
 from kwota.engine.records import Record
 from kwota.engine.reports import apply_report
 from kwota.engine.setup import Setup, check_names, flavor_names
+from kwota.engine.topology.repairs import Repairs
 from kwota.engine.workloads import Workloads
 
 
@@ -28,7 +29,7 @@ class Engine:
         self.clock = Clock(seed, whole_seconds)
         self.agenda = Agenda()
         self.setup = Setup(config, self.agenda, self.clock)
-        self.books = Books(config, self.agenda, self.clock)
+        self.books = Books(config, self.agenda, self.clock, self.setup.sites)
         self.workloads = Workloads(self.setup, self.books)
         self.admitter = Admitter(self.workloads)
         self._to_review: list[Record] = []
@@ -53,6 +54,8 @@ class Engine:
                 self.workloads.update(record)
         for record in self.clock.due():
             self.workloads.update(record)
+        if self.setup.sites.suspects:
+            Repairs(self.workloads).run()
         self.admitter.run()
         self._sample_usage()
         return self._decisions()
@@ -111,6 +114,8 @@ class Engine:
                 workloads.observe(event.obj)
             elif record := self._record_of(event.obj):
                 workloads.delete(record)
+        elif isinstance(event, PodChanged):
+            self.setup.sites.move(event.before, event.after)
         elif isinstance(event, Review):
             self._review(event.count)
         elif record := workloads.records.get(event.workload):
@@ -149,11 +154,11 @@ class Engine:
         agenda = self.agenda
         for record in agenda.unexplained:
             reasons.explain(record, self.workloads)
-        decisions, agenda.decisions = agenda.decisions, []
+        decisions = [*agenda.decisions, *agenda.endings.values()]
         saves = [
             Save(record.workload, record.urgent) for record in agenda.changed if record.workload is not record.told
         ]
         for record in agenda.changed:
             record.told = record.workload
-        agenda.unexplained, agenda.changed = {}, {}
+        agenda.unexplained, agenda.changed, agenda.endings, agenda.decisions = {}, {}, {}, []
         return [*saves, *decisions]

@@ -103,7 +103,7 @@ def _pod_set_demand(
         _charge(requests, config.resources),
         requests,
         ANYWHERE if constraints == ANYWHERE else constraints,
-        pod_set.topology_request,
+        pod_set.topology_request if config.enabled("TopologyAwareScheduling") else None,
     )
 
 

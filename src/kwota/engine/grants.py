@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from kwota.api.workload import JOB_UID_LABEL
-from kwota.engine.accounts import HELD, PLANNED, book, has_room
+from kwota.engine.accounts import HELD, PLANNED, has_room
 from kwota.engine.flavors import Choice, Chooser, Outlook
 from kwota.engine.queues import Queue
 from kwota.engine.records import Booking, Record, Stage
+from kwota.engine.topology.cells import has_space
 from kwota.engine.trial import FAIR_SHARING, IN_QUEUE, RECLAIM, RECLAIM_WHILE_BORROWING
 from kwota.engine.victims import VictimFinder
 from kwota.engine.workloads import Workloads
@@ -65,7 +66,7 @@ class Grants:
     def restore_claims(self) -> None:
         """After a restart, an edit or a failed write, a preemptor goes before those who could take its room."""
         for claim in self._claims_with_news():
-            if any(account.free(PLANNED) < 0 for account in claim.usage):
+            if any(account.free(PLANNED) < 0 for account in claim.usage) or _has_lost_its_place(claim):
                 self.workloads.update(claim.record)
         records, self.agenda.entitled = sorted(self.agenda.entitled, key=lambda record: record.order), {}
         for record in records:
@@ -84,7 +85,7 @@ class Grants:
             for claim in claims:
                 self.books.hold(claim, {})
             for claim in due:
-                if claim.choice and has_room(claim.usage, HELD):
+                if claim.choice and has_room(claim.usage, HELD) and has_space(claim.footprint, HELD):
                     self.grant(claim.record, claim.choice)
             claims = [claim for claim in claims if claim.record.booking is claim]
             for claim in claims:
@@ -106,12 +107,21 @@ class Grants:
         if (promised := claim.choice) is None:
             return
         self.books.hold(claim, {})
-        book(claim.usage, PLANNED, -1)
+        claim.suppose(-1)
         choice = Chooser(claim.record, promised.lane, self.config).choose()
-        book(claim.usage, PLANNED)
+        claim.suppose(1)
         self.books.earmark(claim)
         if choice.outlook is Outlook.FIT and sum(choice.counts) >= sum(promised.counts):
             self.grant(claim.record, choice)
+
+
+def _has_lost_its_place(claim: Booking) -> bool:
+    if not (claim.choice and claim.choice.placement):
+        return False
+    claim.suppose(-1)
+    stands = claim.choice.placement.stands(PLANNED)
+    claim.suppose(1)
+    return not stands
 
 
 def _message(record: Record, queue: Queue, victim: Booking, reason: str) -> str:

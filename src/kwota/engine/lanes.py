@@ -9,10 +9,13 @@ from kwota.api.config import Configuration
 from kwota.api.queues import ResourceFlavor, ResourceFlavorSpec
 from kwota.api.selectors import untolerated
 from kwota.engine.accounts import Account
-from kwota.engine.demand import Constraints, Demand
+from kwota.engine.demand import Constraints, Demand, PodSetDemand
 from kwota.engine.index import Index, Order, Vector
 from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Record
+from kwota.engine.topology.eligibility import placement_key, placement_size, topology_bars, unplaceable
+from kwota.engine.topology.layouts import Layout
+from kwota.engine.topology.rules import asks_for_topology
 
 _ENDLESS = 2**63
 
@@ -21,6 +24,7 @@ _ENDLESS = 2**63
 class Option:
     flavor: str
     accounts: tuple[Account, ...]  # one for each resource of the need
+    layout: Layout | None  # if the pods need places on its nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +51,11 @@ class Lane(Index[Record]):
         self.local = local  # set where LocalQueues take turns by past usage
 
     def least(self, demand: Demand, seconds: int | None) -> Vector:
-        """The amounts of each need for the fewest pods, and last how long it may run."""
+        """The amounts of each need for the fewest pods, their size on nodes, and last how long it may run."""
         counts = [pod_set.min_count for pod_set in demand]
         amounts = [amount for need in self.needs for amount in need.amounts(demand, counts)]
+        if self.queue.layouts:
+            amounts += placement_size(demand)
         return (*amounts, _ENDLESS if seconds is None else seconds)
 
 
@@ -75,21 +81,23 @@ def lane_for(
     shapes = [
         (
             tuple([(resource, amount > 0 < pod_set.count) for resource, amount in pod_set.charge.items()]),
-            tuple(_bars(queue, pod_set.constraints, flavors)),
-            pod_set.topology.pod_set_group_name if pod_set.topology else None,
+            tuple(_bars(queue, pod_set, flavors)),
+            pod_set.topology and (pod_set.topology.pod_set_group_name, asks_for_topology(pod_set.topology)),
         )
         for pod_set in demand
     ]
     owner = local if queue.by_usage else None
-    key = (owner, *shapes)
+    key = (owner, placement_key(demand) if queue.layouts else None, *shapes)
     return queue.lanes.get(key) or Lane(queue, key, tuple(_needs(queue, demand, flavors, config)), owner)
 
 
-def _bars(queue: Queue, constraints: Constraints, flavors: Mapping[str, ResourceFlavor]) -> Iterator[tuple[str, str]]:
+def _bars(queue: Queue, pod_set: PodSetDemand, flavors: Mapping[str, ResourceFlavor]) -> Iterator[tuple[str, str]]:
     for group in queue.groups:
         for flavor in group.flavors:
-            if problem := _mismatch(flavor.name, flavors[flavor.name].spec, constraints):
+            if problem := _mismatch(flavor.name, flavors[flavor.name].spec, pod_set.constraints):
                 yield flavor.name, problem
+    if pod_set.topology or queue.layouts:
+        yield from topology_bars(queue, pod_set)
 
 
 def _mismatch(name: str, flavor: ResourceFlavorSpec, pod: Constraints) -> str | None:
@@ -118,12 +126,22 @@ def _needs(
         for resource in () if lenient else sorted(wanted - covered):
             if any(demand[i].charge.get(resource) and demand[i].count for i in members):
                 yield Need(members, (resource,), (), (f"resource {resource} unavailable in ClusterQueue",))
-        bars = dict(bar for i in members for bar in _bars(queue, demand[i].constraints, flavors))
-        for group in queue.groups:
-            if resources := tuple(resource for resource in group.covered_resources if resource in wanted):
-                options = tuple(
-                    Option(flavor.name, tuple(queue.account((flavor.name, resource)) for resource in resources))
-                    for flavor in group.flavors
-                    if flavor.name not in bars
-                )
-                yield Need(members, resources, options, tuple(bars[f.name] for f in group.flavors if f.name in bars))
+        bars = dict(bar for i in members for bar in _bars(queue, demand[i], flavors))
+        needs = list(_from_groups(queue, members, wanted, bars))
+        if all(need.options for need in needs):
+            topologies = sum(any(option.layout for option in need.options) for need in needs)
+            if problem := unplaceable([demand[i] for i in members], topologies):
+                yield Need(members, (), (), (problem,))
+        yield from needs
+
+
+def _from_groups(queue: Queue, members: tuple[int, ...], wanted: set[str], bars: dict[str, str]) -> Iterator[Need]:
+    for group in queue.groups:
+        if resources := tuple(resource for resource in group.covered_resources if resource in wanted):
+            names = [flavor.name for flavor in group.flavors]
+            options = tuple(
+                Option(name, tuple(queue.account((name, resource)) for resource in resources), queue.layouts.get(name))
+                for name in names
+                if name not in bars
+            )
+            yield Need(members, resources, options, tuple(bars[name] for name in names if name in bars))

@@ -5,6 +5,7 @@ import msgspec
 from kwota.api.meta import Object
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
+from kwota.engine.topology.residents import Resident
 
 
 class Observed(msgspec.Struct, frozen=True):
@@ -33,7 +34,17 @@ class Review(msgspec.Struct, frozen=True):
     count: int
 
 
-Event = Observed | Deleted | Saved | Review | Report
+class PodChanged(msgspec.Struct, frozen=True):
+    """A pod has come to a node, left it or changed its size. It stands in for `Observed` of a whole Pod.
+
+    Pods and Nodes matter only for topology. A flavor that has one must not be observed before they are.
+    """
+
+    before: Resident | None
+    after: Resident | None
+
+
+Event = Observed | Deleted | Saved | PodChanged | Review | Report
 
 
 class Save(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from kwota.api.config import Configuration
 from kwota.api.workload import ADMITTED
-from kwota.engine.accounts import PLANNED, book
+from kwota.engine.accounts import PLANNED
 from kwota.engine.flavors import Choice, Chooser
 from kwota.engine.lanes import Lane, at_any_length, line_up
 from kwota.engine.queues import Queue, Tree
@@ -49,12 +49,12 @@ class Planner:
         departures = iter(()) if choice.possible else self._departures()
         for start, bookings in departures:  # noqa: B007
             for booking in bookings:
-                book(booking.usage, PLANNED, -1)
+                booking.suppose(-1)
             gone += bookings
             if within(lane, lambda a: max(0, a.free(PLANNED)))(record.least) and (choice := chooser.choose()).possible:
                 break
         for booking in gone:
-            book(booking.usage, PLANNED)
+            booking.suppose(1)
         return self._reserve(record, choice, start, gone) if choice.possible else None
 
     def _departures(self) -> Iterator[tuple[datetime, list[Booking]]]:
@@ -97,4 +97,15 @@ class Planner:
 
     def _reserve(self, record: Record, choice: Choice, start: datetime, gone: list[Booking]) -> Reservation:
         queue, borrows = choice.lane.queue, choice.distance > 0
-        return Reservation(record, queue, self.now, start, choice.usage, borrows, gone, bool(choice.victims))
+        return Reservation(
+            record,
+            queue,
+            self.now,
+            start,
+            choice.usage,
+            borrows,
+            gone,
+            bool(choice.victims),
+            choice.wish,
+            choice.footprint,
+        )

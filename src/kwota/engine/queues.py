@@ -15,6 +15,7 @@ from kwota.engine.records import Booking, Record
 if TYPE_CHECKING:
     from kwota.engine.lanes import Lane
     from kwota.engine.reservations import Reservation
+    from kwota.engine.topology.layouts import Layout
 
 
 class Tally:
@@ -40,6 +41,7 @@ class Tree:
         self.protects = any(queue.min_runtime for queue in self.queues)
         self.plans = self.protects or any(queue.backfills for queue in self.queues)
         self.reservations: list[Reservation] = []
+        self.places = any(queue.layouts for queue in self.queues)
         self.holding = False  # something waits only because a keeper's head does
         self.preemptions: Counter[str] = Counter()  # begun by each workload since the last outside change
 
@@ -60,6 +62,7 @@ class Queue(Node):
         self.min_runtime: timedelta | None = None
         self.by_usage = False  # its LocalQueues take turns by their past usage
         self.locals: dict[str, Local] = {}
+        self.layouts: dict[str, Layout] = {}  # of its flavors that have a topology
         self.lanes: dict[object, Lane] = {}
         self.running: list[Booking] = []  # all that is planned, in the order of victims
         self.holders: dict[str, Record] = {}

@@ -9,7 +9,7 @@ from kwota.api.quantity import format_amount, format_amounts
 from kwota.api.workload import PodSetRequest
 from kwota.engine.conditions import PREEMPTING, is_preempting
 from kwota.engine.flavors import Choice, Chooser, Outlook, Shortage
-from kwota.engine.lanes import Lane, head_of, line_up
+from kwota.engine.lanes import Lane, Need, head_of, line_up
 from kwota.engine.queues import Queue
 from kwota.engine.records import Record, Stage
 from kwota.engine.reservations import UNKNOWN, Reservation
@@ -106,9 +106,13 @@ def _promise(reservation: Reservation) -> str:
 def _obstacles(record: Record, choice: Choice) -> str:
     return "; ".join(
         f"couldn't assign flavors to pod set {record.demand[need.pod_sets[0]].name}: "
-        + ", ".join([*need.barred, *map(_shortage, shortages)])
+        + ", ".join([*need.barred, *map(_shortage, shortages), *crowding_of(choice, need)])
         for need, shortages in choice.obstacles
     )
+
+
+def crowding_of(choice: Choice, need: Need) -> list[str]:
+    return [wish.obstacle() for crowded, wish in choice.crowding if crowded is need]
 
 
 def _shortage(shortage: Shortage) -> str:

@@ -9,9 +9,10 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from kwota.api.workload import Workload
-from kwota.engine.accounts import PLANNED, Usage
+from kwota.engine.accounts import PLANNED, Usage, book
 from kwota.engine.demand import Demand
 from kwota.engine.index import Order, Vector
+from kwota.engine.topology.cells import Footprint, occupy
 
 if TYPE_CHECKING:
     from kwota.engine.flavors import Choice
@@ -76,6 +77,7 @@ class Booking:
         "admitted",
         "basis",
         "choice",
+        "footprint",
         "held",
         "local",
         "preemptor",
@@ -93,6 +95,7 @@ class Booking:
         self.local = record.local
         self.priority = record.priority
         self.rank: Order = ()  # its place among victims: lowest priority, then latest admitted
+        self.footprint: Footprint = {}  # the room that it takes on nodes
         self.held: Usage = {}  # its part of the HELD ledger
         self.choice: Choice | None = None  # until it is RESERVED
         self.basis: object = None  # the parts of the Workload that `usage` was worked out from
@@ -116,3 +119,9 @@ class Booking:
 
     def unlist(self) -> None:
         del self.queue.running[bisect_left(self.queue.running, self.rank, key=_RANK)]
+
+    def suppose(self, sign: int) -> None:
+        """For a what-if: take it out of the planned ledgers with -1, and put it back with 1."""
+        book(self.usage, PLANNED, sign)
+        if self.footprint:
+            occupy(self.footprint, PLANNED, sign)

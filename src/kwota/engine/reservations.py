@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from kwota.api.workload import Workload
 from kwota.engine.accounts import PLANNED, Usage, book, has_room
 from kwota.engine.lanes import line_up
 from kwota.engine.queues import Queue
 from kwota.engine.records import Booking, Record, Stage
+from kwota.engine.topology.cells import Footprint, occupy
+from kwota.engine.topology.wishes import Wish
+
+if TYPE_CHECKING:
+    from kwota.engine.flavors import Choice
 
 UNKNOWN = datetime.max.replace(tzinfo=UTC)  # when a job without a limit ends
 
@@ -24,22 +30,34 @@ class Reservation:
     borrows: bool
     gone: list[Booking]  # by then
     preempts: bool  # it waits for victims' minimum run time, and not for jobs' limits
+    wish: Wish | None
+    footprint: Footprint  # one way of placing it then
 
-    def delayed_by(self, record: Record, queue: Queue, usage: Usage, borrows: bool, victims: list[Booking]) -> bool:
-        if not self._binds(record, queue, borrows):
+    def delayed_by(self, record: Record, choice: Choice) -> bool:
+        queue, usage, victims = choice.lane.queue, choice.usage, choice.victims
+        if not self._binds(record, queue, choice.distance > 0):
             return False
         if not victims and (end := end_if_admitted(record, queue, self.made)) <= self.start and end != UNKNOWN:
             return False
         gone = [b for b in {*self.gone, *victims} if b.record.booking is b and b.stage is not Stage.LEAVING]
         for booking in gone:
-            book(booking.usage, PLANNED, -1)
+            booking.suppose(-1)
         had_room = has_room(self.usage, PLANNED)
         book(usage, PLANNED)
         delayed = not has_room(self.usage, PLANNED) and (had_room or _share_a_flavor(usage, self.usage))
         book(usage, PLANNED, -1)
+        delayed = delayed or self._crowded_out_by(choice.footprint)
         for booking in gone:
-            book(booking.usage, PLANNED)
+            booking.suppose(1)
         return delayed
+
+    def _crowded_out_by(self, footprint: Footprint) -> bool:
+        if not self.wish or self.footprint.keys().isdisjoint(footprint):
+            return False
+        occupy(footprint, PLANNED)
+        fits = self.wish.fits(PLANNED)
+        occupy(footprint, PLANNED, -1)
+        return not fits
 
     def _binds(self, record: Record, queue: Queue, borrows: bool) -> bool:
         """Another queue's own quota is always its own. Between borrowers, the senior one's time comes first."""

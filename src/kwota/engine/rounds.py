@@ -8,6 +8,7 @@ from kwota.engine.grants import Grants
 from kwota.engine.lanes import Lane, at_any_length
 from kwota.engine.records import Record
 from kwota.engine.scan import Scan
+from kwota.engine.topology.cells import NOW, has_space
 from kwota.engine.trial import RECLAIM
 from kwota.engine.turns import Turn, in_order
 from kwota.engine.victims import VictimFinder
@@ -34,7 +35,8 @@ class Round:
         return Turn(scan, record, choice, None if finder.restrained else failed)
 
     def _serve(self, turn: Turn) -> bool:
-        if turn.choice.victims and self.preempted:  # they may be gone, or no longer all needed
+        # Its victims may be gone or no longer all needed. Its nodes may be taken, while others would do.
+        if (turn.choice.victims and self.preempted) or (turn.choice.placement and not _still_free(turn.choice)):
             turn = self._turn(turn.scan, turn.record, turn.choice.lane)
         scan, record, choice = turn.scan, turn.record, turn.choice
         if choice.outlook is not Outlook.FIT and not choice.victims:
@@ -70,6 +72,15 @@ class Round:
 def _reclaims(choice: Choice) -> bool:
     """Nothing is ever kept from a queue that takes its own quota back."""
     return (choice.lane.queue.reclaims and not choice.distance) or RECLAIM in choice.victims.values()
+
+
+def _still_free(choice: Choice) -> bool:
+    for victim in choice.victims:
+        victim.suppose(-1)
+    free = has_space(choice.footprint, NOW if choice.outlook is Outlook.FIT else PLANNED)
+    for victim in choice.victims:
+        victim.suppose(1)
+    return free
 
 
 def _fits(choice: Choice, kept: list[Usage]) -> bool:

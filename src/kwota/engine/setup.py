@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypeVar
 
-from kwota.api import annotations
+from kwota.api import cluster
+from kwota.api.annotations import backfill, min_runtime
 from kwota.api.cluster import LimitRange, Namespace, RuntimeClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object, holds
+from kwota.api.pods import Pod
 from kwota.api.quantity import parse_quantity
 from kwota.api.queues import (
     AdmissionCheck,
@@ -19,13 +21,16 @@ from kwota.api.queues import (
     ResourceFlavor,
     Topology,
 )
+from kwota.api.workload import Workload
 from kwota.engine.accounts import Node
 from kwota.engine.agenda import Agenda
 from kwota.engine.clock import Clock
+from kwota.engine.demand import Demand, demand_of
 from kwota.engine.history import UsageHistory
 from kwota.engine.messages import Stale
 from kwota.engine.queues import Local, Queue, Tree
 from kwota.engine.records import Record
+from kwota.engine.topology.sites import Sites
 
 T = TypeVar("T", bound=Object)
 
@@ -43,6 +48,9 @@ class Setup:
         self.namespaces: dict[str, Namespace] = {}
         self.limit_ranges: dict[str, dict[str, LimitRange]] = {}  # by namespace
         self.runtime_classes: dict[str, RuntimeClass] = {}
+        self.sites = Sites(agenda)
+        self._by_topology = config.enabled("TopologyAwareScheduling")
+        self._rearrange = False
         self._edited: dict[Node, None] = {}
         self._affected: dict[Local, None] = {}
 
@@ -68,6 +76,11 @@ class Setup:
             return not selector.match_labels and not selector.match_expressions
         return selector.matches({"kubernetes.io/metadata.name": namespace} | known.metadata.labels)
 
+    def demand_of(self, workload: Workload) -> Demand:
+        """Raises Unfit."""
+        limit_ranges = self.limit_ranges.get(workload.metadata.namespace, {}).values()
+        return demand_of(workload, self.config, limit_ranges, self.runtime_classes)
+
     def observe(self, obj: Object, present: bool) -> None:
         match obj:
             case ClusterQueue():
@@ -87,6 +100,10 @@ class Setup:
             case Topology():
                 _store(self.topologies, obj, present)
                 self._recheck_queues()
+            case cluster.Node():
+                self.sites.observe(obj, present)
+            case Pod():
+                self.sites.observe_pod(obj, present)
             case Namespace():
                 known = _store(self.namespaces, obj, present)
                 if not (known and present and known.metadata.labels == obj.metadata.labels):
@@ -101,9 +118,12 @@ class Setup:
                 raise TypeError(f"the engine has no use for a {obj.kind}")
         if isinstance(obj, ResourceFlavor | AdmissionCheck | Topology):
             self.agenda.decisions.append(Stale(obj.kind, obj.key))
+            self._rearrange = self._by_topology
 
     def settle(self) -> list[Record]:
         """Act on a batch of edits. Returns the workloads that they may concern."""
+        if self._rearrange:
+            self._arrange_sites()
         if self._edited:
             self._replant()
         records = {record: None for local in self._affected for record in local.members.values()}
@@ -135,7 +155,7 @@ class Setup:
         queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
         queue.groups, queue.weight = spec.resource_groups, float(parse_quantity(spec.fair_sharing.weight))
         notes = obj.metadata.annotations if obj else {}
-        queue.backfills, queue.min_runtime = annotations.backfill(notes), annotations.min_runtime(notes)
+        queue.backfills, queue.min_runtime = backfill(notes), min_runtime(notes)
         queue.strict = spec.queueing_strategy == "StrictFIFO" and not queue.backfills
         by_usage = spec.admission_scope and spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
         queue.by_usage = bool(by_usage) and self._keeps_history()
@@ -176,6 +196,11 @@ class Setup:
             if before and before.spec.topology_name:
                 self.agenda.decisions.append(Stale("Topology", before.spec.topology_name))
 
+    def _arrange_sites(self) -> None:
+        self._rearrange = False
+        if changed := self.sites.arrange(self.flavors, self.topologies):
+            self._edited.update((q, None) for q in self.queues.values() if not changed.isdisjoint(flavor_names(q)))
+
     def _recheck_queues(self) -> None:
         self._edited.update((queue, None) for queue in self.queues.values() if self._problem(queue) != queue.problem)
 
@@ -184,6 +209,7 @@ class Setup:
         changed = [member for root in {node.root: None for node in self._edited} for member in root.subtree()]
         parents = {cohort: cohort.parent for cohort in self.cohorts.values()}
         self._link()
+        self._link_layouts()
         # Making or breaking a cycle cuts or joins the other cohorts on it too.
         changed += [n for c, parent in parents.items() if c.parent is not parent for n in (c, parent) if n]
         for root in {list(node.lineage())[-1]: None for node in changed}:
@@ -213,6 +239,14 @@ class Setup:
                 node.parent.children.append(node)
         self.cohorts = {name: c for name, c in self.cohorts.items() if c.children or name in self.cohort_objects}
 
+    def _link_layouts(self) -> None:
+        layouts = self.sites.layouts
+        for queue in self._edited:
+            if isinstance(queue, Queue):
+                queue.layouts = {name: layouts[name] for name in flavor_names(queue) if name in layouts}
+        for name, layout in layouts.items():
+            layout.queues = [queue for queue in self.queues.values() if name in queue.layouts]
+
     def _cycle_above(self, name: str) -> list[str]:
         """The cohorts of the cycle that following parents from this one runs into, if any."""
         path: list[str] = []
@@ -238,7 +272,7 @@ class Setup:
         if idle := [n for n in checks if n in self.checks and not holds(self.checks[n].status.conditions, "Active")]:
             yield "AdmissionCheckInactive", f"references inactive AdmissionCheck(s): {','.join(idle)}"
         topologies = [self.flavors[name].spec.topology_name for name in flavors if name in self.flavors]
-        if missing := [name for name in topologies if name and name not in self.topologies]:
+        if missing := [name for name in topologies if name and self._by_topology and name not in self.topologies]:
             yield "TopologyNotFound", f"references missing Topology(s): {','.join(missing)}"
         if cycle := self._cycle_above(queue.spec.cohort_name):
             yield "CohortCycle", f"is below a cycle of Cohorts: {' > '.join([*cycle, cycle[0]])}"

@@ -9,6 +9,7 @@ from datetime import datetime
 from kwota.engine.accounts import PLANNED, Account, Node, Usage, book
 from kwota.engine.queues import Queue
 from kwota.engine.records import Booking, Record
+from kwota.engine.topology.wishes import Wish
 
 IN_QUEUE = "InClusterQueue"
 RECLAIM = "InCohortReclamation"
@@ -26,6 +27,7 @@ class Bid:
     queue: Queue
     usage: Usage
     short: list[Account]  # those that lack room for it
+    wish: Wish | None = None  # the places on nodes that it needs too
     spared: frozenset[Booking] = frozenset()
     moment: datetime | None = None  # when it is made, if later than now
 
@@ -79,23 +81,23 @@ class Trial:
     def __exit__(self, *_: object) -> None:
         book(self.bid.usage, PLANNED, -1)
         for victim in self.victims:
-            book(victim.usage, PLANNED)
+            victim.suppose(1)
 
     def take(self, victim: Booking, reason: str) -> bool:
         """Returns whether that makes room, having then spared every earlier victim that is not needed after all."""
-        book(victim.usage, PLANNED, -1)
+        victim.suppose(-1)
         earlier = list(self.victims) if self.fits() else None
         self.victims[victim] = reason
         for other in reversed(earlier or ()):
-            book(other.usage, PLANNED)
+            other.suppose(1)
             if self.fits():
                 del self.victims[other]
             else:
-                book(other.usage, PLANNED, -1)
+                other.suppose(-1)
         return earlier is not None
 
     def fits(self) -> bool:
         for account in self.bid.usage:
             if account.free(PLANNED) < 0 or (not self.may_borrow and account.borrows):
                 return False
-        return True
+        return self.bid.wish is None or self.bid.wish.fits(PLANNED)

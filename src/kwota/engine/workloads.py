@@ -5,7 +5,6 @@ from __future__ import annotations
 from datetime import datetime
 from itertools import count
 
-from kwota.api.quantity import amount_of, format_amount
 from kwota.api.workload import (
     ADMISSION_GATED_BY,
     ADMITTED,
@@ -17,14 +16,12 @@ from kwota.api.workload import (
     QUOTA_RESERVED,
     REQUEUED,
     WAITING_FOR_REPLACEMENT_PODS,
-    Admission,
-    PodSetAssignment,
     Workload,
 )
-from kwota.engine.accounts import Usage
+from kwota.engine.assignments import admission_of, basis_of, usage_of
 from kwota.engine.books import Books
 from kwota.engine.conditions import Draft, holds_quota, is_preempting, preemptor_of
-from kwota.engine.demand import Unfit, demand_of, live_counts
+from kwota.engine.demand import Unfit, live_counts
 from kwota.engine.flavors import Choice
 from kwota.engine.lanes import lane_for
 from kwota.engine.lifecycle import Lifecycle, closed
@@ -33,6 +30,8 @@ from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Booking, Record, Stage
 from kwota.engine.reservations import time_left
 from kwota.engine.setup import Setup
+from kwota.engine.topology.cells import covering
+from kwota.engine.topology.footprints import footprint_of
 
 
 class Workloads:
@@ -53,10 +52,10 @@ class Workloads:
         self.withdraw(record)
         record.workload = record.told = workload
         record.urgent, record.demand = False, ()
-        booking, leaving = record.booking, workload.holds(EVICTED)
+        booking, leaving = record.booking, _is_leaving(workload)
         if not holds_quota(workload):
             self._free(record)
-        elif not booking or (booking.stage is Stage.LEAVING) != leaving or booking.basis != _basis(workload):
+        elif not booking or (booking.stage is Stage.LEAVING) != leaving or booking.basis != basis_of(workload):
             self._rebook(record, workload, leaving)
         self.update(record)
 
@@ -68,7 +67,7 @@ class Workloads:
             return
         if holds_quota(stored):
             record.entitled = False
-            if booking.basis != _basis(stored):
+            if booking.basis != basis_of(stored):
                 self._rebook(record, stored, booking.stage is Stage.LEAVING)
                 self.update(record)
             elif stored.holds(DEACTIVATION_TARGET):
@@ -83,6 +82,7 @@ class Workloads:
         self._join(record, None)
         self.clock.set_timer(record, None)
         self.agenda.changed.pop(record, None)
+        self.agenda.endings.pop(record, None)
         del self.records[record.key]
 
     def draft(self, record: Record) -> Draft:
@@ -117,18 +117,20 @@ class Workloads:
         if not (record.lane or record.booking):
             record.entitled = False
         if life.expired:
-            self.agenda.decisions.append(Expire(workload, job=not finished))
-        if workload.spec.active and not finished and not record.urgent and workload.holds(DEACTIVATION_TARGET):
-            self.agenda.decisions.append(Deactivate(workload))
+            self.agenda.endings[record] = Expire(workload, job=not finished)
+        elif workload.spec.active and not finished and not record.urgent and workload.holds(DEACTIVATION_TARGET):
+            self.agenda.endings[record] = Deactivate(workload)
+        else:
+            self.agenda.endings.pop(record, None)
         self.commit(record, draft)
 
     def admit(self, booking: Booking, choice: Choice) -> None:
         record = booking.record
         draft = self.draft(record)
-        draft.reserve(_admission(record, choice))
+        draft.reserve(admission_of(record, choice))
         if self.config.wait_for_pods_ready and record.workload.metadata.owner_references:
             draft.set_readiness("WaitForStart")  # its job would say so next, at the cost of another write
-        booking.basis = _basis(draft.result())
+        booking.basis = basis_of(draft.result())
         self.books.confirm(booking)
         self.update(record, draft)
 
@@ -220,9 +222,8 @@ class Workloads:
         return None
 
     def _line_up(self, record: Record, local: Local, queue: Queue, draft: Draft) -> None:
-        limit_ranges = self.setup.limit_ranges.get(local.namespace, {}).values()
         try:
-            record.demand = demand_of(draft.result(), self.config, limit_ranges, self.setup.runtime_classes)
+            record.demand = self.setup.demand_of(draft.result())
         except Unfit as problem:
             draft.explain("Pending", str(problem))
             return
@@ -241,8 +242,10 @@ class Workloads:
         ):
             self.agenda.freed[booking.queue] = None
         booking.protected_until = protected_until
-        if booking.stage is Stage.RESERVED and (draft.holds(EVICTED) or not holds_quota(draft.result())):
+        if booking.stage is Stage.RESERVED and (_is_leaving(draft) or not holds_quota(draft.result())):
             self.books.let_go(booking, preemptor_of(draft.result()))
+        if booking.footprint:
+            self.setup.sites.suspects.setdefault(booking, set())
         self.books.set_admitted(booking, draft.holds(ADMITTED))
         self.books.note_readiness(booking.record, draft.holds(PODS_READY))
 
@@ -261,53 +264,17 @@ class Workloads:
         self._join(record, self._local_of(stored))
         record.priority, record.entitled = stored.spec.priority or 0, False
         queue = self.setup.queue(admission.cluster_queue)
-        usage = _usage(queue, stored, admission, live_counts(stored, self.config))
+        usage = usage_of(queue, stored, admission, live_counts(stored, self.config))
         booking = Booking(record, queue, usage, Stage.LEAVING if leaving else Stage.RESERVED)
-        booking.basis = _basis(stored)
+        booking.basis = basis_of(stored)
+        booking.footprint = footprint_of(stored, self.setup)
+        if booking.footprint and record.workload.status.admission != admission:  # a node's replacement is unsaved
+            booking.footprint = covering(booking.footprint, footprint_of(record.workload, self.setup))
         booking.preemptor = preemptor_of(record.workload) if leaving else ""
         reserved = stored.condition(QUOTA_RESERVED)
         self.books.open(booking, reserved.last_transition_time if reserved else self.clock.now)
         self.agenda.freed[queue] = None
 
 
-def _basis(workload: Workload) -> object:
-    counts = [pod_set.count for pod_set in workload.spec.pod_sets]
-    return workload.status.admission, workload.status.reclaimable_pods, counts, workload.spec.priority
-
-
-def _usage(queue: Queue, workload: Workload, admission: Admission, live: dict[str, int]) -> Usage:
-    usage: Usage = {}
-    asked = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
-    for given in admission.pod_set_assignments:
-        admitted = asked.get(given.name, 0) if given.count is None else given.count
-        left = live.get(given.name, admitted)
-        for resource, flavor in given.flavors.items():
-            amount = amount_of(resource, given.resource_usage.get(resource, 0))
-            if left < admitted:
-                amount = -(-amount * left // admitted)
-            if amount > 0:
-                account = queue.account((flavor, resource))
-                usage[account] = usage.get(account, 0) + amount
-    return usage
-
-
-def _admission(record: Record, choice: Choice) -> Admission:
-    assignments = []
-    for i, (pod_set, pods) in enumerate(zip(record.demand, choice.counts, strict=True)):
-        charge = pod_set.charge | {"pods": 1}
-        flavors = {
-            resource: option.flavor
-            for need, option in zip(choice.lane.needs, choice.options, strict=True)
-            if i in need.pod_sets
-            for resource in need.resources
-            if resource in charge
-        }
-        assignments.append(
-            PodSetAssignment(
-                name=pod_set.name,
-                flavors=flavors,
-                resource_usage={resource: format_amount(resource, charge[resource] * pods) for resource in flavors},
-                count=pods,
-            )
-        )
-    return Admission(cluster_queue=choice.lane.queue.name, pod_set_assignments=tuple(assignments))
+def _is_leaving(workload: Workload | Draft) -> bool:
+    return workload.holds(EVICTED) or workload.holds(DEACTIVATION_TARGET)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from kwota.api.cluster import Node, PriorityClass
+from kwota.api.cluster import PriorityClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.queues import WorkloadPriorityClass
@@ -48,7 +48,7 @@ class World(Generic[T]):
         self._serials = itertools.count(1)
         for obj in objects:
             self._cluster.observe(obj)
-            if not isinstance(obj, PriorityClass | WorkloadPriorityClass | Node):
+            if not isinstance(obj, PriorityClass | WorkloadPriorityClass):
                 self._events.append(Observed(obj))
 
     def touch(self, tenant: T) -> None:

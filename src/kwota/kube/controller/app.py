@@ -67,6 +67,7 @@ class Controller:
                 await election.acquire()
                 self._renewing = tasks.create_task(election.hold())
                 await driver.runtime.informers.relist()  # the last leader's writes may not have reached our watches
+            await driver.topology.list_all()
             driver.lead()
             _settle_heap()
             log.info("deciding", workloads=len(driver.runtime.workloads.objects))

@@ -22,6 +22,7 @@ from kwota.kube.events import Recorder
 from kwota.kube.informer import Informers
 from kwota.kube.resources import WORKLOADS
 from kwota.kube.runtime import Runtime
+from kwota.kube.topology.feed import Feed
 from kwota.kube.writer import Writer
 
 _REVIEWS_A_SECOND = 2
@@ -49,13 +50,15 @@ class Driver:
             report=self._loop.send,
         )
         self._saves = Saves(self.runtime, self._loop.send)
-        self._queues = Queues(self.runtime, self._loop)
+        self.topology = Feed(self.runtime, self._loop.send)
+        self._queues = Queues(self.runtime, self._loop, self.topology.withholds)
         self._endings = Endings(self.runtime, self._saves)
 
     def lead(self) -> None:
         """Begin to decide, on all that the caches hold."""
         runtime = self.runtime
         runtime.leading = True
+        self.topology.start()
         self._queues.start()
         runtime.workloads.subscribe(self._saves.changed)
         runtime.workloads.subscribe(Notices(runtime.recorder).changed)

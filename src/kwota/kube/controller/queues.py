@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -46,7 +47,8 @@ _STATUS_PERIOD = 1.0
 
 
 class Queues:
-    def __init__(self, runtime: Runtime, loop: EngineLoop) -> None:
+    def __init__(self, runtime: Runtime, loop: EngineLoop, withheld: Callable[[ResourceFlavor], bool]) -> None:
+        self._withheld = withheld
         self._runtime = runtime
         self._loop = loop
         self.informers: dict[str, Informer[Any]] = {
@@ -71,7 +73,8 @@ class Queues:
             if isinstance(before, _WITH_STATUS):
                 self.stale(before.kind, before.key)
             return
-        if before is None or _inputs(before) != _inputs(after):
+        withheld = isinstance(after, ResourceFlavor) and self._withheld(after)
+        if not withheld and (before is None or _inputs(before) != _inputs(after)):
             self._loop.send(Observed(_inactive_if_unanswered(after) if isinstance(after, AdmissionCheck) else after))
         if isinstance(after, _WITH_STATUS + _WITH_FINALIZER):
             self.stale(after.kind, after.key)
@@ -100,11 +103,10 @@ class Queues:
 
     async def _write_finalizer(self, informer: Informer[Any], obj: Object) -> None:
         self._loop.flush()
-        meta = obj.metadata
-        in_use = self._runtime.engine.in_use(obj.kind, obj.key)
+        meta, engine = obj.metadata, self._runtime.engine
         if meta.deletion_timestamp is None and IN_USE_FINALIZER not in meta.finalizers:
             finalizers = [*meta.finalizers, IN_USE_FINALIZER]
-        elif meta.deletion_timestamp and IN_USE_FINALIZER in meta.finalizers and not in_use:
+        elif meta.deletion_timestamp and IN_USE_FINALIZER in meta.finalizers and not engine.in_use(obj.kind, obj.key):
             finalizers = [name for name in meta.finalizers if name != IN_USE_FINALIZER]
         else:
             return

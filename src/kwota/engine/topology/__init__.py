@@ -1,0 +1,1 @@
+"""Topology-aware scheduling: which nodes have room, and where the pods of a workload go."""

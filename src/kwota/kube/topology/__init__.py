@@ -1,0 +1,1 @@
+"""Topology-aware scheduling on a cluster."""
