@@ -100,6 +100,7 @@ class ExactRequest(Model, frozen=True, kw_only=True):
     count: int = 1
     admin_access: bool = False
     capacity: Any = None
+    tolerations: Any = None
 
 
 class DeviceRequest(Model, frozen=True, kw_only=True):
@@ -129,6 +130,7 @@ class AllocatedDevice(Model, frozen=True, kw_only=True):
     device: str
     admin_access: bool = False
     binding_conditions: tuple[str, ...] = ()
+    tolerations: Any = None
 
 
 class AllocatedDevices(Model, frozen=True, kw_only=True):

@@ -25,7 +25,7 @@ class Cluster:
         self.neighbours = Neighbours(self.nodes.present, self.booked)
         self.volumes = Volumes()
         self.inventory = Inventory()
-        self.ledger = Ledger()
+        self.ledger = Ledger(lambda pool: self._count_spare_devices(self.inventory.nodes_of(pool)))
         self.device_classes: dict[str, DeviceClass] = {}
         self.news: list[Change] = []
 
@@ -51,8 +51,7 @@ class Cluster:
             case DeviceClass():
                 self._keep(self.device_classes, obj, exists, DEVICE_SUPPLY)
             case ResourceSlice():
-                for node, gained in self.inventory.put(obj.key, obj if exists else None).items():
-                    self.nodes.count_devices(node, gained)
+                self._count_spare_devices(self.inventory.put(obj.key, obj if exists else None))
                 self.news.append(Change(DEVICE_SUPPLY, event))
             case ResourceClaim():
                 if self.ledger.put(obj.key, obj if exists else None):
@@ -96,6 +95,11 @@ class Cluster:
 
     def announce_departure(self, tenant: Tenant, node: str) -> None:
         self.news.append(Change(POD_LEFT, "AssignedPodDelete", node, tenant))
+
+    def _count_spare_devices(self, nodes: set[str]) -> None:
+        for node in sorted(nodes):
+            spare = sum(offer.id not in self.ledger.taken for offer in self.inventory.local_to(node))
+            self.nodes.set_spare_devices(node, spare)
 
     def _keep(self, store: dict[str, T], obj: T, exists: bool, *topics: str) -> None:
         action = "Delete" if not exists else "Update" if obj.key in store else "Add"

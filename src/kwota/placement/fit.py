@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from kwota.placement.cluster import Cluster
 from kwota.placement.demand import Demand
 from kwota.placement.devices.allocator import Allocator
-from kwota.placement.messages import Placement
-from kwota.placement.nodes import Host, Score
+from kwota.placement.messages import Placement, Reservation
+from kwota.placement.nodes import Host
 from kwota.placement.refusals import Blocked, Refusal, refuse_unsupported
 
 
@@ -38,7 +38,7 @@ class Fit:
         preferred = nodes.present.get(prefer) if prefer else None
         if preferred and not preferred.refuses(shape) and (placement := self._on(preferred)):
             yield placement
-        for host in nodes.best_first(shape, self._fewest_spare_devices if self._allocator else None):
+        for host in nodes.best_first(shape):
             if host is not preferred and (placement := self._on(host)):
                 yield placement
 
@@ -58,15 +58,15 @@ class Fit:
         return f"{opening} {counted}.", frozenset(refusal.plugin for refusal in refusals)
 
     def _on(self, host: Host) -> Placement | None:
-        outcome = next((refusal for refuses in self._filters if (refusal := refuses(host))), None) or (
-            self._allocator.reserve_on(host) if self._allocator else ()
-        )
+        outcome = self._check(host)
         if not isinstance(outcome, Refusal):
             return Placement(self.demand.pod, host.name, outcome)
         self._refused[outcome] += 1
         self._refusers.add(outcome.plugin)
         return None
 
-    def _fewest_spare_devices(self, score: Score) -> tuple[object, ...]:
-        assert self._allocator
-        return score[0], self._allocator.spare_devices(score[-1]), score
+    def _check(self, host: Host) -> tuple[Reservation, ...] | Refusal:
+        for refuses in self._filters:
+            if refusal := refuses(host):
+                return refusal
+        return self._allocator.reserve_on(host) if self._allocator else ()

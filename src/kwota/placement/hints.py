@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
+import msgspec
+
 from kwota.api.devices import ResourceClaim
 from kwota.api.pods import Pod
 from kwota.api.volumes import PersistentVolume, PersistentVolumeClaim
@@ -19,7 +21,7 @@ def claim_gate(cluster: Cluster, pod: Pod) -> Wait | None:
         try:
             cluster.ledger.claims_of(pod)
         except Blocked:
-            return Wait(frozenset({DEVICES}), frozenset(_claim_topics(pod)))
+            return Wait(frozenset({DEVICES}), own_topics=frozenset(_claim_topics(pod)))
     return None
 
 
@@ -31,8 +33,7 @@ def wait_after_refusal(
         return Wait(plugins)
     # A node that refuses for one reason may have others, so room and nodes matter whoever has refused.
     topics = {NODE, POD_LEFT}
-    for demand in demands:
-        topics.update(_volume_topics(cluster, demand), _claim_topics(demand.pod))
+    own = frozenset(topic for each in demands for topic in (*_volume_topics(cluster, each), *_claim_topics(each.pod)))
     if AFFINITY in refusers:
         topics.add(NAMESPACE)
     if VOLUME_LIMITS in refusers or (AFFINITY in refusers and any(demand.attracts for demand in demands)):
@@ -42,7 +43,8 @@ def wait_after_refusal(
     if DEVICES in refusers:
         topics.add(DEVICE_SUPPLY)
     hint = _Hint(cluster, demands, AFFINITY in refusers, holds_room)
-    return Wait(plugins, frozenset(topics), hint, None if holds_room else _likeness(demands, bool(refusers)))
+    likeness = None if holds_room else _likeness(cluster, demands, bool(refusers))
+    return Wait(plugins, frozenset(topics), hint, likeness, own_topics=own)
 
 
 class _Hint:
@@ -74,17 +76,28 @@ class _Hint:
         return host is not None and (self._holds_room or any(not host.refuses(shape) for shape in self._shapes))
 
 
-def _likeness(demands: Sequence[Demand], beyond_nodes: bool) -> Hashable | None:
+def _likeness(cluster: Cluster, demands: Sequence[Demand], beyond_nodes: bool) -> Hashable | None:
     """Equal for sets of pods of which, as long as one is refused in this way, all would be."""
-    if any(demand.has_claims for demand in demands):
-        return None
+    first, tenant = demands[0], demands[0].tenant
     if not beyond_nodes:
         return tuple(sorted(demand.shape.identity for demand in demands))
-    if len(demands) > 1:
+    if len(demands) > 1 or tenant.volume_claims:
         return None
-    tenant = demands[0].tenant
-    labels = frozenset(tenant.labels.items())
-    return demands[0].shape.identity, demands[0].attracts, tenant.repels, tenant.namespace, labels
+    try:
+        claims = cluster.ledger.claims_of(first.pod)
+    except Blocked:
+        return None
+    if any(cluster.ledger.allocation_of(claim) is not None for claim in claims):
+        return None
+    asked = msgspec.json.encode([claim.spec for claim in claims])
+    return (
+        first.shape.identity,
+        first.attracts,
+        tenant.repels,
+        tenant.namespace,
+        frozenset(tenant.labels.items()),
+        asked,
+    )
 
 
 def _claim_topics(pod: Pod) -> Iterator[str]:

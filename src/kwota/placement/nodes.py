@@ -1,8 +1,9 @@
 """Nodes and their free room: the filters that need one node alone, and the order that packs nodes tightly."""
 
 import contextlib
+from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kwota.api.cluster import Node, NodeSpec
@@ -12,6 +13,7 @@ from kwota.placement.demand import ANY_ADDRESS, Port, Shape, Tenant
 from kwota.placement.refusals import Refusal, refusal
 
 RANKINGS_KEPT = 64
+HOSTNAME = "kubernetes.io/hostname"
 
 _CORDON = (Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule"),)
 _CORDONED = refusal("NodeUnschedulable", "node(s) were unschedulable")
@@ -32,7 +34,7 @@ class Host:
     spec: NodeSpec = field(default_factory=NodeSpec)
     allocatable: Amounts = field(default_factory=dict)
     extended: tuple[str, ...] = ()
-    devices: int = 0
+    spare_devices: int = 0
     free: Amounts = field(default_factory=dict)
     ports: list[Port] = field(default_factory=list)
     tenants: dict[str, Tenant] = field(default_factory=dict)
@@ -58,11 +60,15 @@ class Host:
     def score(self, shape: Shape) -> Score:
         """The tightest fit wins, and a pod that needs no accelerator keeps off the nodes that have some to offer."""
         free = self.free
-        wanted, idle = 0, self.devices
+        wanted, idle = 0, self.spare_devices
         for resource in self.extended:
             idle += free[resource]
             wanted += free[resource] if resource in shape.requests else 0
         return self._distaste(shape), wanted, idle, free.get("cpu", 0), free.get("memory", 0), free["pods"], self.name
+
+    def copies(self, shape: Shape) -> int:
+        """For how many such pods it has room, given that it takes one."""
+        return 1 if shape.ports else min(self.free[resource] // amount for resource, amount in shape.requests.items())
 
     def add(self, amounts: Amounts, sign: int) -> None:
         for resource, amount in amounts.items():
@@ -97,13 +103,20 @@ class Ranking:
 
     seen: int = 0
     scores: dict[str, Score] = field(default_factory=dict)
+    order: list[Score] = field(default_factory=list)  # the scores, sorted
     refusals: dict[str, Refusal] = field(default_factory=dict)
+
+    def drop(self, name: str) -> None:
+        self.refusals.pop(name, None)
+        if score := self.scores.pop(name, None):
+            del self.order[bisect_left(self.order, score)]
 
 
 class Nodes:
     def __init__(self) -> None:
         self.present: dict[str, Host] = {}
         self._hosts: dict[str, Host] = {}
+        self._by_hostname: dict[str | None, list[Host]] = {}
         self._changes = 0
         self._changed_at: OrderedDict[str, int] = OrderedDict()
         self._rankings: OrderedDict[bytes, Ranking] = OrderedDict()
@@ -119,6 +132,8 @@ class Nodes:
         }
         event = next((event for event, differs in differences.items() if differs), None)
         if event:
+            self._unlist(host)
+            self._by_hostname.setdefault(node.metadata.labels.get(HOSTNAME), []).append(host)
             host.add(host.allocatable, -1)
             host.add(allocatable, +1)
             host.labels, host.spec, host.allocatable = node.metadata.labels, node.spec, allocatable
@@ -128,16 +143,16 @@ class Nodes:
         return event
 
     def delete(self, name: str) -> None:
-        if host := self.present.pop(name, None):
-            del self._changed_at[name]
+        if host := self.present.get(name):
+            self._unlist(host)
+            del self.present[name], self._changed_at[name]
             for ranking in self._rankings.values():
-                ranking.scores.pop(name, None)
-                ranking.refusals.pop(name, None)
+                ranking.drop(name)
             self._touch(host)
 
-    def count_devices(self, name: str, count: int) -> None:
+    def set_spare_devices(self, name: str, count: int) -> None:
         host = self._host(name)
-        host.devices += count
+        host.spare_devices = count
         self._touch(host)
 
     def book(self, tenant: Tenant, name: str) -> None:
@@ -155,7 +170,26 @@ class Nodes:
             host.ports.remove(port)
         self._touch(host)
 
-    def ranking(self, shape: Shape) -> Ranking:
+    def count_takers(self, shape: Shape) -> int:
+        return len(self._order(shape))
+
+    def best_first(self, shape: Shape) -> Iterator[Host]:
+        """The nodes that take the shape. Bookings made between two of them must be undone before asking for more."""
+        if order := self._order(shape):
+            yield self.present[order[0][-1]]
+            for score in self._order(shape)[1:]:
+                yield self.present[score[-1]]
+
+    def refusals(self, shape: Shape) -> Counter[Refusal]:
+        return Counter(self._ranking(shape).refusals.values())
+
+    def _order(self, shape: Shape) -> list[Score]:
+        """Pods that a topology has pinned to a node each have a shape of their own, which is not worth a ranking."""
+        if (hostname := shape.node_selector.get(HOSTNAME)) is None:
+            return self._ranking(shape).order
+        return sorted(host.score(shape) for host in self._by_hostname.get(hostname, ()) if not host.refuses(shape))
+
+    def _ranking(self, shape: Shape) -> Ranking:
         """Only the nodes that have changed since this shape was last asked about are checked again."""
         ranking = self._rankings.get(shape.identity) or self._rankings.setdefault(shape.identity, Ranking())
         self._rankings.move_to_end(shape.identity)
@@ -165,24 +199,21 @@ class Nodes:
             if changed_at <= ranking.seen:
                 break
             host = self.present[name]
+            ranking.drop(name)
             if refused := host.refuses(shape):
-                ranking.scores.pop(name, None)
                 ranking.refusals[name] = refused
             else:
-                ranking.refusals.pop(name, None)
                 ranking.scores[name] = host.score(shape)
+                insort(ranking.order, ranking.scores[name])
         ranking.seen = self._changes
         return ranking
 
-    def best_first(self, shape: Shape, key: Callable[[Score], tuple[object, ...]] | None = None) -> Iterator[Host]:
-        """The nodes that take the shape. Bookings made between two of them must be undone before asking for more."""
-        if scores := self.ranking(shape).scores:
-            yield self.present[min(scores.values(), key=key)[-1]]
-            for score in sorted(self.ranking(shape).scores.values(), key=key)[1:]:
-                yield self.present[score[-1]]
-
-    def refusals(self, shape: Shape) -> Counter[Refusal]:
-        return Counter(self.ranking(shape).refusals.values())
+    def _unlist(self, host: Host) -> None:
+        if host.name in self.present:
+            hostname = host.labels.get(HOSTNAME)
+            self._by_hostname[hostname].remove(host)
+            if not self._by_hostname[hostname]:
+                del self._by_hostname[hostname]
 
     def _host(self, name: str) -> Host:
         if name not in self._hosts:
@@ -194,5 +225,5 @@ class Nodes:
             self._changes += 1
             self._changed_at[host.name] = self._changes
             self._changed_at.move_to_end(host.name)
-        elif not host.tenants and not host.devices:
+        elif not host.tenants and not host.spare_devices:
             del self._hosts[host.name]

@@ -39,7 +39,8 @@ class Rank(NamedTuple):
 class Wait(NamedTuple):
     """Who holds an entry, and what ends that: news on one of `topics` for which `hint` is true, or the time `until`.
 
-    Entries with equal `likeness` are refused or accepted alike. An entry's own change ends any wait.
+    Entries with equal `likeness` are refused or accepted alike, and share all of this but `own_topics`, on which any
+    news wakes the one entry. An entry's own change ends any wait.
     """
 
     plugins: frozenset[str]
@@ -47,6 +48,7 @@ class Wait(NamedTuple):
     hint: Callable[[Change], bool] | None = None
     likeness: Hashable | None = None
     until: datetime | None = None
+    own_topics: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +63,8 @@ class Entry(Generic[T]):
     errors: int = 0  # in a row
     ready_at: datetime | None = None
     pool: Pool | None = None
-    held_by: frozenset[str] = frozenset()
+    wait: Wait | None = None
+    counted: tuple[Pool, int] | None = None  # so that staying in a pool does not count as entering it
     file: "File[T] | None" = None
     scouts_for: "File[T] | None" = None
 
@@ -87,6 +90,7 @@ class PodQueue(Generic[T]):
         self._timers: Heap[Entry[T]] = Heap()
         self._files: dict[Hashable, File[T]] = {}
         self._by_topic: dict[str, dict[File[T], None]] = {}
+        self._by_own_topic: dict[str, dict[Entry[T], None]] = {}
         self._sweeps: Heap[File[T]] = Heap()
 
     @property
@@ -120,6 +124,7 @@ class PodQueue(Generic[T]):
         if heap is self._refused:
             self.incoming[Pool.ACTIVE, "PopFromBackoffQ"] += entry.pods
         entry.attempts += 1
+        entry.counted = None
         return entry
 
     def refuse(self, entry: Entry[T], wait: Wait, now: datetime) -> None:
@@ -137,10 +142,11 @@ class PodQueue(Generic[T]):
         self._recall(entry, now)
 
     def notify(self, change: Change, now: datetime) -> None:
-        if files := self._by_topic.get(change.topic):
-            for file in list(files):
-                if file.entries and not file.woken_by and (file.wait.hint is None or file.wait.hint(change)):
-                    self._wake(file, now, change.event)
+        for entry in list(self._by_own_topic.get(change.topic, ())):
+            self.enqueue(entry, now, change.event)
+        for file in list(self._by_topic.get(change.topic, ())):
+            if file.entries and not file.woken_by and (file.wait.hint is None or file.wait.hint(change)):
+                self._wake(file, now, change.event)
 
     def fire_timers(self, now: datetime) -> None:
         while self._timers and self._timers.peek()[0] <= now:
@@ -167,12 +173,14 @@ class PodQueue(Generic[T]):
 
     def _hold(self, entry: Entry[T], pool: Pool, wait: Wait, now: datetime, event: str) -> None:
         self._enter(entry, pool, event)
-        entry.held_by = wait.plugins
+        entry.wait = wait
         for plugin in wait.plugins:
             self.held_by_plugin[plugin] += entry.pods
         if wait.until is not None:
             self._timers.push(entry, wait.until)
-        if wait.topics or pool is Pool.UNSCHEDULABLE:
+        for topic in wait.own_topics:
+            self._by_own_topic.setdefault(topic, {})[entry] = None
+        if wait.own_topics or pool is Pool.UNSCHEDULABLE:
             key = entry if wait.likeness is None else wait.likeness
             file = self._files.get(key) or File(key, wait)
             self._unfile(file)
@@ -185,31 +193,39 @@ class PodQueue(Generic[T]):
         self._recall(entry, now)
 
     def _enter(self, entry: Entry[T], pool: Pool, event: str) -> None:
-        entry.pool = pool
+        stayed = entry.counted[1] if entry.counted and entry.counted[0] is pool else 0
+        entry.pool, entry.counted = pool, (pool, entry.pods)
         self.pending[pool] += entry.pods
-        self.incoming[Pool.UNSCHEDULABLE if pool is Pool.GATED else pool, event] += entry.pods
+        if entry.pods > stayed:
+            self.incoming[Pool.UNSCHEDULABLE if pool is Pool.GATED else pool, event] += entry.pods - stayed
 
     def _take_out(self, entry: Entry[T]) -> None:
         if entry.pool is None:
             return
         self.pending[entry.pool] -= entry.pods
-        for plugin in entry.held_by:
-            self.held_by_plugin[plugin] -= entry.pods
+        if entry.wait:
+            for plugin in entry.wait.plugins:
+                self.held_by_plugin[plugin] -= entry.pods
+            _unindex(self._by_own_topic, entry.wait.own_topics, entry)
         for heap in (self._active, self._refused, self._timers):
             heap.discard(entry)
         if file := entry.file:
             file.entries.discard(entry)
             if not file.entries:
                 self._unfile(file)
-        entry.pool, entry.file, entry.held_by = None, None, frozenset()
+        entry.pool = entry.file = entry.wait = None
 
     def _unfile(self, file: File[T]) -> None:
         if self._files.pop(file.key, None):
             self._sweeps.discard(file)
-            for topic in file.wait.topics:
-                del self._by_topic[topic][file]
-                if not self._by_topic[topic]:
-                    del self._by_topic[topic]
+            _unindex(self._by_topic, file.wait.topics, file)
+
+
+def _unindex(index: dict[str, dict[T, None]], topics: frozenset[str], item: T) -> None:
+    for topic in topics:
+        del index[topic][item]
+        if not index[topic]:
+            del index[topic]
 
 
 def _backoff(failures: int) -> timedelta:

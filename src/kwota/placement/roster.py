@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import msgspec
+
 from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION, Pod
 from kwota.placement.cluster import Cluster
 from kwota.placement.demand import tenant_of
@@ -90,6 +92,13 @@ class Roster:
                 gang.placed[key] = pod_set_of(pending.pod)
             else:
                 gang.waiting[key] = pending
+
+    def hold(self, pending: Pending) -> None:
+        """Keep the room of a pod whose binding has failed. Nobody may count on its company meanwhile."""
+        pending.held = True
+        pending.entry.rank = pending.entry.rank._replace(ordinary=pending.gang is None)
+        tenant, node = self._cluster.booked[pending.pod.key]
+        self._cluster.settle(msgspec.structs.replace(tenant, tentative=True), node)
 
     def _await(self, pod: Pod, now: datetime) -> None:
         key, event = pod.key, "UnschedulablePodUpdate"

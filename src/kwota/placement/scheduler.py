@@ -181,8 +181,9 @@ class Scheduler:
         keep = in_doubt or (gang is not None and len(gang.placed) > len(failed))
         for pending in failed:
             self.queue.note_error(pending.entry, now)
-            pending.held = keep
-            if not keep:
+            if keep:
+                self._roster.hold(pending)
+            else:
                 self._roster.mark(pending, placed=False)
                 self.cluster.vacate(pending.pod.key)
                 self.cluster.withdraw_promises(pending.pod.metadata.uid)

@@ -16,7 +16,8 @@ from kwota.placement.messages import Placement
 from kwota.placement.refusals import unsupported_fields
 
 MAX_ORDERS = 6
-MAX_STEPS_BACK = 256
+EFFORT = 100_000  # after the first try, in looks at a node; half of it may go on taking choices back
+BOOKING_EFFORT = 100
 
 
 @dataclass(slots=True)
@@ -42,7 +43,7 @@ class Search:
         self.refusers: set[str] = set()
         self.failure: Failure | None = None
         self._cluster = cluster
-        self._steps_back = MAX_STEPS_BACK
+        self._effort = 0
 
     def place_one(self, demand: Demand, prefer: str | None = None) -> Placement | None:
         """A success is left booked, with no news made."""
@@ -60,11 +61,11 @@ class Search:
             return None
         kinds = self._kinds(demands)
         if len(kinds) == 1 and not (demands[0].attracts or demands[0].tenant.repels or demands[0].has_claims):
-            self._steps_back = 0
+            self._effort = EFFORT  # the first try is exact
         for order in islice(permutations(kinds), MAX_ORDERS):
             pods = list(chain.from_iterable(order))
             fit = Fit(self._cluster, pods[0], self.refusers)
-            starts = self._starts(fit, pods)
+            starts = self._starts(fit, pods, len(order[0]))
             if not starts:
                 self._note(0, fit)
                 if not pods[0].attracts:
@@ -72,6 +73,8 @@ class Search:
             for start in starts:
                 if placements := self._descend(pods, _Level(fit, iter(start), frozenset())):
                     return placements
+                if self._effort >= EFFORT:
+                    return None
         return None
 
     def _kinds(self, demands: Sequence[Demand]) -> list[list[Demand]]:
@@ -85,24 +88,33 @@ class Search:
         def difficulty(kind: list[Demand]) -> tuple[object, ...]:
             first, requests = kind[0], kind[0].shape.requests
             follows = bool(first.attracts) and not self._cluster.neighbours.selects(first.attracts, first.tenant)
-            options = len(self._cluster.nodes.ranking(first.shape).scores)
+            options = self._cluster.nodes.count_takers(first.shape)
             size = -requests.get("cpu", 0), -requests.get("memory", 0)
             return options > 0, first.tenant.tentative, follows, not first.has_claims, options, size
 
         return sorted(kinds.values(), key=difficulty)
 
-    def _starts(self, fit: Fit, pods: list[Demand]) -> list[Iterable[Placement]]:
-        """The first pod's options, split by the domain that each would draw the others into."""
+    def _starts(self, fit: Fit, pods: list[Demand], alike: int) -> list[Iterable[Placement]]:
+        """The first pod's options, split by the domain that each would draw the others into.
+
+        The tightest domain that has room for all `alike` pods of its kind comes first, and those that lack it last.
+        """
         keys = sorted({term.spec.topology_key for pod in pods for term in pod.attracts})
         options = fit.placements()
         if not keys:
             best = next(options, None)
             return [chain([best], options)] if best else []
+        hosts, demand = self._cluster.nodes.present, fit.demand
         domains: dict[tuple[str | None, ...], list[Placement]] = {}
         for option in options:
-            labels = self._cluster.nodes.present[option.node].labels
-            domains.setdefault(tuple(map(labels.get, keys)), []).append(option)
-        return list(domains.values())
+            domains.setdefault(tuple(map(hosts[option.node].labels.get, keys)), []).append(option)
+        one_a_node = self._cluster.neighbours.selects(demand.tenant.repels, demand.tenant)
+
+        def misfit(domain: Iterable[Placement]) -> tuple[bool, int]:
+            room = sum(1 if one_a_node else hosts[option.node].copies(demand.shape) for option in domain)
+            return room < alike, abs(room - alike)
+
+        return sorted(domains.values(), key=misfit)
 
     def _descend(self, pods: list[Demand], first: _Level) -> list[Placement] | None:
         levels = [first]
@@ -118,6 +130,8 @@ class Search:
             spent = level.spent.union(earlier.node for earlier in level.chosen)
             level.chosen.append(placement)
             self._book(demand, placement)
+            if self.failure:
+                self._effort += BOOKING_EFFORT + len(self._cluster.nodes.present)
             if len(levels) == len(pods):
                 return [level.chosen[-1] for level in levels]
             fit = Fit(self._cluster, pods[len(levels)], self.refusers)
@@ -127,12 +141,11 @@ class Search:
     def _step_back(self, levels: list[_Level]) -> None:
         """Unbook the last choice, or all of them once the bound is reached."""
         levels.pop()
-        self._steps_back -= 1
         while levels:
             demand = levels[-1].fit.demand
             self._cluster.unbook(demand.tenant.key)
             self._cluster.ledger.withdraw(demand.pod.metadata.uid)
-            if self._steps_back >= 0:
+            if self._effort < EFFORT / 2:
                 return
             levels.pop()
 

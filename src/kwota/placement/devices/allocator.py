@@ -28,7 +28,7 @@ from kwota.placement.refusals import DEVICES, Blocked, Refusal, not_supported, r
 MAX_DEVICES = 32  # for one claim, as the API server allows
 MAX_ATTRIBUTE_COMBINATIONS = 4096
 
-_CANNOT = "cannot allocate all claims"
+_CANNOT = refusal(DEVICES, "cannot allocate all claims")
 
 
 class Want(NamedTuple):
@@ -61,15 +61,16 @@ class Allocator:
             else:
                 self._allocated.append(Reservation(claim, allocation))
         self._wants = [want for claim in self._open for want in _wants(claim, classes)]
-
-    def spare_devices(self, node: str) -> int:
-        return sum(offer.id not in self._taken for offer in self._inventory.local_to(node))
+        # Devices that are not local to a node must be looked at even so, to be named as the obstacle.
+        self._fewest_spare = 0 if inventory.local_to("") else sum(want.request.count for want in self._wants)
 
     def reserve_on(self, host: Host) -> tuple[Reservation, ...] | Refusal:
         for reservation in self._allocated:
             selector = reservation.allocation.node_selector
             if selector is not None and not selector.matches(host.labels, host.name):
                 return refusal(DEVICES, "resourceclaim not available on the node")
+        if host.spare_devices < self._fewest_spare:
+            return _CANNOT
         offers = self._inventory.reachable_from(host)
         slots: list[Slot] = []
         obstacles: set[str] = set()
@@ -81,7 +82,7 @@ class Allocator:
                 return refusal(DEVICES, f"node(s) failed a CEL selector of {named} or of its class: {error}")
         chosen = self._choose(slots)
         if chosen is None:
-            return Refusal(DEVICES, (_CANNOT, *sorted(obstacles)))
+            return Refusal(DEVICES, (*_CANNOT.reasons, *sorted(obstacles)))
         return (*self._allocated, *(Reservation(claim, _allocation(claim, chosen, host)) for claim in self._open))
 
     def _choose(self, slots: list[Slot]) -> list[tuple[Want, Offer]] | None:
@@ -170,10 +171,10 @@ def _match(slots: list[Slot]) -> list[tuple[Want, Offer]] | None:
 
 
 def _allocation(claim: ResourceClaim, chosen: list[tuple[Want, Offer]], host: Host) -> Allocation:
-    own = [(want, offer) for want, offer in chosen if want.claim is claim]
+    own = [(want, offer.id) for want, offer in chosen if want.claim is claim]
     results = tuple(
-        AllocatedDevice(request=want.name, driver=offer.id[0], pool=offer.id[1], device=offer.id[2])
-        for want, offer in own
+        AllocatedDevice(request=want.name, driver=driver, pool=pool, device=name, tolerations=want.request.tolerations)
+        for want, (driver, pool, name) in own
     )
     config = [
         DeviceConfig(source="FromClass", requests=(name,), opaque=entry.opaque)

@@ -21,7 +21,8 @@ _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 
 def selects(expression: str, driver: str, device: Device) -> bool:
     """Raises ValueError if the expression does not compile, or gives no boolean for this device."""
-    program = _compile(expression)
+    if isinstance(program := _compile(expression), str):
+        raise ValueError(program)
     attributes = _by_domain(driver, {name: _value(attribute) for name, attribute in device.attributes.items()})
     capacity = _by_domain(driver, {name: _quantity(capacity.value) for name, capacity in device.capacity.items()})
     shared = device.allow_multiple_allocations
@@ -39,11 +40,12 @@ def selects(expression: str, driver: str, device: Device) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _compile(expression: str) -> cel.Expression:
+def _compile(expression: str) -> cel.Expression | str:
+    """A text says why it does not compile."""
     try:
         return _environment().compile(expression)
     except RuntimeError as error:
-        raise ValueError(str(error).splitlines()[0].rpartition("<input>:")[2]) from error
+        return str(error).splitlines()[0].rpartition("<input>:")[2]
 
 
 def _by_domain(driver: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]:

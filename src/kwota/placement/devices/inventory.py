@@ -48,15 +48,20 @@ class Inventory:
         # By node and pool. Devices that are not local to one node are under the empty name.
         self._offers: dict[str, dict[PoolId, list[Offer]]] = {}
 
-    def put(self, name: str, published: ResourceSlice | None) -> dict[str, int]:
-        """Take a slice's new state, None if it is gone. Returns by how many devices each node has gained."""
-        gained: dict[str, int] = {}
+    def put(self, name: str, published: ResourceSlice | None) -> set[str]:
+        """Take a slice's new state, None if it is gone. Returns the nodes whose devices may have changed."""
+        nodes: set[str] = set()
         if pool := self._pool_of.pop(name, None):
-            self._replace(pool, {key: spec for key, spec in self._slices[pool].items() if key != name}, gained)
+            nodes |= self.nodes_of(pool)
+            self._replace(pool, {key: spec for key, spec in self._slices[pool].items() if key != name})
         if published:
             pool = self._pool_of[name] = published.spec.driver, published.spec.pool.name
-            self._replace(pool, self._slices.get(pool, {}) | {name: published.spec}, gained)
-        return {node: count for node, count in gained.items() if node and count}
+            self._replace(pool, self._slices.get(pool, {}) | {name: published.spec})
+            nodes |= self.nodes_of(pool)
+        return nodes
+
+    def nodes_of(self, pool: PoolId) -> set[str]:
+        return {spec.node_name for spec in self._slices.get(pool, {}).values() if spec.node_name}
 
     def local_to(self, node: str) -> list[Offer]:
         pools = self._offers.get(node, {})
@@ -65,10 +70,10 @@ class Inventory:
     def reachable_from(self, host: Host) -> list[Offer]:
         return self.local_to(host.name) + [offer for offer in self.local_to("") if _reaches(offer.reach, host)]
 
-    def _replace(self, pool: PoolId, slices: dict[str, ResourceSliceSpec], gained: dict[str, int]) -> None:
+    def _replace(self, pool: PoolId, slices: dict[str, ResourceSliceSpec]) -> None:
         for node in {spec.node_name for spec in self._slices.pop(pool, {}).values()}:
             pools = self._offers.get(node, {})
-            gained[node] = gained.get(node, 0) - len(pools.pop(pool, ()))
+            pools.pop(pool, None)
             if not pools:
                 self._offers.pop(node, None)
         if not slices:
@@ -80,7 +85,6 @@ class Inventory:
             complete = len(current) == spec.pool.resource_slice_count
             offers = [_offer(spec, device, complete) for device in spec.devices]
             self._offers.setdefault(spec.node_name, {}).setdefault(pool, []).extend(offers)
-            gained[spec.node_name] = gained.get(spec.node_name, 0) + len(offers)
 
 
 def _offer(spec: ResourceSliceSpec, device: Device, complete: bool) -> Offer:

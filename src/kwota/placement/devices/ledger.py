@@ -1,11 +1,11 @@
 """ResourceClaims and the devices that they hold, whether the store says so yet or not."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from kwota.api.devices import CLAIM_FINALIZER, Allocation, ResourceClaim
 from kwota.api.pods import Pod
-from kwota.placement.devices.inventory import DeviceId
+from kwota.placement.devices.inventory import DeviceId, PoolId
 from kwota.placement.messages import Reservation
 from kwota.placement.refusals import DEVICES, Blocked
 
@@ -22,7 +22,10 @@ def claim_keys(pod: Pod) -> Iterator[tuple[str | None, bool]]:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    """`on_change` hears of each pool in which a device has been taken or has come free."""
+
+    def __init__(self, on_change: Callable[[PoolId], None]) -> None:
+        self._on_change = on_change
         self.taken: Counter[DeviceId] = Counter()
         self._claims: dict[str, ResourceClaim] = {}
         self._promised_to: dict[str, tuple[Reservation, ...]] = {}  # by the pod's uid
@@ -99,12 +102,15 @@ class Ledger:
         return claims
 
     def _count(self, allocation: Allocation | None, sign: int) -> bool:
-        freed = False
+        freed, pools = False, set()
         for result in allocation.devices.results if allocation else ():
             if not result.admin_access:
                 device = result.driver, result.pool, result.device
                 self.taken[device] += sign
+                pools.add(device[:2])
                 if not self.taken[device]:
                     del self.taken[device]
                     freed = True
+        for pool in sorted(pools):
+            self._on_change(pool)
         return freed
