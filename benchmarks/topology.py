@@ -6,7 +6,7 @@ import random
 import statistics
 import time
 import tracemalloc
-from itertools import count
+from itertools import count, islice
 
 import msgspec
 
@@ -71,12 +71,13 @@ class Cluster:
 
 
 def placing():
-    cluster = Cluster(filled=80)
+    cluster, sizes = Cluster(filled=80), count(1000)
     gc.collect()
     gc.freeze()  # as the controller does once it has loaded the cluster
     for name, request in REQUESTS.items():
-        fresh = [cluster.milliseconds(cluster.job(request, 1001 + i))[0] for i in range(SAMPLES)]
-        known = [cluster.milliseconds(cluster.job(request, 1000 + SAMPLES))[0] for _ in range(SAMPLES)]
+        shapes = list(islice(sizes, SAMPLES))
+        fresh = [cluster.milliseconds(cluster.job(request, size))[0] for size in shapes]
+        known = [cluster.milliseconds(cluster.job(request, size))[0] for size in shapes]
         cluster.play([JobFinished(key, "Succeeded", "") for key in cluster.engine.workloads.records])
         print(
             f"{name}: {statistics.median(known):.1f} ms for a known pod shape; "

@@ -148,7 +148,8 @@ class RackChaos(Chaos):
                 assert cell.free[ledger]["cpu"] == usable * 1000 - booked if "cpu" in cell.free[ledger] else not booked
         for layout in sites.layouts.values():
             for key in list(layout.surveys)[-4:]:
-                kept, fresh = Survey.of(layout, *key), Survey(layout, *key)
+                kept, columns, layout.columns = Survey.of(layout, *key), layout.columns, {}
+                fresh, layout.columns = Survey(layout, *key), columns
                 assert (kept.room, kept.led, kept.crumbs) == (fresh.room, fresh.led, fresh.crumbs)
 
     def check_nothing_is_left_waiting(self):

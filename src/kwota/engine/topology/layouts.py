@@ -12,6 +12,7 @@ from kwota.engine.topology.cells import Cell, CellKey
 
 if TYPE_CHECKING:
     from kwota.engine.queues import Queue
+    from kwota.engine.topology.columns import Column
     from kwota.engine.topology.surveys import Survey
 
 Path = tuple[str, ...]  # label values, from the widest level down
@@ -38,6 +39,7 @@ class Layout:
         self.domains: list[dict[Path, Domain]] = [{(): self.root}, *({} for _ in levels)]  # by depth
         self.queues: list[Queue] = []
         self.surveys: dict[object, Survey] = {}  # the least recently used first
+        self.columns: dict[object, Column] = {}  # likewise
         self.version = 0
         self._touched: dict[Domain, int] = {}  # with the version of its last change, in that order
 
@@ -72,15 +74,16 @@ class Layout:
             self._touched.pop(domain, None)
             for survey in self.surveys.values():
                 survey.forget(domain)
+            for column in self.columns.values():
+                column.forget(domain)
             domain.parent.children.remove(domain)
             domain = domain.parent
         self.touch(domain)
 
     def touch(self, domain: Domain) -> None:
-        if self.surveys:
-            self.version += 1
-            self._touched.pop(domain, None)
-            self._touched[domain] = self.version
+        self.version += 1
+        self._touched.pop(domain, None)
+        self._touched[domain] = self.version
 
     def touched_since(self, version: int) -> Iterator[Domain]:
         for domain, changed in reversed(self._touched.items()):

@@ -19,8 +19,8 @@ from kwota.engine.topology.layouts import Layout, Path
 from kwota.engine.topology.replacement import refill
 from kwota.engine.topology.residents import Resident
 from kwota.engine.topology.rules import Inapplicable, rule_for
+from kwota.engine.topology.shapes import Shape
 from kwota.engine.topology.sites import readiness
-from kwota.engine.topology.surveys import Shape
 from kwota.engine.topology.wishes import Group, Member, Placement
 from kwota.engine.workloads import Workloads
 

@@ -111,7 +111,6 @@ class Sites:
                 yield layout, path
 
     def _seat_all(self, layout: Layout, sign: int) -> None:
-        layout.surveys.clear()
         for nodes in self.hosts.values():
             if (node := _serving(nodes)) and (path := layout.path_of(node)):
                 self._seat(node, layout, path, sign)

@@ -72,7 +72,11 @@ def _deal(survey: Survey, pool: list[Domain], count: int, with_leader: bool, lar
     """Fills domains one after another. Going from the largest, the last is the tightest that holds the rest."""
     depth = len(pool[0].path)
     room, led = survey.room[depth], survey.led[depth]
-    order = sorted((domain for domain in pool if room[domain] or domain in led), key=_PATH)
+    order = [domain for domain in pool if room[domain] or domain in led]
+    if not largest_first and not with_leader and len(order) > count:  # each takes a pod, so the roomier get no turn
+        roomiest = sorted(map(room.__getitem__, order))[count]
+        order = [domain for domain in order if room[domain] <= roomiest]
+    order.sort(key=_PATH)
     if survey.crumbs:
         order.sort(key=lambda domain: survey.crumbs.get(domain, 0))
     order.sort(key=room.__getitem__, reverse=largest_first)

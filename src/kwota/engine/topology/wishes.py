@@ -13,8 +13,9 @@ from kwota.engine.demand import Demand
 from kwota.engine.topology.cells import EMPTY, Footprint, add_pods, has_space, occupy
 from kwota.engine.topology.layouts import Domain, Layout
 from kwota.engine.topology.rules import Rule, rule_for
+from kwota.engine.topology.shapes import Gate, Shape
 from kwota.engine.topology.spreading import most, spread
-from kwota.engine.topology.surveys import Gate, Shape, Survey
+from kwota.engine.topology.surveys import Survey
 
 
 class Member(NamedTuple):

@@ -36,6 +36,8 @@ class Ungater:
                 del self._passengers[before.workload]
         if after and after.passenger:
             self._passengers.setdefault(after.workload, {})[after.passenger.key] = after.passenger
+        if before and after and before.resident and before.resident == after.resident:
+            return  # it runs on where it was, which opens no place
         for pod in filter(None, (before, after)):
             self._look_at(pod.workload)
 
