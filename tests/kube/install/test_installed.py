@@ -23,13 +23,14 @@ from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.install.certificates import Credentials
 from kwota.kube.install.objects import API_SERVICES, SECRETS
 from kwota.kube.install.release import DEFAULT_CONFIGURATION
-from kwota.kube.resources import CLUSTER_QUEUES, JOBS, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
+from kwota.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from tests.kube.controller.objects import Team
-from tests.support.control_plane import ControlPlane, free_port
+from tests.support.control_plane import ControlPlane, Daemon, free_port
 from tests.support.controller import Controller, eventually
 from tests.support.kubelet import kubelet_thread
-from tests.support.webhooks import in_force, job, pod, try_out
+from tests.support.webhooks import POD_SPEC, in_force, job, pod, try_out
 
+KWOTA = sys.executable, "-c", "from kwota.cli.main import main; main()"
 VISIBILITY = "/apis/visibility.kueue.x-k8s.io/v1beta2"
 
 
@@ -74,7 +75,7 @@ def client_certificate(name):
 
 def apply_manifests(plane, port):
     """As printed, but for the port 443, which only root could listen on."""
-    command = [sys.executable, "-c", "from kwota.cli.main import main; main()", "manifests", "--scheduler"]
+    command = [*KWOTA, "manifests", "--scheduler"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     plane.kubectl("label", "namespace", "kueue-system", "pod-security.kubernetes.io/warn=restricted", "--overwrite")
     text = printed.replace("port: 443\n", f"port: {port}\n")
@@ -144,6 +145,27 @@ async def test_the_service_account_can_run_the_queue(controller, client, namespa
         return all(each["metadata"]["name"] != "alone" for each in await client.list(PODS.path(namespace), dict))
 
     await eventually(gone)
+
+
+async def test_the_schedulers_service_account_can_bind_pods(controller, control_plane, client, namespace):
+    room = {"cpu": "1", "pods": "1"}
+    status = {"allocatable": room, "capacity": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    await client.create(NODES.path(), {"metadata": {"name": namespace}, "status": status})
+    for name in ("first", "second"):
+        await client.create(PODS.path(namespace), pod(name) | {"spec": POD_SPEC | {"schedulerName": "kwota"}})
+
+    async def outcomes():
+        conditions = [each["status"]["conditions"] for each in await client.list(PODS.path(namespace), dict)]
+        return {c["status"] for each in conditions for c in each if c["type"] == "PodScheduled"} == {"True", "False"}
+
+    token = control_plane.token_of("kueue-system", "kwota-scheduler")
+    kubeconfig = control_plane.write_kubeconfig("scheduler", user={"token": token})
+    scheduler = Daemon([*KWOTA, "scheduler", "--kubeconfig", kubeconfig], control_plane.folder / "scheduler.log")
+    try:
+        await eventually(outcomes)
+    finally:
+        scheduler.stop()
+    assert "forbidden" not in scheduler.output().lower()
 
 
 @pytest.mark.parametrize(

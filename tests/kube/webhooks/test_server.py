@@ -13,7 +13,7 @@ from kwota.api.conversion import convert
 from kwota.errors import KwotaError
 from kwota.kube.install.certificates import Credentials
 from kwota.kube.listening import ServerTls, listening, split_address
-from kwota.kube.webhooks.server import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, Verdict, webhook_app
+from kwota.kube.webhooks.server import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, Verdict, json_patch, webhook_app
 from tests.support.control_plane import free_port
 
 FLAVOR = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "spot"}}
@@ -82,6 +82,18 @@ async def test_an_oversized_request_of_unstated_length_is_refused(server):
 async def test_a_port_in_use_names_its_setting(server, port):
     with pytest.raises(KwotaError, match=r"webhook\.port: cannot listen"):
         await listening(webhook_app({}, convert), "127.0.0.1", port, "webhook.port").__aenter__()
+
+
+def test_a_patch_names_only_what_changed():
+    old = {"same": {"a": 1}, "labels": {"gone": ""}, "gates": [1], "empty": None}
+    new = {"same": {"a": 1}, "labels": {"a/b~c": "x"}, "gates": [1, 2], "empty": {"a": None}, "null": None}
+    assert list(json_patch(old, new)) == [
+        {"op": "add", "path": "/labels/a~1b~0c", "value": "x"},
+        {"op": "remove", "path": "/labels/gone"},
+        {"op": "add", "path": "/gates", "value": [1, 2]},
+        {"op": "add", "path": "/empty", "value": {"a": None}},
+        {"op": "add", "path": "/null", "value": None},
+    ]
 
 
 def test_addresses():

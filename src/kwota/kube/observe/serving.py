@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.workload import Workload
+from kwota.jobs import keys
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError
 from kwota.kube.install.aggregation import register_outside, unregister
@@ -63,6 +64,7 @@ def _measure(runtime: Runtime, registry: CollectorRegistry) -> Queues:
         queues.engine = runtime.engine
         runtime.workloads.subscribe(workload_changed, replay=False)
         runtime.on_step.append(transitions.step_taken)
+        runtime.on_steered.append(lambda owner: transitions.ungated(keys.TOPOLOGY_GATE, owner, datetime.now(UTC)))
         runtime.on_job_write.append(lambda write, job: transitions.job_written(write, job, datetime.now(UTC)))
 
     cluster_queues.subscribe(queue_changed)

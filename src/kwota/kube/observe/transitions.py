@@ -72,9 +72,12 @@ class Transitions:
             name = dig(write.patch, "metadata", "annotations", keys.WORKLOAD) or pod.annotations.get(keys.WORKLOAD)
             workload = self._queues.workloads.get(f"{pod.namespace}/{name}")
             if workload and workload.holds(ADMITTED):
-                grouped = str(keys.IS_GROUP_WORKLOAD in workload.metadata.annotations).lower()
-                labels = keys.ADMISSION_GATE, self._queues.cluster_queue_of(workload), grouped
-                self._record("pod_scheduling_gate_removal_seconds", _since(workload, ADMITTED, now), *labels)
+                self.ungated(keys.ADMISSION_GATE, workload, now)
+
+    def ungated(self, gate: str, workload: Workload, now: datetime) -> None:
+        grouped = str(keys.IS_GROUP_WORKLOAD in workload.metadata.annotations).lower()
+        labels = gate, self._queues.cluster_queue_of(workload), grouped
+        self._record("pod_scheduling_gate_removal_seconds", _since(workload, ADMITTED, now), *labels)
 
     def step_taken(self, seconds: float, reserved: int) -> None:
         result = "success" if reserved else "inadmissible"

@@ -2,11 +2,10 @@
 
 import asyncio
 import base64
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-import jsonpatch
 import msgspec
 import structlog
 from aiohttp import web
@@ -98,9 +97,24 @@ async def _admit(reviewer: Reviewer, http: web.Request) -> web.Response:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": message}
         log.info("write refused", webhook=http.path, namespace=request.namespace, reason=message)
     elif verdict.changed is not None and verdict.changed != request.object:
-        patch = msgspec.json.encode(jsonpatch.make_patch(request.object, verdict.changed).patch)
+        patch = msgspec.json.encode(list(json_patch(request.object, verdict.changed)))
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
     return _reply("admission.k8s.io/v1", "AdmissionReview", response)
+
+
+def json_patch(old: Json, new: Json, path: str = "") -> Iterator[Json]:
+    """Lists are replaced whole. A general differ, which looks for moves, costs more than all the rest of a review."""
+    for name in [*new, *(old.keys() - new.keys())]:
+        before, after = old.get(name, msgspec.UNSET), new.get(name, msgspec.UNSET)
+        if before is after or before == after:
+            continue
+        pointer = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from json_patch(before, after, pointer)
+        elif after is msgspec.UNSET:
+            yield {"op": "remove", "path": pointer}
+        else:
+            yield {"op": "add", "path": pointer, "value": after}
 
 
 async def _convert(convert: Converter, http: web.Request) -> web.Response:
