@@ -93,6 +93,14 @@ def preempting():
     print(f"preempting {victims} of 600 jobs: {statistics.median(ms for ms, _ in samples):.1f} ms")
 
 
+def backlog():
+    cluster = Cluster(filled=80)
+    jobs = [cluster.job({"required": HOSTNAME}, 1000 + i % 50) for i in range(5000)]
+    began = time.process_time()
+    cluster.play(jobs)
+    print(f"5,000 jobs of 50 shapes that fit nowhere, at once: {time.process_time() - began:.1f} s")
+
+
 def bytes_each(build, many):
     gc.collect()
     tracemalloc.start()
@@ -129,4 +137,5 @@ def memory():
 if __name__ == "__main__":
     placing()
     preempting()
+    backlog()
     memory()

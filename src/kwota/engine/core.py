@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 
 from kwota.api.config import Configuration
 from kwota.api.queues import CohortStatus, QueueStatus
@@ -19,6 +20,7 @@ from kwota.engine.records import Record
 from kwota.engine.reports import apply_report
 from kwota.engine.setup import Setup, check_names, flavor_names
 from kwota.engine.topology.repairs import Repairs
+from kwota.engine.topology.shapes import Shape
 from kwota.engine.workloads import Workloads
 
 
@@ -152,7 +154,7 @@ class Engine:
 
     def _decisions(self) -> list[Decision]:
         agenda = self.agenda
-        for record in agenda.unexplained:
+        for record in _by_pod_shape(agenda.unexplained) if self.setup.sites.layouts else agenda.unexplained:
             reasons.explain(record, self.workloads)
         decisions = [*agenda.decisions, *agenda.endings.values()]
         saves = [
@@ -162,3 +164,11 @@ class Engine:
             record.told = record.workload
         agenda.unexplained, agenda.changed, agenda.endings, agenda.decisions = {}, {}, {}, []
         return [*saves, *decisions]
+
+
+def _by_pod_shape(records: Iterable[Record]) -> Iterator[Record]:
+    """So that the nodes are surveyed once for each shape, however many shapes there are."""
+    alike: dict[object, list[Record]] = {}
+    for record in records:
+        alike.setdefault(tuple(Shape.of(s.requests, s.constraints) for s in record.demand), []).append(record)
+    return chain.from_iterable(alike.values())

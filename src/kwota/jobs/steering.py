@@ -11,8 +11,6 @@ from kwota.api.topology import HOSTNAME, shares_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSetAssignment, TopologyRequest, Workload
 from kwota.jobs import keys
 
-_INDEX_OFFSET = "kueue.x-k8s.io/pod-index-offset"
-
 
 class Passenger(msgspec.Struct, frozen=True, gc=False):
     """What steering needs to know of a pod that has not ended."""
@@ -49,7 +47,7 @@ class Strand(NamedTuple):
 
 def passenger_of(pod: Pod) -> Passenger:
     meta = pod.metadata
-    offset = meta.annotations.get(_INDEX_OFFSET, "")
+    offset = meta.annotations.get(keys.POD_INDEX_OFFSET, "")
     return Passenger(
         pod.key,
         meta.uid,

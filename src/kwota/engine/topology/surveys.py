@@ -10,7 +10,7 @@ from kwota.engine.topology.layouts import Domain, Layout
 from kwota.engine.topology.rules import Layer
 from kwota.engine.topology.shapes import Gate, Shape
 
-_SURVEYS_KEPT = 48  # for each layout
+_SURVEYS_KEPT = 128  # for each layout
 
 
 class Survey:
