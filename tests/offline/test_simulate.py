@@ -160,6 +160,48 @@ def test_pods_go_only_to_their_flavors_nodes(simulate):
     assert sorted(each.finished for each in result.jobs) == [5, 10]
 
 
+def test_nodes_written_by_hand_serve_a_topology(simulate):
+    def bare(name, rack, cpu=2):
+        status = {"capacity": {"cpu": cpu}}
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {"rack": rack, "in": "use"}},
+            "status": status,
+        }
+
+    racks = [
+        *queue(quota={"default": {"cpu": 99}}),
+        ours("Topology", "racks", spec={"levels": [{"nodeLabel": "rack"}, {"nodeLabel": "kubernetes.io/hostname"}]}),
+        ours("ResourceFlavor", "default", spec={"topologyName": "racks", "nodeLabels": {"in": "use"}}),
+    ]
+    jobs = [job(name, duration="10s", spec={"parallelism": 3}) for name in "ab"]
+    for each in jobs:
+        each["spec"]["template"]["metadata"] = {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
+    result = simulate(*racks, bare("n1", "r1"), bare("n2", "r1"), bare("n3", "r2"), *jobs)
+    assert story(result) == {"a": ("finished", 0, 10, 0), "b": ("finished", 10, 20, 0)}
+    with pytest.raises(kwota.KwotaError, match=r"Node n1: .*'many' is not a quantity"):
+        simulate(*racks, bare("n1", "r1", "many"), *jobs)
+
+
+def test_without_a_timeout_a_job_that_no_node_fits_keeps_its_quota(simulate):
+    config = configuration(featureGates={"DisableWaitForPodsReady": True})
+    result = simulate(
+        config, *queue(), node("a", cpu=3), trace=[f"{HEADER},pods", "wide,main,0,5,2,2", "next,main,0,5,1"]
+    )
+    assert [each.state for each in result.jobs] == ["running", "pending"]
+
+
+def test_a_workload_takes_its_priority_from_the_setup(simulate):
+    def workload(name, **spec):
+        spec |= {"queueName": "main", "podSets": [objects.pod_set({"cpu": 4})], "priority": 0}
+        return ours("Workload", name, {"annotations": {"kwota/duration": "5s"}}, spec=spec)
+
+    high = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "high"}
+    docs = ours("WorkloadPriorityClass", "high", value=9), workload("a"), workload("b", priorityClassRef=high)
+    assert [each.started for each in simulate(*queue(), *docs).jobs] == [5, 0]
+
+
 def test_a_job_needs_a_duration_or_a_limit(simulate):
     assert simulate(*queue(), job("a", labels={"max-exec-time-seconds": "60"})).jobs[0].finished == 60
     with pytest.raises(kwota.KwotaError, match=r"in.yaml: Job default/a: metadata.annotations\[kwota/duration\]"):

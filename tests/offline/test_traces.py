@@ -40,11 +40,18 @@ def read(tmp_path):
         "sep=;\n" + CLEAN.replace(",", ";").replace("1.5", "1,5"),
         "Jobs of March,,,\n,,,\n" + CLEAN.replace("\n", ",,\n") + ",,,,,\n\n",
         ',Name,QUEUE,Submit,Duration,Pods,CPU\n0,"first",main,0.0,1m30s,2.0,1.5\n1,zwölf,main,30s,01:00:00\n',
-        f"{HEADER},pods,cpu\nzwölf,main,2025-03-01T13:00:30+01:00,PT1H,1,0\nfirst,main,2025-03-01 12:00Z,90,2,1.5\n",
+        f"{HEADER},pods,cpu\nzwölf,main,2025-03-01T13:00:30+01:00,PT1H,1,0\nfirst,main,2025/03/01 12:00Z,90,2,1.5\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, content):
     assert read(content).rows == ROWS
+
+
+def test_what_is_left_out_or_may_be_misread_is_noted(read):
+    trace = read(f"{HEADER},User,Remarks\na,main,45730.375,5,ann,fine\n")
+    assert trace.rows == [Row("a", 45730.375, 5, None, Shape("lab", "main", 0, 1, ()))]
+    assert "left out column User, Remarks" in trace.notes[0]
+    assert "if it holds dates" in trace.notes[1]
 
 
 def test_optional_columns(read):
@@ -95,6 +102,8 @@ def test_spellings_of_a_time(text, seconds):
         (f"{HEADER},priority\na,main,0,5,hihg\n", "column priority: .* WorkloadPriorityClass"),
         (f"{HEADER},prioirty\na,main,0,5,1\n", "line 1, column 'prioirty': .* did you mean priority"),
         (f"{HEADER},gpu\na,main,0,5,1\n", "did you mean nvidia.com/gpu"),
+        (f"{HEADER},Num GPUs\na,main,0,5,1\n", "did you mean nvidia.com/gpu"),
+        (f"{HEADER},mem\na,main,0,5,1\n", "did you mean memory"),
         (f"{HEADER},cpu,CPU\n", "column CPU: it is there twice"),
         ("name,queue,submit\na,main,0\n", "no column duration"),
         (HEADER, "no jobs"),

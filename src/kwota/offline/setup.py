@@ -13,12 +13,13 @@ from kwota.api.config import Configuration
 from kwota.api.kinds import KINDS
 from kwota.api.meta import KUEUE_VERSION, Object, ObjectMeta
 from kwota.api.names import decoding_problem
+from kwota.api.quantity import ResourceList, amounts_of
 from kwota.api.queues import AdmissionCheck, LocalQueue
 from kwota.api.support import configuration_warnings, unsupported
 from kwota.errors import KwotaError
 from kwota.jobs import keys, webhooks
 from kwota.jobs.cluster import Cluster
-from kwota.jobs.documents import dig, labels_of
+from kwota.jobs.documents import Doc, dig, labels_of, put
 from kwota.manifests import Manifest, configuration_from, load_configuration, load_manifests, refuse
 from kwota.offline.job_rules import job_problems
 from kwota.offline.wording import some_of
@@ -29,7 +30,18 @@ _KUBERNETES_TYPES = {
     (each.api_version, each.kind): each for each in (Namespace, LimitRange, RuntimeClass, PriorityClass, Node)
 }
 _RUNS_PODS = ("Pod", "Job", "JobSet", "Deployment", "StatefulSet", "LeaderWorkerSet", "RayCluster", "RayService")
+_PODS_PER_NODE = 110
 _NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class _WrittenStatus(msgspec.Struct):
+    allocatable: ResourceList = {}
+    capacity: ResourceList = {}
+    conditions: list[Doc] = []
+
+
+class _WrittenNode(msgspec.Struct):
+    status: _WrittenStatus = msgspec.field(default_factory=_WrittenStatus)
 
 
 @dataclass
@@ -97,9 +109,22 @@ def _decoded(manifest: Manifest) -> Object | None:
     if (version, manifest.kind) not in _KUBERNETES_TYPES:
         return None
     try:
-        return msgspec.convert(manifest.body, _KUBERNETES_TYPES[version, manifest.kind])
-    except msgspec.ValidationError as error:
+        body = _as_registered(manifest.body) if manifest.kind == "Node" else manifest.body
+        return msgspec.convert(body, _KUBERNETES_TYPES[version, manifest.kind])
+    except (ValueError, msgspec.ValidationError) as error:
         raise KwotaError(f"{manifest}: {decoding_problem(error)}") from None
+
+
+def _as_registered(node: Doc) -> Doc:
+    """With what a kubelet would report, which a Node written by hand tends to lack."""
+    status = msgspec.convert(node, _WrittenNode).status
+    room = {"pods": _PODS_PER_NODE} | (status.allocatable or status.capacity)
+    if len(room) == 1:
+        raise ValueError("status.allocatable: is required, to know what fits on the node")
+    amounts_of(room)
+    labels = {"kubernetes.io/hostname": node["metadata"]["name"]} | labels_of(node)
+    conditions = status.conditions or [{"type": "Ready", "status": "True"}]
+    return put(node, ("metadata", "labels"), labels) | {"status": {"allocatable": room, "conditions": conditions}}
 
 
 def _receive_jobs(setup: Setup) -> list[str]:

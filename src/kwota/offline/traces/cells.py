@@ -25,6 +25,7 @@ def plain(text: str, decimal_commas: bool) -> str:
 
     `decimal_commas` says that the file comes from a region where 1.234 may well mean 1234.
     """
+    text = text.replace("\N{MINUS SIGN}", "-")
     if _SPACED.fullmatch(text):
         return re.sub(r"[^\d.]", "", text.replace(",", "."))
     for mark, grouped in _GROUPED.items():
@@ -35,7 +36,8 @@ def plain(text: str, decimal_commas: bool) -> str:
             return whole.replace(",", ".")
         if mark == "," or decimal_commas:
             fraction = text.replace(",", ".")
-            raise ValueError(f"{text!r} could mean {whole} or {fraction}; write {whole} or {fraction}0")
+            clear = f"{float(fraction):g}" if fraction.endswith("0") else f"{fraction}0"
+            raise ValueError(f"{text!r} could mean {whole} or {fraction}; write {whole} or {clear}")
     return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
 
 
@@ -65,7 +67,7 @@ def moment(text: str, decimal_commas: bool = False) -> float | datetime:
     if text.isdecimal() or not (_DATE.match(text) or "/" in text or (text.count(".") > 1 and ":" in text)):
         return seconds(text, decimal_commas)
     try:
-        return datetime.fromisoformat(text.removesuffix(" UTC") + "Z" if text.endswith(" UTC") else text)
+        return datetime.fromisoformat(text.replace("/", "-").replace(" UTC", "Z"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not an ISO 8601 timestamp such as 2025-03-31T14:05:00Z") from None
 

@@ -3,7 +3,8 @@
 import csv
 import difflib
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TypeVar
@@ -11,6 +12,7 @@ from typing import TypeVar
 from kwota.errors import KwotaError
 from kwota.offline.traces import cells
 from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, Row, Shape, Trace, Vocabulary
+from kwota.offline.wording import some_of
 
 T = TypeVar("T")
 
@@ -18,13 +20,15 @@ _REQUIRED = ("name", "queue", "submit", "duration")
 _OPTIONAL = ("namespace", "limit", "priority", "pods")
 _PER_JOB = ("name", "submit", "duration", "limit")
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_SHORT_FOR = {"mem": "memory", "ram": "memory", "cores": "cpu", "prio": "priority"}
 _TITLE_LINES = 20
+_SPREADSHEET_DAYS = range(32_874, 54_789)  # 1990 to 2049, as a spreadsheet numbers them
 
 
 def read_table(source: str, lines: Iterator[str], vocabulary: Vocabulary) -> Trace:
     header_line, delimiter, titles = _find_header(source, lines)
     columns = _columns(f"{source}, line {header_line}", titles, vocabulary)
-    table = _Table(source, columns, vocabulary, decimal_commas=delimiter == ";")
+    table = _Table(source, titles, columns, vocabulary, decimal_commas=delimiter == ";")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = header_line + 1
     try:
@@ -33,7 +37,12 @@ def read_table(source: str, lines: Iterator[str], vocabulary: Vocabulary) -> Tra
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise KwotaError(f"{source}, line {line}: {error}; is a quotation mark left open?") from error
-    return Trace(table.finish())
+    rows, notes = table.finish(), []
+    if unused := [title for position, title in enumerate(titles) if title and position not in columns.values()]:
+        notes.append(f"{source}: left out column {some_of(unused, 10)}, as no queue covers such a resource")
+    if all(int(row.submit) in _SPREADSHEET_DAYS for row in rows) and any(row.submit % 1 for row in rows):
+        notes.append(f"{source}: column submit is read as seconds; if it holds dates, save them as 2025-03-31 14:05")
+    return Trace(rows, notes)
 
 
 def _find_header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
@@ -60,25 +69,32 @@ def _columns(place: str, titles: list[str], vocabulary: Vocabulary) -> dict[str,
         name = known.get(title.lower(), title)
         if name in columns:
             raise KwotaError(f"{place}, column {title}: it is there twice")
-        if title.lower() not in known and "/" not in title and not title.startswith("hugepages-"):
-            close = [name for name in known if name.endswith(f"/{title.lower()}")]
-            close += difflib.get_close_matches(title.lower(), known, 1)
-            advice = f"did you mean {close[0]}?" if close else "remove it"
-            problem = f"neither one of {', '.join(_OPTIONAL)} nor a resource that the queues cover"
-            raise KwotaError(f"{place}, column {title[:60]!r}: {problem}; {advice}")
-        columns[name] = position
+        if title.lower() in known or "/" in title or title.startswith("hugepages-"):
+            columns[name] = position
+        elif close := _resembling(title.lower(), known):
+            raise KwotaError(f"{place}, column {title[:60]!r}: not known; did you mean {close}? Rename or remove it")
     return columns
 
 
+def _resembling(title: str, known: Collection[str]) -> str | None:
+    """A column that is nearly right must not be left out: without `gpus`, every job would seem to need none."""
+    words = {_SHORT_FOR.get(word, word).removesuffix("s") for word in re.findall("[a-z]+", title)}
+    wanted = [name for name in known if name not in _REQUIRED]
+    named = [name for name in wanted if name.rpartition("/")[2].removesuffix("s") in words]
+    return next(iter(named + difflib.get_close_matches(title, wanted, 1, 0.75)), None)
+
+
 class _Table:
-    def __init__(self, source: str, columns: dict[str, int], vocabulary: Vocabulary, decimal_commas: bool) -> None:
+    def __init__(
+        self, source: str, titles: list[str], columns: dict[str, int], vocabulary: Vocabulary, decimal_commas: bool
+    ) -> None:
         self._source = source
         self._columns = columns
         self._vocabulary = vocabulary
         self._decimal_commas = decimal_commas
-        self._width = max(columns.values()) + 1
+        self._width = len(titles)
         # Data frames write their index as a first column with no title.
-        self._untitled = [position for position in range(1, self._width) if position not in columns.values()]
+        self._untitled = [position for position in range(1, self._width) if not titles[position]]
         self._shape_positions = [position for name, position in columns.items() if name not in _PER_JOB]
         self._shapes: dict[tuple[str, ...], Shape] = {}
         self._rows: list[Row] = []

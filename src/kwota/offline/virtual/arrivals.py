@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from kwota.api import annotations
 from kwota.api.meta import ObjectMeta
-from kwota.api.workload import ADMISSION_GATED_BY, PodSet, Workload, WorkloadSpec, WorkloadStatus
+from kwota.api.workload import ADMISSION_GATED_BY, PodSet, Workload, WorkloadSpec
 from kwota.jobs import keys
-from kwota.jobs.documents import annotations_of, dig, labels_of, parse_count
+from kwota.jobs.documents import Doc, annotations_of, dig, labels_of, parse_count
 from kwota.manifests import Manifest, refuse
 from kwota.offline.traces.rows import Row
 from kwota.offline.virtual.pods import Arrival
@@ -27,7 +27,7 @@ def arrivals(jobs: Sequence[Manifest], rows: Sequence[Row], priorities: Mapping[
     refuse([f"{job}: {problem}" for job in jobs if _duration(job) is None])
     when = attrgetter("at")
     traced = (_of_row(row, position, priorities) for position, row in enumerate(rows))
-    return heapq.merge(sorted(map(_of_manifest, jobs), key=when), traced, key=when)
+    return heapq.merge(sorted((_of_manifest(job, priorities) for job in jobs), key=when), traced, key=when)
 
 
 def _duration(job: Manifest) -> timedelta | None:
@@ -41,27 +41,25 @@ def _duration(job: Manifest) -> timedelta | None:
     return annotations.NEVER if annotations.ready_after(stated) == annotations.NEVER else None
 
 
-def _of_manifest(job: Manifest) -> Arrival:
+def _of_manifest(job: Manifest, priorities: Mapping[str, int]) -> Arrival:
     stated = annotations_of(job.body)
     return Arrival(
         name=job.body["metadata"]["name"],
         at=START + (annotations.submit_at(stated) or timedelta()),
-        job=job.body
-        if job.kind == "Job"
-        else _afresh(msgspec.json.decode(msgspec.json.encode(job.body), type=Workload)),
+        job=job.body if job.kind == "Job" else _afresh(job.body, priorities),
         duration=_duration(job) or timedelta(),
         ready_after=annotations.ready_after(stated) or timedelta(),
     )
 
 
-def _afresh(workload: Workload) -> Workload:
-    meta = workload.metadata
+def _afresh(body: Doc, priorities: Mapping[str, int]) -> Workload:
+    """With no past, and with the value that its priority class has in this set-up."""
+    workload = msgspec.json.decode(msgspec.json.encode(body), type=Workload)
+    meta, spec = workload.metadata, workload.spec
+    if (reference := spec.priority_class_ref) and reference.kind == "WorkloadPriorityClass":
+        spec = replace(spec, priority=priorities.get(reference.name, spec.priority))
     gates = {key: value for key, value in meta.annotations.items() if key == ADMISSION_GATED_BY}
-    return replace(
-        workload,
-        metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=gates),
-        status=WorkloadStatus(),
-    )
+    return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=gates), spec=spec)
 
 
 def _of_row(row: Row, position: int, priorities: Mapping[str, int]) -> Arrival:

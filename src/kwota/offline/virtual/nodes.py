@@ -66,7 +66,7 @@ class Nodes:
 
     def _pods(self, namespace: str, group: PodGroup, domains: Iterator[dict[str, str]]) -> Iterator[Pod]:
         template = msgspec.convert(group.template, PodTemplate)
-        spec = replace(template.spec, scheduling_gates=())
+        spec = replace(template.spec, scheduling_gates=(), volumes=(), resource_claims=())
         for _ in range(group.count_at_once):
             name = f"pod-{next(self._serials)}"
             meta = ObjectMeta(

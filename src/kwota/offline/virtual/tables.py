@@ -8,6 +8,7 @@ from kwota.offline.results import QueueSummary, Simulation
 from kwota.offline.wording import counted, figure, some_of, span, unit_of
 
 _MOST_REASONS = 20
+_ALWAYS_COMPARED = ("Median", "95th", "Longest", "Preemptions", "Use", "Hours lost")  # the rest, if they change
 
 
 class Table(NamedTuple):
@@ -95,14 +96,20 @@ def _changes(before: Simulation, after: Simulation) -> Table:
     absent = _Measure(None, figure)
     for queue in sorted(before.queues | after.queues):
         old, new = _all_measures(before.queues.get(queue)), _all_measures(after.queues.get(queue))
-        for position, name in enumerate(old | new):
-            was, now = old.get(name, absent), new.get(name, absent)
+        pairs = {name: (old.get(name, absent), new.get(name, absent)) for name in old | new}
+        shown = [name for name, pair in pairs.items() if name.startswith(_ALWAYS_COMPARED) or _differ(*pair)]
+        for position, name in enumerate(shown):
+            was, now = pairs[name]
             rows.append(("" if position else queue, name, str(was), str(now), _change(was, now)))
     return Table("What changes", ("Queue", "Measure", "Before", "After", "Change"), rows, 2)
 
 
+def _differ(was: _Measure, now: _Measure) -> bool:
+    return str(was) != str(now)
+
+
 def _change(was: _Measure, now: _Measure) -> str:
-    if was.value is None or now.value is None or str(was) == str(now):
+    if was.value is None or now.value is None or not _differ(was, now):
         return ""
     return ("+" if now.value > was.value else "-") + was.spell(abs(now.value - was.value))
 
