@@ -26,7 +26,8 @@ from tests.support.oracle import Limits, charges
 from tests.support.recount import check_books
 from tests.support.sim import MOST_STEPS, Sim
 
-SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "80")))
+# The last two have a larger workload that can preempt where a smaller one before it cannot.
+SEEDS = [*range(int(os.environ.get("KWOTA_SEEDS", "80"))), 1123, 1316]
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 QUEUES, COHORTS = "abcd", {"root": "", "left": "root", "right": "root"}
 

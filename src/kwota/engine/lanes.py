@@ -49,6 +49,8 @@ class Lane(Index[Record]):
         super().__init__()
         self.queue, self.key, self.needs = queue, key, needs
         self.local = local  # set where LocalQueues take turns by past usage
+        no_choice = all(len(need.options) == 1 for need in needs)
+        self.only_accounts = [account for need in needs for account in need.options[0].accounts] if no_choice else None
 
     def least(self, demand: Demand, seconds: int | None) -> Vector:
         """The amounts of each need for the fewest pods, their size on nodes, and last how long it may run."""

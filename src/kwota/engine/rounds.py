@@ -31,8 +31,11 @@ class Round:
         finder = VictimFinder(self.config)
         chooser = Chooser(record, lane, self.config, finder)
         choice = chooser.choose()
-        failed = record.least if chooser.yields_to else at_any_length(record)
-        return Turn(scan, record, choice, None if finder.restrained else failed)
+        # A larger one can have other victims: when it lacks more kinds of quota, or this one needed none.
+        doubtful = lane.queue.preempts and (chooser.yields_to or len(choice.short) < len(choice.usage))
+        if finder.restrained or (doubtful and scan.idle_turns > 0):
+            return Turn(scan, record, choice, None)
+        return Turn(scan, record, choice, record.least if chooser.yields_to else at_any_length(record))
 
     def _serve(self, turn: Turn) -> bool:
         # Its victims may be gone or no longer all needed. Its nodes may be taken, while others would do.

@@ -17,6 +17,9 @@ IDLE_TURNS = 16
 
 def within(lane: Lane, reach: Callable[[Account], int]) -> Callable[[Vector], bool]:
     """A test of whether each of the lane's needs has a flavor whose accounts reach as far as a vector asks."""
+    if lane.only_accounts is not None:
+        reaches = list(map(reach, lane.only_accounts))
+        return lambda least: all(map(ge, reaches, least))
     needs, start = [], 0
     for need in lane.needs:
         end = start + len(need.resources)
@@ -26,8 +29,8 @@ def within(lane: Lane, reach: Callable[[Account], int]) -> Callable[[Vector], bo
     def fits(least: Vector) -> bool:
         for start, end, options in needs:
             amounts = least[start:end]
-            for reaches in options:
-                if all(map(ge, reaches, amounts)):
+            for option in options:
+                if all(map(ge, option, amounts)):
                     break
             else:
                 return False
