@@ -128,6 +128,19 @@ def test_a_preempted_job_hears_sigterm_and_later_runs_its_unfinished_indexes(run
     assert played.logs == {"low-0": "", "low-1": "saving", "low-1.try2": "", "high-0": ""}
 
 
+def test_a_program_under_a_shell_gets_its_grace_period(run):
+    script = """[ -e saved ] && exit
+        (trap 'sleep 0.3; touch saved; exit' TERM; sleep 600 & wait); echo unreached"""
+    played = run(*PREEMPTING, job("low", script), job("high", "test -e saved", spec={"backoffLimit": 0}, **URGENT))
+    assert played.states == {"low": "finished", "high": "finished"}
+
+
+def test_sampling_of_usage_does_not_hold_up_the_verdict(run):
+    config = configuration(admissionFairSharing={"usageHalfLifeTime": "1h"})
+    played = run(config, *queue(), job("a"), job("huge", requests={"cpu": 5}))
+    assert played.states == {"a": "finished", "huge": "never admitted"}
+
+
 def test_quota_is_kept_until_sigkill_ends_a_deaf_pod(run):
     low = job(
         "low", "[ -e pid ] && exit; trap '' TERM; echo $$$$ > pid; sleep 600", pod={"terminationGracePeriodSeconds": 1}

@@ -1,6 +1,7 @@
 """Starts a container's command, and sees to it that nothing of it outlives the container or the run."""
 
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from kwota.offline.local import reaper
 
@@ -64,14 +67,29 @@ class Process:
         self._child = child
         self._mark = mark
         self._exit_code: int | None = None
+        self._in_grace = False
 
     def send(self, number: signal.Signals) -> None:
         if self._exit_code is None:
+            self._in_grace = number == signal.SIGTERM
             reaper.signal_group(self._child.pid, number)
 
     def poll(self) -> int | None:
-        """The exit code, 128 plus the number of a fatal signal. As in a container, children end with the command."""
-        if self._exit_code is None and (code := self._child.poll()) is not None:
+        """The exit code, or 128 plus the number of a fatal signal. As in a container, children end with the command.
+
+        SIGTERM ends a wrapping shell at once, so then the program under it is left its time to save its work.
+        """
+        if self._exit_code is not None or (code := self._child.poll()) is None:
+            return self._exit_code
+        if not (self._in_grace and _lives(self._child.pid)):
             self._supervisor.clear_away(self._child.pid, self._mark)
             self._exit_code = code if code >= 0 else 128 - code
         return self._exit_code
+
+
+def _lives(group: int) -> bool:
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False

@@ -118,7 +118,7 @@ class Runner:
             if job.state == "submitted":
                 self._set(job, *(("running", "") if job.pods.busy else ("waiting", job.pods.tenant.hindrance())))
         busy = any(self._by_tenant[tenant].pods.busy for tenant in self.world.tenants)
-        return bool(busy or self._coming or (self.world.tenants and self.world.engine.wake_at))
+        return bool(busy or self._coming or (self.world.tenants and self.world.engine.clock.next_timer()))
 
     def _shut_down(self, ticks: Iterator[None]) -> None:
         """Pods get their grace period, unless a second signal comes."""
