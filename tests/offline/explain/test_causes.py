@@ -12,6 +12,7 @@ from kwota.api.sight import Sight
 from kwota.offline.explain.holding import PodNews
 from kwota.offline.explain.inquiry import Inquiry
 from tests.support import objects
+from tests.support.racks import Racks, pods
 from tests.support.sim import START, Sim
 
 
@@ -193,6 +194,22 @@ def test_minimum_run_time(sim):
     assert (answer.estimate.start, [each.job for each in answer.estimate.preempts]) == (at(601), ["default/victim"])
 
 
+def test_nodes_that_are_full_or_too_few():
+    sim = Racks({"b/r1/n1": 4, "b/r2/n2": 4})
+    sim.run("first", pods(3, required="rack"), **limit(60))
+    sim.run("second", pods(2, required="rack"), **limit(600))
+    sim.run("mine", pods(4, required="rack"))
+    sim.run("wide", pods(5, required="rack"))
+    sim.run("odd", pods(1, required="aisle"))
+    mine, wide, odd = (explain(sim, name) for name in ("mine", "wide", "odd"))
+    assert mine.cause.summary.endswith("has too little unused room for 4 pod(s) in one rack. Now 2 would fit.")
+    assert mine.cause.details[0] == "Its nodes are used by default/second, default/first."
+    assert mine.estimate.start == at(61)
+    assert (wide.cause.code, wide.estimate.start) == ("ExceedsTopology", None)
+    assert "only 4 out of 5" in wide.cause.summary
+    assert (odd.cause.code, "aisle" in odd.cause.summary) == ("NoFlavor", True)
+
+
 TAINT = {"key": "spot", "effect": "NoSchedule"}
 SELECTOR = {"matchExpressions": [{"key": "team", "operator": "In", "values": ["a", "b"]}]}
 RANGE = objects.build(LimitRange, "most", "default", spec={"limits": [{"type": "Container", "max": {"gpu": 1}}]})
@@ -329,3 +346,11 @@ def test_with_an_assumed_configuration_the_controller_has_the_last_word():
     answer = Inquiry(guessed).explain(["default/mine"])[0]
     assert answer.cause.summary == f"The controller says: {sim.reason('mine')}."
     assert answer.estimate.start is None
+
+
+def test_a_job_in_a_file_may_preempt_an_earlier_one_in_it(sim):
+    sim.queue("q", gpu=4, within="LowerPriority")
+    drafts = [sim.make("low", "q", gpu=4), sim.make("high", "q", priority=1, gpu=4)]
+    low, high = Inquiry(sight(sim), drafts).explain([each.key for each in drafts])
+    assert low.cause.summary == "It would start, and at once be preempted for default/high."
+    assert (low.estimate.start, high.estimate.start) == (None, sim.now)

@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from kwota.api.cluster import Namespace
+from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.meta import Condition, Object, ObjectMeta
 from kwota.api.quantity import amount_of, format_amount
 from kwota.api.queues import (
@@ -17,6 +17,7 @@ from kwota.api.queues import (
     ClusterQueue,
     LocalQueue,
     ResourceFlavor,
+    WorkloadPriorityClass,
 )
 from kwota.api.selectors import LabelSelector
 from kwota.api.sight import Sight
@@ -36,7 +37,7 @@ from kwota.engine.queues import Queue
 from kwota.engine.statuses import pending_in
 from kwota.offline.wording import counted
 
-HIGHEST_PRIORITY = 2**31 - 1
+_HIGHEST_PRIORITY = 2**31 - 1
 
 _NO_CONTAINERS = msgspec.Raw(b'{"spec":{"containers":[]}}')
 _OUTSIDE_SELECTOR = "namespace doesn't match"
@@ -48,9 +49,9 @@ class BlindSpots:
         self._holders: Counter[str] = Counter()  # those out of sight, by ClusterQueue
 
     def completed(self) -> list[Object]:
-        """What is in sight, and stand-ins for the rest."""
+        """What is in sight and concerns the engine, and stand-ins for the rest."""
         sight, queues = self._sight, self._sight.of_type(ClusterQueue)
-        objects = list(sight.objects)
+        objects = [obj for obj in sight.objects if not isinstance(obj, PriorityClass | WorkloadPriorityClass)]
         if "ResourceFlavor" in self._hidden:
             names = {flavor.name for q in queues for group in q.spec.resource_groups for flavor in group.flavors}
             objects += [ResourceFlavor(metadata=ObjectMeta(name=name)) for name in sorted(names)]
@@ -81,8 +82,9 @@ class BlindSpots:
         """Why running this queue's tree forward would mislead."""
         if lacking := self.unreadable(queue):
             return f"You may not read {lacking}."
-        if kinds := sorted(self._hidden & {"ResourceFlavor", "Node", "Pod"}):
-            return f"It depends on {kinds[0]}s, which you may not list."
+        placed = any(each.layouts for each in queue.tree.queues)
+        if kinds := sorted(self._hidden & {"ResourceFlavor", *(("Node", "Pod", "Workload") if placed else ())}):
+            return f"It depends on {kinds[0]}s that you may not list."
         if count := sum(self._holders[each.name] + self.waiting(each) for each in queue.tree.queues):
             return f"It depends on {counted(count, 'job')} in namespaces that you may not read."
         return None
@@ -145,7 +147,7 @@ def _stand_in(queue: str, usage: Counter[tuple[str, str]], now: datetime) -> Wor
     pod_sets = tuple(PodSet(name=each.name, template=_NO_CONTAINERS) for each in given)
     return Workload(
         metadata=ObjectMeta(name=queue, creation_timestamp=now),
-        spec=WorkloadSpec(pod_sets=pod_sets, priority=HIGHEST_PRIORITY),
+        spec=WorkloadSpec(pod_sets=pod_sets, priority=_HIGHEST_PRIORITY),
         status=WorkloadStatus(
             conditions=tuple(_true(kind, now) for kind in (QUOTA_RESERVED, ADMITTED, PODS_READY)),
             admission=Admission(cluster_queue=queue, pod_set_assignments=given),

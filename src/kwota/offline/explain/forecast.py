@@ -36,12 +36,12 @@ class Forecast:
         self._run(self._bystanders(wanted))
 
     def _bystanders(self, wanted: Collection[Record]) -> set[Record]:
-        """Those in other quota trees, unless trees meet in a common limit."""
+        """Those in other quota trees, unless trees meet on nodes or in waiting for ready pods."""
         rules, setup = self._config.wait_for_pods_ready, self._replica.engine.setup
-        if (rules and rules.block_admission) or setup.topologies:
-            return set()
         queues = [record.local.queue for record in wanted if record.local and record.local.queue]
         trees = {queue.tree for queue in queues}
+        if (rules and rules.block_admission) or any(queue.layouts for tree in trees for queue in tree.queues):
+            return set()
         others = [queue for queue in setup.queues.values() if queue.tree not in trees]
         waiting = {record for queue in others for lane in queue.lanes.values() for record in lane}
         return waiting.union(*(queue.holders.values() for queue in others)).difference(wanted)

@@ -6,15 +6,17 @@ from datetime import datetime
 from kwota.api.annotations import MIN_RUNTIME
 from kwota.engine.accounts import Node
 from kwota.engine.core import Engine
+from kwota.engine.flavors import Choice
 from kwota.engine.lanes import Lane, head_of
 from kwota.engine.queues import Queue
-from kwota.engine.reasons import Hindrance, blocker_of, diagnose
+from kwota.engine.reasons import Diagnosis, Hindrance, blocker_of, diagnose
 from kwota.engine.records import Record, Stage
 from kwota.engine.reservations import UNKNOWN, Reservation, time_left
 from kwota.engine.statuses import cohort_status
 from kwota.jobs import keys
 from kwota.offline.explain.answers import Cause
 from kwota.offline.explain.aside import verdict
+from kwota.offline.explain.crowding import crowding_cause
 from kwota.offline.explain.phrases import job_name, job_names, sentence, when
 from kwota.offline.explain.shortfalls import NEVER_FITS, Shortfalls
 from kwota.offline.explain.what_ifs import WhatIf
@@ -34,7 +36,7 @@ class Line:
         diagnosis, queue = diagnose(record, lane, self._engine.workloads), lane.queue
         match diagnosis.hindrance:
             case Hindrance.QUOTA:
-                return self._quota(record, lane, diagnosis.reservation)
+                return self._quota(record, lane, diagnosis)
             case Hindrance.RESERVATION if diagnosis.reservation:
                 return self._would_delay(record, lane, diagnosis.reservation, "It fits, but starting now")
             case Hindrance.BEHIND if blocker := blocker_of(record, queue):
@@ -53,8 +55,8 @@ class Line:
                 return self._kept(queue, "It fits, but")
         return Cause("NoFit", sentence(verdict(record.workload)))
 
-    def _quota(self, record: Record, lane: Lane, own: Reservation | None) -> Cause:
-        lack = self._shortfalls.cause(record, lane)
+    def _quota(self, record: Record, lane: Lane, diagnosis: Diagnosis) -> Cause:
+        lack, own = self._lack(record, lane, diagnosis.choice), diagnosis.reservation
         if lack is None:
             return Cause("NoFit", sentence(verdict(record.workload)))
         if lack.code in NEVER_FITS:
@@ -70,11 +72,22 @@ class Line:
         victims = [each.record for each in own.gone] if own and own.preempts else what_if.unprotected_victims()
         if any(each.booking and each.booking.protected_until for each in victims):
             return _over(self._protected(victims), lack)
-        lack.details += self._preemption(record, lane.queue)
+        if what_if.restrained():
+            lack.details.append("It may not preempt, since its victims would at once take the quota back.")
+        else:
+            lack.details += self._preemption(record, lane.queue)
         lack.remedies += _preemption_remedies(what_if)
         if own:
             lack.details.append(f"Backfill gives it {self._promise(own)}.")
         return lack
+
+    def _lack(self, record: Record, lane: Lane, choice: Choice) -> Cause | None:
+        """Of quota or of nodes. What no waiting cures comes first."""
+        found = [self._shortfalls.cause(record, lane), crowding_cause(choice, self._engine)]
+        causes = sorted(filter(None, found), key=lambda cause: cause.code not in NEVER_FITS)
+        if len(causes) > 1:
+            causes[0].details.append(causes[1].summary)
+        return causes[0] if causes else None
 
     def _behind(self, blocker: Record, queue: Queue, rest: Cause) -> Cause:
         name = job_name(blocker.workload)
@@ -83,7 +96,8 @@ class Line:
             f"Give it a priority above {blocker.priority}, or take {name} out of the queue.",
             "Let jobs pass in this ClusterQueue: annotate it kwota/backfill, or make it BestEffortFIFO.",
         ]
-        theirs = self._shortfalls.cause(blocker, blocker.lane) if blocker.lane else None
+        lane = blocker.lane
+        theirs = self._lack(blocker, lane, diagnose(blocker, lane, self._engine.workloads).choice) if lane else None
         details = [f"About {name}: {theirs.summary}"] if theirs else []
         return Cause("Behind", summary, [*details, f"About this job: {rest.summary}"], remedies, rest.shortfalls)
 

@@ -133,6 +133,8 @@ class Inquiry:
         if booking.stage is Stage.CLAIMED:
             summary = "It has been promised quota that evicted jobs still hold."
             return Cause("EvictedJobsStopping", summary, remedies=["It starts once their pods are gone."])
+        if booking.stage is Stage.LEAVING and (claim := self._engine.books.claims.get(booking.preemptor)):
+            return Cause("Stopping", f"It would start, and at once be preempted for {job_name(claim.record.workload)}.")
         if not draft:
             return not_acted_on(
                 f"It fits in ClusterQueue {booking.queue.name}, but the controller has not admitted it."
@@ -182,7 +184,8 @@ class Inquiry:
         if record.key not in self._replica.records:
             return "Its Workload is being deleted."
         final, queue = self._cause(record, line), _queue_of(record)
-        holders = [each for other in queue.tree.queues for each in other.holders.values()] if queue else []
+        sharers = self._engine.setup.queues.values() if final.code == "TopologyFull" else ()
+        holders = [each for other in sharers or (queue.tree.queues if queue else ()) for each in other.holders.values()]
         if record.lane and holders and final.code not in NEVER_FITS and not self._behind_a_misfit(record, line):
             return _open_ended(holders, final)
         if final.code == present.code:

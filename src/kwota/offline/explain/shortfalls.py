@@ -18,7 +18,7 @@ from kwota.offline.explain.forecast import deadline
 from kwota.offline.explain.phrases import labels_text, peer, requirement_text, sentence
 from kwota.offline.wording import counted, some_of, span
 
-NEVER_FITS = ("ResourceNotCovered", "NoFlavor", "ExceedsQuota")
+NEVER_FITS = ("ResourceNotCovered", "NoFlavor", "ExceedsQuota", "ExceedsTopology")
 
 _HOLDERS_LISTED = 20
 _HOLDERS_NAMED = 4
@@ -152,6 +152,8 @@ class Shortfalls:
     def _no_flavor(self, record: Record, queue: Queue, need: Need) -> Cause:
         covered = [resource for group in queue.groups for resource in group.covered_resources]
         asker = _asker(record, need)
+        if not need.resources:
+            return Cause("ExceedsTopology", sentence(need.barred[0]), remedies=["Change its topology annotations."])
         if need.resources[0] not in covered:
             return Cause(
                 "ResourceNotCovered",
@@ -161,7 +163,9 @@ class Shortfalls:
             )
         first, *others = self._bars(record, queue, need)
         summary = f"No flavor of {some_of(need.resources)} in ClusterQueue {queue.name} suits its pods. {first}"
-        return Cause("NoFlavor", summary, others, ["Change the pods' selector or tolerations, or use another queue."])
+        return Cause(
+            "NoFlavor", summary, others, ["Change the pods' selector, tolerations or topology, or use another queue."]
+        )
 
     def _bars(self, record: Record, queue: Queue, need: Need) -> list[str]:
         group = next(group for group in queue.groups if need.resources[0] in group.covered_resources)

@@ -41,6 +41,12 @@ class WhatIf:
         found = _victims_of(choice)
         return [] if any(is_stand_in(record.workload) for record in found) else found
 
+    def restrained(self) -> bool:
+        """Whether the rules offer victims, but evicting them would go round in a circle."""
+        finder = VictimFinder(self._config)
+        Chooser(self._record, self._lane, self._config, finder).choose()
+        return finder.restrained
+
     def unprotected_victims(self) -> list[Record]:
         return self.victims(UNKNOWN) if self._queue.tree.protects else []
 
