@@ -68,5 +68,7 @@ def test_jobs_that_would_get_none():
 def test_what_the_webhook_would_refuse_is_refused():
     with pytest.raises(KwotaError, match=r"jobs.yaml: Job team/one: metadata.labels\[.*max-exec-time-seconds\]"):
         submit(job("one", 1, seconds=-5))
-    with pytest.raises(KwotaError, match="can explain 1 to 1,000 replicas"):
+    with pytest.raises(KwotaError, match="can explain 1 to 1,000"):
         submit(serving("Deployment", 10**9))
+    with pytest.raises(KwotaError, match=r"jobs.yaml: StatefulSet team/web: .*count: Expected `int`"):
+        submit(serving("StatefulSet", "two"))

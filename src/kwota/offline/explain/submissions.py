@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from kwota.api.names import decoding_problem
 from kwota.api.queues import LocalQueue
 from kwota.api.sight import Sight
 from kwota.api.workload import Workload, WorkloadStatus
@@ -15,7 +16,7 @@ from kwota.jobs.catalogue import enabled_kinds, kind_of
 from kwota.jobs.cluster import Cluster
 from kwota.jobs.directory import Directory, Stored, Unit, watched_kinds
 from kwota.jobs.documents import Doc, dig, labels_of, metadata_of
-from kwota.jobs.kind import Kind
+from kwota.jobs.kind import MALFORMED, Kind
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import DEPLOYMENT, replicas_of
@@ -45,6 +46,7 @@ class Submissions:
         for obj in sight.objects:
             self._cluster.observe(obj)
         self._stored = {workload.key: workload for workload in sight.of_type(Workload)}
+        self._sources: dict[str, str] = {}  # by UID
         self._local_queues = {local.key for local in sight.of_type(LocalQueue)}
 
     def submit(self, manifests: Sequence[Manifest]) -> list[Outcome]:
@@ -56,6 +58,7 @@ class Submissions:
             doc.pop("status", None)
             doc, faults = self._received(doc)
             problems += [f"{manifest}: {fault}" for fault in faults]
+            self._sources[doc["metadata"]["uid"]] = str(manifest)
             if not faults:
                 docs += self._pods_of(doc) if doc["kind"] == DEPLOYMENT.kind and self._queues(doc) else [doc]
         refuse(problems)
@@ -73,10 +76,15 @@ class Submissions:
                 objects[kind][stored.key] = stored
                 units = directory.object_changed(kind, None, stored)
             subjects.setdefault(units[0] if units else position, doc)
-        return [
-            self._planned(directory, unit, doc) if isinstance(unit, Unit) else self._unplanned(doc)
-            for unit, doc in subjects.items()
-        ]
+        return [self._outcome(directory, unit, doc) for unit, doc in subjects.items()]
+
+    def _outcome(self, directory: Directory, unit: Unit | int, doc: Doc) -> Outcome:
+        """No API server has checked the shape of what is in a file."""
+        try:
+            return self._planned(directory, unit, doc) if isinstance(unit, Unit) else self._unplanned(doc)
+        except MALFORMED as error:
+            source = self._sources.get(doc["metadata"]["uid"], f"{doc['kind']} {doc['metadata']['name']}")
+            raise KwotaError(f"{source}: spec: gives no valid Workload: {decoding_problem(error)}") from None
 
     def _stamp(self, uid: str) -> Doc:
         return {"uid": uid, "creationTimestamp": self._sight.now.replace(microsecond=0).isoformat()}
@@ -94,10 +102,11 @@ class Submissions:
         meta, template = deployment["metadata"], dig(deployment, "spec", "template", default={})
         replicas = replicas_of(deployment)
         if not isinstance(replicas, int) or not 0 < replicas <= _MOST_REPLICAS:
-            raise KwotaError(f"Deployment {meta['name']}: spec.replicas: can explain 1 to {_MOST_REPLICAS:,} replicas")
+            raise KwotaError(f"{self._sources[meta['uid']]}: spec.replicas: can explain 1 to {_MOST_REPLICAS:,}")
         for number in range(1, replicas + 1):
             own = {"name": f"{meta['name']}-{number}", "namespace": meta["namespace"]}
             own |= self._stamp(f"{meta['uid']}-{number}")
+            self._sources[own["uid"]] = self._sources[meta["uid"]]
             pod = {"apiVersion": "v1", "kind": POD.kind, "spec": template.get("spec", {})}
             yield self._received(pod | {"metadata": template.get("metadata", {}) | own})[0]
 
@@ -127,7 +136,7 @@ class Submissions:
 
     def _unplanned(self, doc: Doc) -> Outcome:
         if doc["kind"] == Workload.kind:
-            return self._draft(msgspec.json.decode(msgspec.json.encode(doc), type=Workload))
+            return self._draft(doc)
         passed_by = Cause("NotQueued", "It was created without being queued.", remedies=["Submit it again."])
         return self._explanation(doc, self._unqueued(doc) or passed_by)
 
@@ -149,7 +158,8 @@ class Submissions:
         remedy = "Mend the job, or create what it names."
         return Cause("NoWorkload", sentence(f"It cannot be queued: {message}"), remedies=[remedy])
 
-    def _draft(self, workload: Workload) -> Workload:
+    def _draft(self, made: Workload | Doc) -> Workload:
+        workload = msgspec.json.decode(msgspec.json.encode(made), type=Workload)
         if workload.key in self._stored:
             raise KwotaError(f"Workload {workload.key} exists already; explain it by its name")
         meta = replace(workload.metadata, uid=f"unsubmitted-{workload.key}", creation_timestamp=self._sight.now)
