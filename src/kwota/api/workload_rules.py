@@ -1,7 +1,6 @@
 """The rules for Workloads that a schema cannot state. They are not CEL, which every status write would pay for."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from kwota.api.names import annotation_key_problems, decoding_problem, label_pro
 from kwota.api.pods import PodSpec
 from kwota.api.quantity import ResourceList, amounts_of, parse_quantity
 from kwota.api.queue_rules import toleration_problems
+from kwota.api.templates import mean_the_same
 from kwota.api.workload import ADMITTED, QUOTA_RESERVED, Admission, PodSet, TopologyAssignment, Workload
 
 _PRIORITY_KINDS = {"kueue.x-k8s.io": "WorkloadPriorityClass", "scheduling.k8s.io": "PriorityClass"}
@@ -170,24 +170,7 @@ def _reserved_problems(workload: Workload, old: Workload) -> Iterator[str]:
 def _same_or_fewer(now: PodSet, before: PodSet) -> bool:
     if now.count > before.count or replace(now, count=before.count, template=before.template) != before:
         return False
-    return bool(_meaning(msgspec.json.decode(now.template)) == _meaning(msgspec.json.decode(before.template)))
-
-
-def _meaning(value: Any, field: str = "") -> Any:
-    """A template without the spelling that changes when a typed client reads and writes it."""
-    if isinstance(value, list):
-        return [_meaning(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if field in ("requests", "limits", "overhead"):
-        try:
-            return {name: parse_quantity(str(quantity)) for name, quantity in value.items()}
-        except ValueError:
-            return value
-    if field in ("nodeSelector", "labels"):
-        return value
-    parts = {name: _meaning(item, name) for name, item in value.items()}
-    return {name: part for name, part in parts.items() if part not in (None, "", {}, [])}
+    return mean_the_same(msgspec.json.decode(now.template), msgspec.json.decode(before.template))
 
 
 def _granted(admission: Admission) -> object:

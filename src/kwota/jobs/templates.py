@@ -1,13 +1,12 @@
 """Pod templates: copying one into a Workload, comparing two, steering one to its flavors and undoing that."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import msgspec
 
 from kwota.api.names import dns_label_problem, label_value_problem
-from kwota.api.quantity import parse_quantity
 from kwota.api.selectors import Toleration
+from kwota.api.templates import mean_the_same
 from kwota.api.workload import PodSet, PodSetAssignment, Workload
 from kwota.jobs import keys
 from kwota.jobs.cluster import Blocked, Cluster
@@ -21,8 +20,6 @@ GATES: Path = ("spec", "schedulingGates")
 
 # Ours to overwrite: a job copied from a started one carries stale values.
 _OWN_KEYS = frozenset((keys.WORKLOAD, keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE))
-# What Kueue's typed schema fills in when it stores a template.
-_SCHEMA_DEFAULTS = (("protocol", "TCP"), ("divisor", "0"))
 
 
 class Conflict(Exception):
@@ -155,17 +152,4 @@ def template_of(pod_set: PodSet) -> Doc:
 def same_fields(template: Doc, other: Doc, fields: Collection[str]) -> bool:
     """Whether two templates mean the same by these fields of their specs, however they spell it."""
     one, two = template.get("spec") or {}, other.get("spec") or {}
-    return all(one.get(f) == two.get(f) or _meaning(one.get(f), f) == _meaning(two.get(f), f) for f in fields)
-
-
-def _meaning(value: Any, field: str) -> Any:
-    if isinstance(value, list):
-        return [_meaning(item, "") for item in value] or None
-    if not isinstance(value, dict):
-        return value or None
-    if field in ("requests", "limits", "overhead"):
-        return {resource: parse_quantity(quantity) for resource, quantity in value.items()} or None
-    if field == "nodeSelector":  # an empty value still selects
-        return value or None
-    meanings = ((key, _meaning(item, key)) for key, item in value.items() if (key, item) not in _SCHEMA_DEFAULTS)
-    return {key: meaning for key, meaning in meanings if meaning is not None} or None
+    return all(mean_the_same(one.get(field), two.get(field), field) for field in fields)
