@@ -9,7 +9,7 @@ from kwota.engine.conditions import holds_quota, is_preempting
 from kwota.engine.messages import Observed
 from kwota.engine.queues import Queue
 from kwota.engine.reasons import blocker_of
-from kwota.engine.records import Record, Stage
+from kwota.engine.records import Booking, Record, Stage
 from kwota.offline.explain.answers import Cause, Estimate, Explanation, State
 from kwota.offline.explain.aside import local_queue_facts, own_cause, queue_cause, verdict
 from kwota.offline.explain.blind_spots import BlindSpots
@@ -93,7 +93,7 @@ class Inquiry:
         cause = cause or self._cause(record, self._line)
         queue = _queue_of(record)
         if queue and (unseen := self._blind.waiting(queue)):
-            cause.details.append(f"{counted(unseen, 'job')} that you may not read also wait in its ClusterQueue.")
+            cause.details.append(f"Its ClusterQueue also has {counted(unseen, 'waiting job')} that you may not read.")
         return cause
 
     def _cause(self, record: Record, line: Line) -> Cause:
@@ -126,32 +126,16 @@ class Inquiry:
             if any(each.workload is None for each in victims.values()):
                 return Cause("Preempting", f"It does not fit now, and might preempt some of the {names}.")
             if draft or booking.stage is Stage.CLAIMED:
-                summary = (
-                    f"It {'would preempt' if draft else 'has preempted'} {names}, and starts once that has stopped."
-                )
-                return Cause("Preempting", summary, remedies=["Victims keep their quota until their pods are gone."])
+                summary = f"It {'would preempt' if draft else 'has preempted'} {names} to make room."
+                return Cause("Preempting", summary, remedies=["It starts once their pods are gone."])
         if booking.stage is Stage.CLAIMED:
             summary = "It has been promised quota that evicted jobs still hold."
             return Cause("EvictedJobsStopping", summary, remedies=["It starts once their pods are gone."])
         if booking.stage is Stage.LEAVING and (claim := self._engine.books.claims.get(booking.preemptor)):
             return Cause("Stopping", f"It would start, and at once be preempted for {job_name(claim.record.workload)}.")
-        if not draft:
-            return not_acted_on(
-                f"It fits in ClusterQueue {booking.queue.name}, but the controller has not admitted it."
-            )
-        flavors = sorted({account.key[0] for account in booking.usage})
-        cause = Cause(
-            "Fits",
-            f"It fits in ClusterQueue {booking.queue.name} now"
-            + (f", on flavor {', '.join(flavors)}." if flavors else "."),
-        )
-        admission = record.workload.status.admission
-        given = sum(each.count or 0 for each in admission.pod_set_assignments) if admission else 0
-        if given < (asked := sum(each.count for each in record.workload.spec.pod_sets)):
-            cause.details.append(f"It would start with {given:,} of its {counted(asked, 'pod')}.")
-        if borrowed := sorted({account.key[1] for account in booking.usage if account.borrows}):
-            cause.details.append(f"It would borrow {', '.join(borrowed)} from its cohort, whose owners may reclaim it.")
-        return cause
+        if draft:
+            return _fitting(record.workload, booking)
+        return not_acted_on(f"It fits in ClusterQueue {booking.queue.name}, but the controller has not admitted it.")
 
     def _without_forecast(self, record: Record, cause: Cause) -> Estimate | None:
         """Where running forward is of no use."""
@@ -174,6 +158,8 @@ class Inquiry:
         return Estimate(reason=self._why_unknown(record, present, forecast, line), preempts=victims)
 
     def _why_unknown(self, record: Record, present: Cause, forecast: Forecast, line: Line) -> str:
+        if record.key not in self._replica.records:
+            return "Its Workload is being deleted."
         now, checks = self._sight.now, [c.name for c in record.workload.status.admission_checks if c.state != "Ready"]
         if holds_quota(record.workload) and checks:
             reserved = forecast.reservations[record.key]
@@ -181,20 +167,36 @@ class Inquiry:
             return f"{gets} says when AdmissionCheck {some_of(checks)} will pass."
         if forecast.cut_short:
             return f"It is later than {when(self._replica.now, now)}, which is as far as the queue was played."
-        if record.key not in self._replica.records:
-            return "Its Workload is being deleted."
-        final, queue = self._cause(record, line), _queue_of(record)
-        sharers = self._engine.setup.queues.values() if final.code == "TopologyFull" else ()
-        holders = [each for other in sharers or (queue.tree.queues if queue else ()) for each in other.holders.values()]
-        if record.lane and holders and final.code not in NEVER_FITS and not self._behind_a_misfit(record, line):
+        final = self._cause(record, line)
+        holders = self._rivals(record, final)
+        if holders and final.code not in NEVER_FITS and not self._behind_a_misfit(record, line):
             return _open_ended(holders, final)
         if final.code == present.code:
             return "No job's end would change this: somebody has to act."
         return f"This would still hold it back: {final.summary}"
 
+    def _rivals(self, record: Record, cause: Cause) -> list[Record]:
+        """Those that hold what it stands in line for."""
+        if cause.code == "TopologyFull":
+            return [each for each in self._replica.records.values() if each.booking and each.booking.footprint]
+        queues = record.lane.queue.tree.queues if record.lane else ()
+        return [each for queue in queues for each in queue.holders.values()]
+
     def _behind_a_misfit(self, record: Record, line: Line) -> bool:
         head = record.lane and blocker_of(record, record.lane.queue)
         return bool(head and head.lane and line.cause(head, head.lane).code in NEVER_FITS)
+
+
+def _fitting(workload: Workload, booking: Booking) -> Cause:
+    flavors = ", ".join(sorted({account.key[0] for account in booking.usage}))
+    cause = Cause("Fits", f"It fits in ClusterQueue {booking.queue.name} now{flavors and f', on flavor {flavors}'}.")
+    admission = workload.status.admission
+    given = sum(each.count or 0 for each in admission.pod_set_assignments) if admission else 0
+    if given < (asked := sum(each.count for each in workload.spec.pod_sets)):
+        cause.details.append(f"It would start with {given:,} of its {counted(asked, 'pod')}.")
+    if borrowed := sorted({account.key[1] for account in booking.usage if account.borrows}):
+        cause.details.append(f"It would borrow {', '.join(borrowed)} from its cohort, whose owners may reclaim it.")
+    return cause
 
 
 def _open_ended(holders: list[Record], final: Cause) -> str:
