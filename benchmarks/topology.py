@@ -74,6 +74,7 @@ def placing():
     cluster, sizes = Cluster(filled=80), count(1000)
     gc.collect()
     gc.freeze()  # as the controller does once it has loaded the cluster
+    gc.set_threshold(20_000, 20, 20)
     for name, request in REQUESTS.items():
         shapes = list(islice(sizes, SAMPLES))
         fresh = [cluster.milliseconds(cluster.job(request, size))[0] for size in shapes]

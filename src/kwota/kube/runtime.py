@@ -38,6 +38,8 @@ class Runtime:
     on_lead: list[Callable[[], None]] = field(default_factory=list)
     on_step: list[Callable[[float, int], None]] = field(default_factory=list)
     """Called after each step of the engine with the seconds it took and how many Workloads it gave quota."""
+    on_steered: list[Callable[[Workload], None]] = field(default_factory=list)
+    """Called for each pod whose topology gate has been removed."""
     on_job_write: list[Callable[[Write, Target | None], None]] = field(default_factory=list)
     """Called after each write of a job's life cycle. A new Workload comes with its job."""
     leading: bool = False

@@ -23,6 +23,10 @@ class Site(Team):
         spec = {"parallelism": pods, "completions": pods, "completionMode": "Indexed", "template": template(1, notes)}
         await self.create(JOBS, name, self.name, {"kueue.x-k8s.io/queue-name": self.name}, spec=spec)
 
+    async def status(self, field):
+        """Of the only Workload."""
+        return (await self.client.get(WORKLOADS.path(self.name), dict))["items"][0]["status"][field]
+
     async def pods(self, phase):
         pods = (await self.client.get(PODS.path(self.name), dict))["items"]
         return [pod for pod in pods if INDEX in pod["metadata"].get("labels", {}) and pod["status"]["phase"] == phase]
@@ -46,7 +50,7 @@ async def site(controller, client, namespace):
     await client.request("DELETE", NODES.path(), query={"labelSelector": f"site={namespace}"})
 
 
-async def test_pods_go_to_free_nodes_by_rank_and_leave_one_that_fails(site, client):
+async def test_pods_go_to_free_nodes_by_rank_and_leave_one_that_fails(site, client, run_controller):
     for name, rack, cpu in (("a", "r1", 1), ("b", "r1", 2), ("taken", "r2", 3), ("roomy", "r3", 2)):
         await site.node(name, rack, cpu)
     await site.create(PODS, "stranger", site.name, spec=template(2)["spec"] | {"nodeName": f"{site.name}-taken"})
@@ -62,8 +66,14 @@ async def test_pods_go_to_free_nodes_by_rank_and_leave_one_that_fails(site, clie
     assert "TerminatedByKueue" in {condition["type"] for condition in stranded["status"]["conditions"]}
 
     async def replaced():
-        admission = (await client.get(WORKLOADS.path(site.name), dict))["items"][0]["status"]["admission"]
+        admission = await site.status("admission")
         (piece,) = admission["podSetAssignments"][0]["topologyAssignment"]["slices"]
         return piece["valuesPerLevel"][0]["individual"]["roots"] == ["b", "spare"]
 
     await eventually(replaced)
+
+    run_controller(None)
+    await client.delete(NODES.at(f"{site.name}-b"))
+    run_controller({})
+    evictions = await eventually(lambda: site.status("schedulingStats"))
+    assert [each["reason"] for each in evictions["evictions"]] == ["NodeFailures"]

@@ -49,16 +49,16 @@ class Ungater:
         workload, pods = self._runtime.workloads.objects.get(key), self._passengers.get(key, {}).values()
         if workload and any(pod.unbound for pod in pods):
             slots = asyncio.Semaphore(_PODS_AT_ONCE)
-            writes = [self._carry_out(action, slots) for action in steer(workload, pods)]
+            writes = [self._carry_out(workload, action, slots) for action in steer(workload, pods)]
             for outcome in await asyncio.gather(*writes, return_exceptions=True):
                 if isinstance(outcome, Exception) and not isinstance(outcome, NotFound):
                     raise outcome
 
-    async def _carry_out(self, action: Steer | Strand, slots: asyncio.Semaphore) -> None:
+    async def _carry_out(self, workload: Workload, action: Steer | Strand, slots: asyncio.Semaphore) -> None:
         async with slots:
-            await (self._release(action) if isinstance(action, Steer) else self._fail(action))
+            await (self._release(workload, action) if isinstance(action, Steer) else self._fail(action))
 
-    async def _release(self, action: Steer) -> None:
+    async def _release(self, workload: Workload, action: Steer) -> None:
         pod = action.pod
         gates = [{"name": gate} for gate in pod.gates if gate != keys.TOPOLOGY_GATE]
         spec = {"nodeSelector": action.labels, "schedulingGates": gates or None}
@@ -66,6 +66,8 @@ class Ungater:
         answer = await self._runtime.client.merge(PODS.at(pod.key), patch)
         if self.pods:
             self.pods.offer(answer)
+        for listener in self._runtime.on_steered:
+            listener(workload)
 
     async def _fail(self, action: Strand) -> None:
         pod, message = action.pod, f"The pod is pinned to node {action.host}, which has failed"
