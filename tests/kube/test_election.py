@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -7,7 +8,7 @@ from kwota.kube.client import Client
 from kwota.kube.election import Election
 from kwota.kube.resources import LEASES
 from tests.support.controller import eventually
-from tests.support.proxy import drop_answer, drop_request
+from tests.support.proxy import delay, drop_answer, drop_request
 
 BRISK = {"duration": 2, "renew_deadline": 1.5, "retry_period": 0.1}
 
@@ -42,10 +43,25 @@ async def test_a_leader_that_is_cut_off_stops_before_another_starts(client, prox
             await holding
 
 
+async def test_renewals_slower_than_their_period_keep_the_lead(proxy, namespace):
+    async with Client.connect(proxy.kubeconfig) as proxied:
+        election = Election(proxied, namespace, "lead", duration=600, renew_deadline=300, retry_period=0.05)
+        await election.acquire()
+        answer = asyncio.Event()
+        proxy.fault = lambda seen: delay(answer.wait)
+        holding, asked = asyncio.create_task(election.hold()), len(proxy.seen)
+        await eventually(lambda: len(proxy.seen) > asked + 3)
+        proxy.fault = lambda seen: drop_request
+        until = time.monotonic() + election.seconds_left()
+        answer.set()
+        await eventually(lambda: time.monotonic() + election.seconds_left() > until + 0.1)
+        holding.cancel()
+
+
 async def test_a_leader_whose_lease_is_taken_gives_up(client, namespace):
     election = Election(client, namespace, "lead", duration=600, renew_deadline=300, retry_period=0.05)
     await election.acquire()
     await client.merge(LEASES.path(namespace, "lead"), {"spec": {"holderIdentity": "rival"}})
-    with pytest.raises(KwotaError, match="held by 'rival'"):
+    with pytest.raises(KwotaError, match="someone else has taken"):
         await election.hold()
     assert election.seconds_left() < 0

@@ -82,7 +82,7 @@ class Client:
         await self._http.close()
 
     def fenced(self, lease_left: Callable[[], float]) -> Self:
-        """The same connections, for writes that must end within `lease_left()` seconds."""
+        """The same connections, for writes that may leave only while `lease_left()` is positive."""
         other = copy.copy(self)
         other._lease_left = lease_left
         return other
@@ -148,11 +148,10 @@ class Client:
             attempt += 1
             await self.bucket.take()
             headers = await self._headers(content_type)
-            seconds = min(self._timeout, self._lease_left()) if writing else self._timeout
-            if seconds <= 0:
+            if writing and self._lease_left() <= 0:
                 raise Unavailable(_NOT_LEADING)
             try:
-                timeout = aiohttp.ClientTimeout(total=seconds)
+                timeout = aiohttp.ClientTimeout(total=self._timeout)
                 async with self._send(method, path, query, headers, timeout, data) as reply:
                     answer = await reply.read()
             except _BROKEN as error:

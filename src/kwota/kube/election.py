@@ -8,15 +8,15 @@ import time
 import uuid
 from datetime import UTC, datetime
 
-import msgspec
 import structlog
 
-from kwota.api.meta import Model, ObjectMeta
+from kwota.api.meta import Model, Object
 from kwota.errors import KwotaError
 from kwota.kube.client import Client
-from kwota.kube.errors import ApiError, Conflict, NotFound
+from kwota.kube.errors import ApiError, Invalid, NotFound
 from kwota.kube.events import micro_time
 from kwota.kube.informer import Informer
+from kwota.kube.patches import if_unchanged
 from kwota.kube.resources import LEASES
 
 log = structlog.get_logger()
@@ -29,8 +29,7 @@ class _LeaseSpec(Model, frozen=True):
     renew_time: str | None = None
 
 
-class _Lease(Model, frozen=True):
-    metadata: ObjectMeta
+class _Lease(Object, frozen=True, kw_only=True):
     spec: _LeaseSpec = _LeaseSpec()
 
 
@@ -55,7 +54,7 @@ class Election:
         self._namespace, self._name = namespace, name
         self._path = LEASES.path(namespace, name)
         self._duration, self._renew_deadline, self._retry_period = duration, renew_deadline, retry_period
-        self._version = ""
+        self._problem = "no renewal was answered in time"
         self._leads_until = -math.inf
 
     def seconds_left(self) -> float:
@@ -75,26 +74,26 @@ class Election:
         log.info("leading", lease=self._name, identity=self.identity)
 
     async def hold(self) -> None:
-        """Renew for ever. Raises KwotaError when the lead is lost."""
-        problem = "this process was held up"
-        while self.seconds_left() > 0:
-            await asyncio.sleep(min(self._retry_period, self.seconds_left()))
-            try:
-                async with asyncio.timeout(min(self.seconds_left(), self._renew_deadline / 3)):
-                    await self._renew()
-            except (ApiError, TimeoutError) as error:
-                problem = str(error) or "timed out"
-                log.warning("cannot renew the lease", lease=self._name, error=problem)
-        raise KwotaError(f"no longer the leader: Lease {self._namespace}/{self._name} was not renewed: {problem}")
+        """Renew for ever. Raises KwotaError when the lead is lost.
+
+        Renewals may overlap, so that neither a slow answer nor a lost one costs the lead.
+        """
+        async with asyncio.TaskGroup() as tasks:
+            under_way: set[asyncio.Task[None]] = set()
+            while self.seconds_left() > 0:
+                await asyncio.sleep(min(self._retry_period, self.seconds_left()))
+                under_way.add(renewal := tasks.create_task(self._renew()))
+                renewal.add_done_callback(under_way.discard)
+            for renewal in under_way:
+                renewal.cancel()
+        raise KwotaError(f"no longer the leader: Lease {self._namespace}/{self._name} was not renewed: {self._problem}")
 
     async def release(self) -> None:
         """Let a standby take over at once. Call it only when no write of ours is under way."""
         self._leads_until = -math.inf
         with contextlib.suppress(ApiError, TimeoutError):  # then the Lease just runs out
             async with asyncio.timeout(self._retry_period):
-                lease = await self._client.get(self._path, _Lease)
-                if lease.spec.holder_identity == self.identity:
-                    await self._patch(lease.metadata.resource_version, holderIdentity="", leaseDurationSeconds=1)
+                await self._set_while_ours(holderIdentity="", leaseDurationSeconds=1)
 
     async def _campaign(self, leases: Informer[_Lease], changed: asyncio.Event) -> None:
         key = f"{self._namespace}/{self._name}"
@@ -108,9 +107,9 @@ class Election:
                 free_at = time.monotonic() + (seen.lease_duration_seconds if taken else 0)
             if time.monotonic() >= free_at:
                 try:
-                    await self._claim(lease)
+                    await asyncio.wait_for(self._claim(lease), self._renew_deadline / 2)
                     return
-                except ApiError as error:
+                except (ApiError, TimeoutError) as error:
                     log.info("cannot take the lease", lease=self._name, error=str(error))
                     with contextlib.suppress(ApiError):
                         await leases.refresh(key)
@@ -128,30 +127,28 @@ class Election:
             "leaseTransitions": lease.spec.lease_transitions + 1 if lease else 0,
         }
         if lease:
-            await self._patch(lease.metadata.resource_version, **spec)
+            await self._client.merge(self._path, if_unchanged(lease, spec=spec))
         else:
             body = {"metadata": {"name": self._name}, "spec": spec}
-            self._note(await self._client.create(LEASES.path(self._namespace), body))
+            await self._client.create(LEASES.path(self._namespace), body)
         self._leads_until = began + self._renew_deadline
 
     async def _renew(self) -> None:
-        began, now = time.monotonic(), micro_time(datetime.now(UTC))
-        if self.seconds_left() <= 0:
-            return
+        began = time.monotonic()
         try:
-            await self._patch(self._version, renewTime=now)
-        except NotFound:
-            await self._claim(None)
-        except Conflict:  # an earlier renewal may have landed unheard
-            lease = await self._client.get(self._path, _Lease)
-            if lease.spec.holder_identity != self.identity:
-                self._leads_until = -math.inf
-                raise Conflict(f"it is held by {lease.spec.holder_identity!r}") from None
-            await self._patch(lease.metadata.resource_version, renewTime=now)
-        self._leads_until = began + self._renew_deadline
+            await self._set_while_ours(renewTime=micro_time(datetime.now(UTC)))
+        except ApiError as error:
+            self._problem = str(error)
+            log.warning("cannot renew the lease", lease=self._name, error=self._problem)
+            if isinstance(error, Invalid | NotFound):
+                self._problem, self._leads_until = "someone else has taken or deleted it", -math.inf
+        else:
+            if self.seconds_left() > 0:  # a lead that has lapsed stays lapsed
+                self._leads_until = max(self._leads_until, began + self._renew_deadline)
 
-    async def _patch(self, version: str, **spec: object) -> None:
-        self._note(await self._client.merge(self._path, {"metadata": {"resourceVersion": version}, "spec": spec}))
-
-    def _note(self, answer: bytes) -> None:
-        self._version = msgspec.json.decode(answer, type=_Lease).metadata.resource_version
+    async def _set_while_ours(self, **spec: object) -> None:
+        patch = [
+            {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
+            *({"op": "add", "path": f"/spec/{name}", "value": value} for name, value in spec.items()),
+        ]
+        await self._client.request("PATCH", self._path, patch, content_type="application/json-patch+json")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import structlog
 
-from kwota.kube.errors import ApiError, Conflict, NotFound
+from kwota.kube.errors import ApiError, Conflict, NotFound, Unavailable, UnknownFate
 from kwota.kube.throttle import TokenBucket, backoff
 
 Action = Callable[[], Awaitable[object]]
@@ -137,6 +137,8 @@ class Writer:
             self._retry(key, entry)
         except ApiError as error:
             log.warning("write failed", key=key, error=str(error))
+            if isinstance(error, Unavailable | UnknownFate):  # spare a server in trouble the whole backlog
+                self._pressed_at = time.monotonic() + 1
             self._retry(key, entry)
         except Exception:  # one bad object must not stop the others
             log.exception("write failed", key=key)
@@ -144,7 +146,7 @@ class Writer:
         finally:
             del self._running[key]
             if entry.priority < Priority.STATUS:
-                self._pressed_at = time.monotonic()
+                self._pressed_at = max(self._pressed_at, time.monotonic())
             self._line_up(key)
             self._news.set()
 

@@ -33,7 +33,7 @@ JOB_COUNT = int(os.environ.get("FAULT_JOBS", "48"))
 FAULT_COUNT = int(os.environ.get("FAULT_COUNT", "4"))
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 QUEUES, QUOTA, BORROWING = ("a", "b", "c"), 6, 8
-LEASE = {"leaderElect": True, "leaseDuration": "4s", "renewDeadline": "2500ms", "retryPeriod": "400ms"}
+LEASE = {"leaderElect": True, "leaseDuration": "6s", "renewDeadline": "4500ms", "retryPeriod": "500ms"}
 
 
 class Faults:
