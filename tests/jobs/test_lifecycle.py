@@ -158,6 +158,13 @@ def test_an_orphaned_workload_finishes_but_one_made_by_hand_stays(world):
     assert [world.state(each) for each in (name, "orphan", "by-hand")] == ["admitted", "OwnerNotFound", "admitted"]
 
 
+def test_deactivating_a_workload_made_by_hand_frees_its_quota(world):
+    world.apply(world.sim.make("by-hand", "q", cpu=4))
+    world.submit(job("next"))
+    world.edit_workload("by-hand", "spec", active=False)
+    assert (world.state("by-hand"), world.state("next")) == ("pending", "admitted")
+
+
 def test_deleting_a_workload_stops_its_job_and_queues_it_again_once_the_pods_are_gone(world):
     world.submit(job("a", cpu=4), job("b", cpu=4))
     world.patch("a", status=STARTED)

@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from kwota.api.meta import ObjectMeta
-from kwota.api.reports import JobFinished
+from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.workload import (
     ADMISSION_GATED_BY,
+    EVICTED,
     FINISHED,
     JOB_UID_LABEL,
     PodSet,
@@ -158,4 +159,7 @@ def abandon(workload: Workload) -> list[Action]:
 def ownerless(workload: Workload) -> list[Action]:
     """For a Workload with no owner references: one made by hand, or left by `kubectl delete --cascade=orphan`."""
     meta = workload.metadata
-    return abandon(workload) if meta.deletion_timestamp or JOB_UID_LABEL in meta.labels else []
+    if meta.deletion_timestamp or JOB_UID_LABEL in meta.labels:
+        return abandon(workload)
+    deactivated = not workload.spec.active and workload.holds(EVICTED) and not workload.holds(FINISHED)
+    return [JobStopped(workload.key)] if deactivated and workload.status.admission else []  # it has no job to wait for
