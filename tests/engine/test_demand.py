@@ -32,6 +32,7 @@ SIDECAR = {**asking(cpu=1), "restartPolicy": "Always"}
         ({"containers": [asking(cpu=1)], "resources": {"requests": {"cpu": 4}}}, "8"),
         ({"containers": [{"name": "c"}], "resources": {"limits": {"cpu": 3}}}, "6"),
         ({"containers": [asking(cpu=1)], "runtimeClassName": "sandbox"}, "3"),
+        ({"containers": [asking(cpu=1)], "runtimeClassName": "unknown"}, "2"),
     ],
 )
 def test_a_job_is_charged_what_its_pods_will_request(sim, pod, cpu):
@@ -51,6 +52,15 @@ def test_limit_ranges(sim, container, result):
     item = {"type": "Container", "defaultRequest": {"cpu": "200m"}, "max": {"cpu": 4}}
     sim.apply(objects.build(LimitRange, "rules", "default", spec={"limits": [item]}))
     assert charged(sim, {"containers": [container]}) == result
+
+
+def test_a_request_above_the_default_limit_waits_unless_the_container_has_its_own(sim):
+    item = {"type": "Container", "default": {"cpu": 1}}
+    sim.apply(objects.build(LimitRange, "rules", "default", spec={"limits": [item]}))
+    assert "more cpu than the LimitRange's default limit" in charged(sim, {"containers": [asking(cpu=2)]})
+    roomy = {"name": "c", "resources": {"requests": {"cpu": 2}, "limits": {"cpu": 3}}}
+    assert sim.submit("roomy", "q", pod={"containers": [roomy]}) == ["admit roomy"]
+    assert sim.delete("LimitRange", "default/rules") == ["admit job"]
 
 
 def test_exclusions_and_transformations():
@@ -73,7 +83,7 @@ def test_a_resource_that_the_queue_does_not_cover(strategy, admitted):
         ({"containers": "none"}, "spec.containers"),
         ({"containers": [asking(cpu="lots")]}, "'lots' is not a quantity"),
         ({"containers": [asking(cpu=-1)]}, "negative"),
-        ({"runtimeClassName": "gone"}, "RuntimeClass gone doesn't exist"),
+        ({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}}, "a pod requests more cpu than its limit"),
     ],
 )
 def test_a_bad_template_gets_a_reason_and_stops_nothing_else(sim, pod, words):

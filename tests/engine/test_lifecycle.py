@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kwota.api.config import RequeuingStrategy, RetentionPolicies, WaitForPodsReady, WorkloadRetention
 from kwota.api.queues import AdmissionCheck
-from kwota.api.workload import EVICTED, QUOTA_RESERVED, REQUEUED
+from kwota.api.workload import EVICTED, PODS_READY, QUOTA_RESERVED, REQUEUED
 from kwota.engine.messages import Deactivate, Deleted, Observed, Save, Saved
 from tests.support import objects
 from tests.support.sim import START, Sim, minutes
@@ -165,3 +165,37 @@ def test_retention_spares_what_a_user_deactivated():
         sim.submit(name, "q", spec=spec, cpu=1)
     sim.finish("done")
     assert [line for line in sim.advance(999) if "delete" in line] == ["delete done", "delete the job of overdue"]
+
+
+def test_retention_spares_a_job_that_a_user_resumed_and_then_paused_while_it_waited():
+    keep = WorkloadRetention(after_deactivated_by_kueue=minutes(1))
+    sim = Sim(prompt=True, object_retention_policies=RetentionPolicies(workloads=keep))
+    sim.queue("q", cpu=1)
+    sim.submit("overdue", "q", spec={"maximumExecutionTimeSeconds": 5}, cpu=1)
+    sim.submit("next", "q", cpu=1)
+    assert sim.advance(10)[-1] == "admit next"
+    assert sim.edit("overdue", "spec", active=True) + sim.edit("overdue", "spec", active=False) == []
+    assert sim.advance(999) == []
+    assert sim["overdue"].condition(EVICTED).reason == "Deactivated"
+
+
+def test_a_waiting_job_shows_unready_pods_in_the_write_that_gives_its_reason():
+    sim = watching()
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "big", "uid": "1"}
+    big = objects.workload("big", "q", sim.now, [objects.pod_set({"cpu": 9})], metadata={"ownerReferences": [owner]})
+    (save,) = (decision for decision in sim.engine.step(sim.now, [Observed(big)]) if isinstance(decision, Save))
+    assert (save.workload.condition(PODS_READY).reason, save.urgent) == ("WaitForStart", False)
+
+
+def test_a_local_queue_made_anew_counts_only_what_its_new_cluster_queue_holds(sim):
+    sim.queue("old", cpu=1)
+    sim.queue("new", memory=1, cpu=1)
+    sim.submit("early", "old", cpu=1)
+    sim.submit("late", "old", cpu=1)
+    sim.delete("LocalQueue", "default/old")
+    assert sim.apply(objects.local_queue("old", "new")) == ["admit late"]
+    for _ in range(2):
+        status = sim.engine.status_of("LocalQueue", "default/old")
+        assert (status.admitted_workloads, sim.engine.status_of("ClusterQueue", "old").admitted_workloads) == (1, 1)
+        assert [(r.name, r.total) for r in status.flavors_usage[0].resources] == [("cpu", "1"), ("memory", "0")]
+        sim.restart()

@@ -146,3 +146,13 @@ def test_the_local_queue_that_used_less_goes_first_even_after_a_restart():
     sim.store_statuses()
     sim.restart()
     assert sim.finish("hog") == ["admit quiet-next"]
+
+
+def test_a_raised_priority_preempts_however_often_two_jobs_have_changed_places():
+    sim = Sim(prompt=True)
+    sim.queue("q", within="LowerPriority", cpu=1)
+    sim.submit("a", "q", cpu=1)
+    sim.submit("b", "q", cpu=1)
+    for priority, name in enumerate("babababa", 1):
+        sim.edit(name, "spec", priority=priority)
+        assert sim.running() == {name}

@@ -1,6 +1,6 @@
 """Between what the engine books and a Workload's `status.admission`."""
 
-from kwota.api.quantity import amount_of, format_amount
+from kwota.api.quantity import Quantity, amount_of, format_amount
 from kwota.api.workload import Admission, PodSetAssignment, Workload
 from kwota.engine.accounts import Usage
 from kwota.engine.flavors import Choice
@@ -20,13 +20,21 @@ def usage_of(queue: Queue, workload: Workload, admission: Admission, live: dict[
         admitted = asked.get(given.name, 0) if given.count is None else given.count
         left = live.get(given.name, admitted)
         for resource, flavor in given.flavors.items():
-            amount = amount_of(resource, given.resource_usage.get(resource, 0))
+            amount = _stored_amount(resource, given.resource_usage.get(resource, 0))
             if left < admitted:
                 amount = -(-amount * left // admitted)
             if amount > 0:
                 account = queue.account((flavor, resource))
                 usage[account] = usage.get(account, 0) + amount
     return usage
+
+
+def _stored_amount(resource: str, quantity: Quantity) -> int:
+    """One that cannot be read may be any amount, so nothing is admitted beside it."""
+    try:
+        return amount_of(resource, quantity)
+    except ValueError:
+        return 2**63 - 1
 
 
 def admission_of(record: Record, choice: Choice) -> Admission:

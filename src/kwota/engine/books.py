@@ -9,7 +9,7 @@ from kwota.engine.accounts import HELD, PLANNED, Usage, book
 from kwota.engine.agenda import Agenda
 from kwota.engine.clock import Clock
 from kwota.engine.flavors import Choice
-from kwota.engine.queues import Queue
+from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Booking, Record, Stage
 from kwota.engine.topology.cells import NOW, Footprint, covering, occupy
 from kwota.engine.topology.sites import Sites
@@ -96,6 +96,13 @@ class Books:
         occupy(booking.footprint, NOW, -1)
         booking.footprint = covering(booking.footprint, footprint)
         self._seat(booking, 1)
+
+    def attribute(self, booking: Booking, local: Local | None) -> None:
+        """A LocalQueue counts only what is held in the ClusterQueue that it leads to now."""
+        if booking.local is not local:
+            self._tally(booking, -1)
+            booking.local = local
+            self._tally(booking, 1)
 
     def set_admitted(self, booking: Booking, admitted: bool) -> None:
         if admitted != booking.admitted:

@@ -8,6 +8,12 @@ from datetime import UTC, datetime, timedelta
 from kwota.engine.records import Record
 
 _JITTER = 0.0001
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+def after(moment: datetime, length: timedelta) -> datetime:
+    """Another controller may have stored any time at all."""
+    return moment + length if length < _END_OF_TIME - moment else _END_OF_TIME
 
 
 class Clock:
@@ -42,6 +48,7 @@ class Clock:
 
     def not_before(self, moment: datetime) -> datetime:
         """The first time that this clock can show once the moment has come."""
+        moment = min(moment, _END_OF_TIME)
         stamped = self._stamp(moment)
         return stamped if stamped == moment else stamped + timedelta(seconds=1)
 

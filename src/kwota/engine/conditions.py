@@ -26,7 +26,7 @@ from kwota.api.workload import (
 
 PREEMPTING = "Pending the preemption of"
 _PREEMPTOR = re.compile(r"\(UID: ([^,]+),")
-_LONGEST_MESSAGE = 4096
+LONGEST_MESSAGE = 4096
 _READINESS = {
     "WaitForStart": "Not all pods are ready or succeeded",
     "WaitForRecovery": "A pod is no longer ready",
@@ -77,7 +77,7 @@ class Draft:
         self.status, self.urgent = replace(self.status, **fields), True
 
     def set(self, kind: str, holds: bool, reason: str, message: str, urgent: bool = True) -> None:
-        status, message = "True" if holds else "False", message[:_LONGEST_MESSAGE]
+        status, message = "True" if holds else "False", message[:LONGEST_MESSAGE]
         old = self.conditions.get(kind)
         if old and old.status == status and old.reason == reason and old.message == message:
             return
@@ -127,6 +127,7 @@ class Draft:
             state="Pending",
             message=f"Reset by an eviction, from {check.state}",
             last_transition_time=self.now,
+            requeue_after_seconds=check.requeue_after_seconds,
             retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
         )
 
@@ -136,7 +137,7 @@ class Draft:
         if self.holds(ADMITTED):
             ran = max(0, int((self.now - self.conditions[ADMITTED].last_transition_time).total_seconds()))
             before = self.status.accumulated_past_execution_time_seconds or 0
-            self.change(accumulated_past_execution_time_seconds=before + ran)
+            self.change(accumulated_past_execution_time_seconds=min(before + ran, 2**31 - 1))
             ready = all(check.state == "Ready" for check in self.status.admission_checks)
             cause = "NoReservation" if ready else "NoReservationUnsatisfiedChecks"
             self.set(ADMITTED, False, cause, "The workload has no reservation")

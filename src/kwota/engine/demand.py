@@ -84,9 +84,7 @@ def _pod_set_demand(
     runtime_classes: Mapping[str, RuntimeClass],
 ) -> PodSetDemand:
     spec = pod_set.read_template().spec
-    if spec.runtime_class_name and spec.overhead is None:
-        if spec.runtime_class_name not in runtime_classes:
-            raise ValueError(f"RuntimeClass {spec.runtime_class_name} doesn't exist")
+    if not spec.overhead and spec.runtime_class_name in runtime_classes:
         spec = msgspec.structs.replace(spec, overhead=runtime_classes[spec.runtime_class_name].overhead.pod_fixed)
     defaults = _default_requests(limits)
     requests = pod_requests(spec, defaults)
@@ -116,6 +114,14 @@ def _default_requests(limits: list[LimitRangeItem]) -> ResourceList:
     return defaults
 
 
+def _default_limits(limits: list[LimitRangeItem]) -> ResourceList:
+    defaults: ResourceList = {}
+    for item in limits:
+        if item.type == "Container":
+            defaults = item.max | item.default | defaults
+    return defaults
+
+
 def _range_problems(
     spec: PodSpec, defaults: ResourceList, requests: Amounts, limits: list[LimitRangeItem]
 ) -> Iterator[str]:
@@ -123,16 +129,23 @@ def _range_problems(
         resources = container.resources
         if not resources.limits and not limits:
             continue
-        asked, ceilings = container_requests(container, defaults), amounts_of(resources.limits)
-        for resource, ceiling in ceilings.items():
-            if asked[resource] > ceiling:
-                yield f"container {container.name} requests more {resource} than its limit"
+        who, asked = f"container {container.name}", container_requests(container, defaults)
         for item in limits:
             if item.type == "Container":
-                yield from _out_of_range(f"container {container.name}", asked, asked | ceilings, item)
+                yield from _out_of_range(who, asked, asked | amounts_of(resources.limits), item)
+        yield from _above(who, asked, resources.limits, "its limit")
+        yield from _above(who, asked, _default_limits(limits) | resources.limits, "the LimitRange's default limit")
+    if spec.resources:
+        yield from _above("a pod", amounts_of(spec.resources.requests), spec.resources.limits, "its limit")
     for item in limits:
         if item.type == "Pod":
             yield from _out_of_range("a pod", requests, requests, item)
+
+
+def _above(who: str, asked: Amounts, ceilings: ResourceList, what: str) -> Iterator[str]:
+    for resource, ceiling in amounts_of(ceilings).items():
+        if asked.get(resource, 0) > ceiling:
+            yield f"{who} requests more {resource} than {what}"
 
 
 def _out_of_range(who: str, lowest: Amounts, highest: Amounts, item: LimitRangeItem) -> Iterator[str]:

@@ -8,6 +8,7 @@ from kwota.api.config import AdmissionFairSharingConfig
 from kwota.api.quantity import from_amount, parse_quantity
 from kwota.api.queues import AdmissionFairSharingStatus
 from kwota.engine.accounts import FlavorResource
+from kwota.engine.faults import quantity_problem
 
 
 class UsageHistory:
@@ -16,7 +17,8 @@ class UsageHistory:
     ) -> None:
         self.config = config
         self.weight = 1.0
-        self.consumed = {r: float(parse_quantity(q)) for r, q in stored.consumed_resources.items()} if stored else {}
+        past = stored.consumed_resources if stored else {}
+        self.consumed = {r: float(parse_quantity(q)) for r, q in past.items() if not quantity_problem(q)}
         self.as_of = min(stored.last_update, now) if stored else now
 
     @property

@@ -16,7 +16,7 @@ from kwota.api.workload import (
     AdmissionCheckState,
     RequeueState,
 )
-from kwota.engine.clock import Clock
+from kwota.engine.clock import Clock, after
 from kwota.engine.conditions import Draft
 from kwota.engine.queues import Local, Queue
 from kwota.engine.reservations import time_left
@@ -59,8 +59,11 @@ class Lifecycle:
     def _since(self, kind: str) -> datetime:
         return self.draft.conditions[kind].last_transition_time
 
+    def _has_lasted(self, kind: str, length: timedelta) -> bool:
+        return self._reached(after(self._since(kind), length))
+
     def _expire(self, kind: str, retention: timedelta | None) -> None:
-        self.expired = retention is not None and self._reached(self._since(kind) + retention)
+        self.expired = retention is not None and self._has_lasted(kind, retention)
 
     def _complete_release(self) -> None:
         """Another controller has taken back part of the reservation."""
@@ -77,8 +80,15 @@ class Lifecycle:
             draft.drop(DEACTIVATION_TARGET)
         elif not draft.holds(EVICTED):
             draft.evict("Deactivated", message)
+        elif self._was_reactivated():  # so this time it is a user's doing, which retention must spare
+            draft.set(EVICTED, True, "Deactivated", message)
         if draft.status.requeue_state:
             draft.change(requeue_state=None)
+
+    def _was_reactivated(self) -> bool:
+        draft = self.draft
+        waiting = draft.status.admission is None and draft.holds(REQUEUED)
+        return waiting and draft.conditions[REQUEUED].reason == "Reactivated"
 
     def _requeue(self) -> None:
         draft = self.draft
@@ -112,11 +122,11 @@ class Lifecycle:
                 return
             draft.set(ADMITTED, True, "Admitted", "The workload is admitted")
         left = time_left(draft.result())
-        if left is not None and self._reached(self._since(ADMITTED) + timedelta(seconds=left)):
+        if left is not None and self._has_lasted(ADMITTED, timedelta(seconds=left)):
             draft.set(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", "exceeding the maximum execution time")
             return
-        if self.queue and self.queue.min_runtime and not self._reached(self._since(ADMITTED) + self.queue.min_runtime):
-            self.protected_until = self._since(ADMITTED) + self.queue.min_runtime
+        if self.queue and self.queue.min_runtime and not self._has_lasted(ADMITTED, self.queue.min_runtime):
+            self.protected_until = after(self._since(ADMITTED), self.queue.min_runtime)
         if self.config.wait_for_pods_ready and not draft.holds(PODS_READY):
             self._await_pods(self.config.wait_for_pods_ready)
 
@@ -150,7 +160,7 @@ class Lifecycle:
         if rejected := [check for check in draft.status.admission_checks if check.state == "Rejected"]:
             draft.set(DEACTIVATION_TARGET, True, "AdmissionCheck", _verdicts(rejected))
         elif retried := [check for check in draft.status.admission_checks if check.state == "Retry"]:
-            until = max(c.last_transition_time + timedelta(seconds=c.requeue_after_seconds or 0) for c in retried)
+            until = max(after(c.last_transition_time, timedelta(seconds=c.requeue_after_seconds or 0)) for c in retried)
             if any(check.requeue_after_seconds for check in retried) and until > draft.now:
                 count = draft.status.requeue_state.count if draft.status.requeue_state else None
                 draft.change(requeue_state=RequeueState(count=count, requeue_at=until))
@@ -174,9 +184,9 @@ class Lifecycle:
         readiness = draft.conditions.get(PODS_READY)
         if readiness and readiness.reason == "WaitForRecovery":
             cause = "WaitForRecovery"
-            late = bool(rules.recovery_timeout) and self._reached(self._since(PODS_READY) + rules.recovery_timeout)
+            late = bool(rules.recovery_timeout) and self._has_lasted(PODS_READY, rules.recovery_timeout)
         else:
-            cause, late = "WaitForStart", self._reached(self._since(ADMITTED) + rules.timeout)
+            cause, late = "WaitForStart", self._has_lasted(ADMITTED, rules.timeout)
         if not late:
             return
         count = ((draft.status.requeue_state and draft.status.requeue_state.count) or 0) + 1
@@ -195,7 +205,7 @@ def closed(local: Local, queue: Queue | None) -> str | None:
     """Why nothing may start through these queues, if either is missing, stopped or being deleted."""
     if local.obj is None or queue is None:
         return f"LocalQueue {local.name} doesn't exist" if local.name else "The workload names no LocalQueue"
-    if local.stop_policy != "None" or local.obj.metadata.deletion_timestamp:
+    if local.stop_policy != "None" or local.fault or local.obj.metadata.deletion_timestamp:
         return f"LocalQueue {local.name} is inactive"
     if queue.obj is None:
         return f"ClusterQueue {queue.name} doesn't exist"

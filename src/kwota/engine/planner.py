@@ -10,6 +10,7 @@ from itertools import groupby
 from kwota.api.config import Configuration
 from kwota.api.workload import ADMITTED
 from kwota.engine.accounts import PLANNED
+from kwota.engine.clock import after
 from kwota.engine.flavors import Choice, Chooser
 from kwota.engine.lanes import Lane, at_any_length, line_up
 from kwota.engine.queues import Queue, Tree
@@ -73,7 +74,7 @@ class Planner:
         admitted, left = workload.condition(ADMITTED), time_left(workload)
         if admitted is None or not admitted.holds or left is None:
             return UNKNOWN
-        return admitted.last_transition_time + timedelta(seconds=left)
+        return after(admitted.last_transition_time, timedelta(seconds=left))
 
     def _first_to_wait_for_victims(self, queue: Queue) -> Reservation | None:
         ends = sorted({b.protected_until for q in self.tree.queues for b in q.running if b.protected_until})

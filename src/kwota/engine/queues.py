@@ -56,6 +56,7 @@ class Queue(Node):
         self.obj: ClusterQueue | None = None
         self.spec = ClusterQueueSpec()
         self.problem: tuple[str, str] | None = ("", "")  # why it admits nothing: a reason and a message
+        self.fault = ""  # in its own object
         self.conditions: Conditions = ()
         self.strict = False
         self.backfills = False
@@ -92,6 +93,7 @@ class Local:
         self.namespace, _, self.name = key.rpartition("/")
         self.obj: LocalQueue | None = None
         self.queue: Queue | None = None
+        self.fault = ""
         self.conditions: Conditions = ()
         self.stale = False
         self.members: dict[str, Record] = {}  # every unfinished Workload that names it
@@ -110,3 +112,11 @@ class Local:
     @property
     def past_usage(self) -> float:
         return self.history.score if self.history else 0.0
+
+
+def flavor_names(queue: Queue) -> list[str]:
+    return [flavor.name for group in queue.groups for flavor in group.flavors]
+
+
+def check_names(queue: Queue) -> list[str]:
+    return [rule.name for rule in queue.spec.admission_checks_strategy.admission_checks]

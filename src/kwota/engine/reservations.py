@@ -69,7 +69,7 @@ class Reservation:
 def time_left(workload: Workload) -> int | None:
     """Seconds of its run-time limit that earlier runs have not used."""
     limit = workload.spec.maximum_execution_time_seconds
-    return None if limit is None else limit - (workload.status.accumulated_past_execution_time_seconds or 0)
+    return None if limit is None else max(0, limit - (workload.status.accumulated_past_execution_time_seconds or 0))
 
 
 def end_if_admitted(record: Record, queue: Queue, now: datetime) -> datetime:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TypeVar
 
 from kwota.api import cluster
 from kwota.api.annotations import backfill, min_runtime
 from kwota.api.cluster import LimitRange, Namespace, RuntimeClass
 from kwota.api.config import Configuration
-from kwota.api.meta import Object, holds
+from kwota.api.meta import Object
 from kwota.api.pods import Pod
 from kwota.api.quantity import parse_quantity
 from kwota.api.queues import (
@@ -17,8 +16,10 @@ from kwota.api.queues import (
     ClusterQueue,
     ClusterQueueSpec,
     Cohort,
+    CohortSpec,
     LocalQueue,
     ResourceFlavor,
+    ResourceGroup,
     Topology,
 )
 from kwota.api.workload import Workload
@@ -26,9 +27,13 @@ from kwota.engine.accounts import Node
 from kwota.engine.agenda import Agenda
 from kwota.engine.clock import Clock
 from kwota.engine.demand import Demand, demand_of
+from kwota.engine.faults import annotation_fault, quantity_fault
 from kwota.engine.history import UsageHistory
 from kwota.engine.messages import Stale
+from kwota.engine.problems import problem_of
 from kwota.engine.queues import Local, Queue, Tree
+from kwota.engine.queues import check_names as check_names
+from kwota.engine.queues import flavor_names as flavor_names
 from kwota.engine.records import Record
 from kwota.engine.topology.sites import Sites
 
@@ -42,6 +47,7 @@ class Setup:
         self.cohorts: dict[str, Node] = {}
         self.locals: dict[str, Local] = {}
         self.cohort_objects: dict[str, Cohort] = {}
+        self.cohort_faults: dict[str, str] = {}
         self.flavors: dict[str, ResourceFlavor] = {}
         self.checks: dict[str, AdmissionCheck] = {}
         self.topologies: dict[str, Topology] = {}
@@ -88,10 +94,7 @@ class Setup:
             case LocalQueue():
                 self._observe_local(self.local(obj.key), obj if present else None)
             case Cohort():
-                before = _store(self.cohort_objects, obj, present)
-                self.agenda.outdate(self._cohort(obj.key))
-                if not (before and present and before.spec == obj.spec):
-                    self._edited[self._cohort(obj.key)] = None
+                self._observe_cohort(obj, present)
             case ResourceFlavor():
                 self._observe_flavor(obj, present)
             case AdmissionCheck():
@@ -145,6 +148,16 @@ class Setup:
     def _affect_namespace(self, namespace: str) -> None:
         self._affected.update((local, None) for local in self.locals.values() if local.namespace == namespace)
 
+    def _observe_cohort(self, obj: Cohort, present: bool) -> None:
+        before = _store(self.cohort_objects, obj, present)
+        self.agenda.outdate(self._cohort(obj.key))
+        if before and present and before.spec == obj.spec:
+            return
+        self._edited[self._cohort(obj.key)] = None
+        self.cohort_faults.pop(obj.key, None)
+        if present and (fault := quantity_fault(obj)):
+            self.cohort_faults[obj.key] = fault
+
     def _observe_queue(self, queue: Queue, obj: ClusterQueue | None) -> None:
         before, queue.obj = queue.obj, obj
         self.agenda.outdate(queue)
@@ -153,8 +166,10 @@ class Setup:
         self.agenda.decisions += [Stale("ResourceFlavor", name) for name in flavor_names(queue)]
         self.agenda.decisions += [Stale("AdmissionCheck", name) for name in check_names(queue)]
         queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
-        queue.groups, queue.weight = spec.resource_groups, float(parse_quantity(spec.fair_sharing.weight))
-        notes = obj.metadata.annotations if obj else {}
+        unreadable = quantity_fault(obj) if obj else ""
+        queue.groups, queue.weight = ((), 1.0) if unreadable else _entitlement(spec)
+        queue.fault = unreadable or (annotation_fault(obj) if obj else "")
+        notes = obj.metadata.annotations if obj and not queue.fault else {}
         queue.backfills, queue.min_runtime = backfill(notes), min_runtime(notes)
         queue.strict = spec.queueing_strategy == "StrictFIFO" and not queue.backfills
         by_usage = spec.admission_scope and spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
@@ -181,7 +196,8 @@ class Setup:
         self.agenda.outdate(local.queue)
         if before is None:
             local.conditions = obj.status.conditions
-        if self.config.admission_fair_sharing and self._keeps_history():
+        local.fault = quantity_fault(obj)
+        if self.config.admission_fair_sharing and self._keeps_history() and not local.fault:
             stored = obj.status.fair_sharing.admission_fair_sharing_status if obj.status.fair_sharing else None
             local.history = local.history or UsageHistory(self.config.admission_fair_sharing, stored, self.clock.now)
             local.history.weight = float(parse_quantity(obj.spec.fair_sharing.weight))
@@ -202,7 +218,7 @@ class Setup:
             self._edited.update((q, None) for q in self.queues.values() if not changed.isdisjoint(flavor_names(q)))
 
     def _recheck_queues(self) -> None:
-        self._edited.update((queue, None) for queue in self.queues.values() if self._problem(queue) != queue.problem)
+        self._edited.update((queue, None) for queue in self.queues.values() if problem_of(queue, self) != queue.problem)
 
     def _replant(self) -> None:
         """Link all nodes afresh, and total up each tree that has gained, lost or edited one."""
@@ -220,7 +236,7 @@ class Setup:
             for queue in tree.queues:
                 queue.tree = tree
                 self.agenda.freed[queue] = None
-                if (problem := self._problem(queue)) != queue.problem:
+                if (problem := problem_of(queue, self)) != queue.problem:
                     queue.problem = problem
                     self._edited[queue] = None
 
@@ -231,8 +247,9 @@ class Setup:
             cohort.parent, cohort.children, cohort.groups, cohort.weight = None, [], (), 1.0
         for name, obj in self.cohort_objects.items():
             cohort = self._cohort(name)
-            cohort.groups, cohort.weight = obj.spec.resource_groups, float(parse_quantity(obj.spec.fair_sharing.weight))
-            parents[cohort] = "" if name in self._cycle_above(name) else obj.spec.parent_name
+            if name not in self.cohort_faults:
+                cohort.groups, cohort.weight = _entitlement(obj.spec)
+            parents[cohort] = "" if name in self.cycle_above(name) else obj.spec.parent_name
         for node, name in parents.items():
             node.parent = self._cohort(name) if name else None
             if node.parent:
@@ -247,7 +264,7 @@ class Setup:
         for name, layout in layouts.items():
             layout.queues = [queue for queue in self.queues.values() if name in queue.layouts]
 
-    def _cycle_above(self, name: str) -> list[str]:
+    def cycle_above(self, name: str) -> list[str]:
         """The cohorts of the cycle that following parents from this one runs into, if any."""
         path: list[str] = []
         while name in self.cohort_objects and name not in path:
@@ -255,35 +272,9 @@ class Setup:
             name = self.cohort_objects[name].spec.parent_name
         return path[path.index(name) :] if name in path else []
 
-    def _problem(self, queue: Queue) -> tuple[str, str] | None:
-        problems = list(self._problems(queue))
-        return (problems[0][0], ", ".join(message for _, message in problems)) if problems else None
 
-    def _problems(self, queue: Queue) -> Iterator[tuple[str, str]]:
-        if queue.obj is None or queue.obj.metadata.deletion_timestamp:
-            yield "Terminating", "is being deleted"
-        if queue.spec.stop_policy != "None":
-            yield "Stopped", "is stopped"
-        flavors, checks = flavor_names(queue), check_names(queue)
-        if missing := [name for name in flavors if name not in self.flavors]:
-            yield "FlavorNotFound", f"references missing ResourceFlavor(s): {','.join(missing)}"
-        if missing := [name for name in checks if name not in self.checks]:
-            yield "AdmissionCheckNotFound", f"references missing AdmissionCheck(s): {','.join(missing)}"
-        if idle := [n for n in checks if n in self.checks and not holds(self.checks[n].status.conditions, "Active")]:
-            yield "AdmissionCheckInactive", f"references inactive AdmissionCheck(s): {','.join(idle)}"
-        topologies = [self.flavors[name].spec.topology_name for name in flavors if name in self.flavors]
-        if missing := [name for name in topologies if name and self._by_topology and name not in self.topologies]:
-            yield "TopologyNotFound", f"references missing Topology(s): {','.join(missing)}"
-        if cycle := self._cycle_above(queue.spec.cohort_name):
-            yield "CohortCycle", f"is below a cycle of Cohorts: {' > '.join([*cycle, cycle[0]])}"
-
-
-def flavor_names(queue: Queue) -> list[str]:
-    return [flavor.name for group in queue.groups for flavor in group.flavors]
-
-
-def check_names(queue: Queue) -> list[str]:
-    return [rule.name for rule in queue.spec.admission_checks_strategy.admission_checks]
+def _entitlement(spec: ClusterQueueSpec | CohortSpec) -> tuple[tuple[ResourceGroup, ...], float]:
+    return spec.resource_groups, float(parse_quantity(spec.fair_sharing.weight))
 
 
 def _terms(obj: ClusterQueue | LocalQueue | None) -> object:

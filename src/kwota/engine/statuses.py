@@ -8,8 +8,18 @@ from datetime import datetime
 from kwota.api.config import Configuration
 from kwota.api.meta import Condition, Conditions, with_condition
 from kwota.api.quantity import amount_of, format_amount
-from kwota.api.queues import CohortStatus, FairSharingStatus, FlavorUsage, QueueStatus, ResourceQuota, ResourceUsage
+from kwota.api.queues import (
+    CohortStatus,
+    FairSharingStatus,
+    FlavorQuotas,
+    FlavorUsage,
+    QueueStatus,
+    ResourceQuota,
+    ResourceUsage,
+)
 from kwota.engine.accounts import Node
+from kwota.engine.conditions import LONGEST_MESSAGE
+from kwota.engine.faults import MISCONFIGURED
 from kwota.engine.queues import Local, Queue, Tally
 
 _LARGEST_SHARE = 2**63 - 1
@@ -49,6 +59,8 @@ def local_status(local: Local, now: datetime) -> QueueStatus | None:
     queue = local.queue
     if local.stop_policy != "None":
         reason, message = "Stopped", "The LocalQueue is stopped"
+    elif local.fault:
+        reason, message = MISCONFIGURED, f"The LocalQueue has a bad setting ({local.fault})"
     elif queue is None or queue.obj is None:
         reason, message = "ClusterQueueDoesNotExist", "Its ClusterQueue doesn't exist"
     elif queue.problem:
@@ -78,7 +90,7 @@ def _with_active(conditions: Conditions, reason: str, message: str, generation: 
         type="Active",
         status=str(reason == "Ready"),
         reason=reason,
-        message=message,
+        message=message[:LONGEST_MESSAGE],
         last_transition_time=now,
         observed_generation=generation or None,
     )
@@ -92,9 +104,12 @@ def _status(holder: Queue | Local, queue: Queue | None, fair_sharing: FairSharin
         borrowed = format_amount(resource, over) if holder is queue else None
         return ResourceUsage(name=resource, total=format_amount(resource, total), borrowed=borrowed)
 
+    def by_name(flavor: FlavorQuotas) -> list[ResourceQuota]:
+        return sorted(flavor.resources, key=lambda quota: quota.name)  # scripts that read Kueue's go by position
+
     def by_flavor(tally: Tally) -> tuple[FlavorUsage, ...]:
         return tuple(
-            FlavorUsage(name=flavor.name, resources=tuple(usage(tally, flavor.name, q) for q in flavor.resources))
+            FlavorUsage(name=flavor.name, resources=tuple(usage(tally, flavor.name, q) for q in by_name(flavor)))
             for group in (queue.groups if queue else ())
             for flavor in group.flavors
         )

@@ -49,6 +49,10 @@ class Workloads:
         if record is None:
             record = self.records[workload.key] = Record(workload, next(self._arrivals))
             record.entitled = is_preempting(workload)
+        queue = record.local.queue if record.local else None
+        if queue and queue.tree.preemptions and workload.spec != record.workload.spec:  # an outside change
+            queue.tree.preemptions.clear()
+            self.agenda.freed[queue] = None
         self.withdraw(record)
         record.workload = record.told = workload
         record.urgent, record.demand = False, ()
@@ -89,10 +93,13 @@ class Workloads:
         return Draft(record.workload, self.clock.now)
 
     def commit(self, record: Record, draft: Draft) -> None:
-        if (workload := draft.result()) is not record.workload:
-            record.workload = workload
-            record.urgent |= draft.urgent
-            self.agenda.changed[record] = None
+        if draft.status is record.workload.status:
+            return
+        if PODS_READY not in draft.conditions and not draft.status.admission and not draft.holds(FINISHED):
+            self._expect_pods(draft)
+        record.workload = draft.result()
+        record.urgent |= draft.urgent
+        self.agenda.changed[record] = None
 
     def update(self, record: Record, draft: Draft | None = None) -> None:
         """The one way in which a change to a Workload, its queues or the time takes effect."""
@@ -128,8 +135,7 @@ class Workloads:
         record = booking.record
         draft = self.draft(record)
         draft.reserve(admission_of(record, choice))
-        if self.config.wait_for_pods_ready and record.workload.metadata.owner_references:
-            draft.set_readiness("WaitForStart")  # its job would say so next, at the cost of another write
+        self._expect_pods(draft)
         booking.basis = basis_of(draft.result())
         self.books.confirm(booking)
         self.update(record, draft)
@@ -157,6 +163,10 @@ class Workloads:
             record.lane = None
             if not lane.size:
                 del lane.queue.lanes[lane.key]
+
+    def _expect_pods(self, draft: Draft) -> None:
+        if self.config.wait_for_pods_ready and draft.workload.metadata.owner_references:
+            draft.set_readiness("WaitForStart")  # its job would say so next, at the cost of another write
 
     def _local_of(self, workload: Workload) -> Local:
         return self.setup.local(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
@@ -246,6 +256,8 @@ class Workloads:
             self.books.let_go(booking, preemptor_of(draft.result()))
         if booking.footprint:
             self.setup.sites.suspects.setdefault(booking, set())
+        local = booking.record.local
+        self.books.attribute(booking, local if local and local.queue is booking.queue and booking.queue.obj else None)
         self.books.set_admitted(booking, draft.holds(ADMITTED))
         self.books.note_readiness(booking.record, draft.holds(PODS_READY))
 
