@@ -210,6 +210,8 @@ def test_a_ray_job_on_an_existing_cluster_is_not_queued():
     world = World()
     world.submit(make("ray.io/v1", "RayJob", clusterSelector={"ray.io/cluster": "shared"}))
     assert (world.state("a"), world["a"]["spec"].get("suspend")) == ("unqueued", None)
+    world.submit(job("submitter", queue="", ownerReferences=owned_by(world["a"])))
+    assert (world.state("submitter"), world["submitter"]["spec"].get("suspend")) == ("unqueued", None)
 
 
 def test_workers_are_ranked_after_a_launcher_that_works_too():

@@ -2,8 +2,10 @@ import pytest
 
 from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
+from kwota.api.selectors import LabelSelector
 from kwota.api.workload import PODS_READY, WAITING_FOR_REPLACEMENT_PODS
 from kwota.jobs import keys
+from kwota.jobs.documents import patched
 from kwota.jobs.kinds.pod import POD
 from tests.jobs.world import World, job, member, owned_by, pod, serving
 from tests.support import objects
@@ -84,6 +86,40 @@ def test_a_pod_is_seen_out_after_its_integration_is_turned_off():
     assert "a" not in world.docs
 
 
+ELSEWHERE = {"managed_jobs_namespace_selector": LabelSelector(match_labels={"queued": "yes"})}
+STAMP = {keys.ROLE_HASH: "0badf00d"}
+
+
+@pytest.mark.parametrize("make", [pod, member])
+@pytest.mark.parametrize(
+    ("config", "meta"),
+    [
+        ({"integrations": Integrations()}, {"annotations": STAMP}),
+        (ELSEWHERE, {"annotations": STAMP}),
+        ({}, {"annotations": STAMP, "queue": ""}),
+        ({}, {}),
+    ],
+    ids=["integration off", "other namespace", "no queue", "never held"],
+)
+def test_a_leftover_managed_label_gets_no_pod_deleted(make, config, meta):
+    world = World(**config)
+    world.arrive(patched(make("a", **meta), {"metadata": {"labels": {keys.MANAGED: "true"}}}))
+    assert (deleted(world, "a"), world.workloads) == (False, {})
+
+
+@pytest.mark.parametrize("make", [pod, member])
+def test_a_waiting_pod_whose_gate_is_taken_off_is_deleted(world, make):
+    world.submit(make("a", cpu=9))
+    world.patch("a", spec={"schedulingGates": None})
+    assert deleted(world, "a")
+
+
+def test_a_stateful_set_outside_the_managed_namespaces_holds_no_quota():
+    world = World(**ELSEWHERE)
+    world.submit(serving("StatefulSet", "db"))
+    assert world.state("db") == "unqueued"
+
+
 def test_a_group_is_queued_once_complete_with_a_pod_set_for_each_shape(world):
     world.submit(member("w1", 3), member("driver", 3, cpu=2))
     assert world.state("crew") == "unqueued"
@@ -151,6 +187,34 @@ def test_an_excess_pod_is_deleted_and_one_of_no_known_role_stays_gated(world):
     assert "match no role" in world.warnings("stranger")[0]
     world.delete("stranger")
     assert "stranger" not in world.docs
+
+
+def test_a_pod_of_no_known_role_does_not_run_if_its_gate_is_taken_off(world):
+    world.submit(member("a"), member("b"), member("stranger", cpu=2))
+    world.patch("stranger", spec={"schedulingGates": None})
+    assert [deleted(world, name) for name in ("a", "b", "stranger")] == [False, False, True]
+
+
+def test_a_larger_copy_of_a_member_is_not_charged_as_the_original(world):
+    world.submit(member("a", annotations=STAMP), member("large", cpu=9, annotations=STAMP))
+    assert (world.state("crew"), keys.ROLE_HASH in world.warnings("a")[-1]) == ("unqueued", True)
+    world.delete("large")
+
+    world.submit(member("b", annotations=STAMP))
+    world.run_pod("b", phase="Failed")
+    world.submit(member("large", cpu=9, annotations=STAMP))
+    assert (world.gated("large"), replacement_condition(world)) == (True, (True, "PodsFailed"))
+    world.submit(member("c", annotations=STAMP))
+    assert (world.gated("large"), world.gated("c")) == (True, False)
+
+
+def test_no_pod_starts_on_quota_that_its_group_has_given_back(world):
+    world.submit(member("a", cpu=2), member("b", cpu=2), pod("next", cpu=2))
+    world.run_pod("b", phase="Succeeded")
+    world.patch("b", metadata={"finalizers": None})
+    world.delete("b")
+    world.submit(member("c", cpu=2))
+    assert (world.gated("next"), world.gated("c")) == (False, True)
 
 
 def test_a_preempted_group_waits_for_new_pods(world):

@@ -61,6 +61,13 @@ def test_the_default_queue_does_not_take_a_deployment_that_was_there_before_it()
     assert mutate(old, old, CONFIG, True) == old
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_manifest_that_the_default_queue_took_can_be_put_again(kind):
+    manifest = serving(kind, "web", queue="")
+    stored = created(manifest, default_queue=True)
+    assert mutate(manifest, stored, CONFIG, True) == stored
+
+
 def with_topology(annotations):
     return job("a", pods=4, pod_meta={"annotations": annotations})
 

@@ -137,6 +137,11 @@ class World:
             self._store(doc)
             self.settle()
 
+    def arrive(self, doc):
+        """Create it where no webhook sees it."""
+        self._store(patched(doc, {"metadata": {"namespace": "default", **self._identity()}}))
+        self.settle()
+
     def patch(self, name, **patch):
         self._store(patched(self[name], patch))
         self.settle()

@@ -215,8 +215,13 @@ class Directory:
         job = SuspendableJob(kind, stored.read(), self.cluster)
         owner = queued_owner(job.metadata, owners, self.cluster.config)
         if owner and not self._controlled[stored.uid]:
-            return reconcile_child(job, self._controlled_by(owner.uid))
+            return [] if self._exempt(owner) else reconcile_child(job, self._controlled_by(owner.uid))
         return self._run(job)
+
+    def _exempt(self, owner: ObjectMeta) -> bool:
+        """Such an owner never gets a Workload, so its parts have no admission to wait for."""
+        found = ((kind, objects.get(f"{owner.namespace}/{owner.name}")) for kind, objects in self._objects.items())
+        return any(stored and stored.uid == owner.uid and kind.exempt(stored.read()) for kind, stored in found)
 
     def _controlled_by(self, uid: str) -> list[Workload]:
         return [self._workloads[key] for key in self._controlled[uid]]

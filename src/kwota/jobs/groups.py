@@ -1,5 +1,6 @@
 """Pods that share one Workload, named after their group, with a pod set for each role."""
 
+from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +13,7 @@ from kwota.jobs.cluster import Blocked, Cluster
 from kwota.jobs.documents import Doc, parse_count, true_condition
 from kwota.jobs.job import WORKLOAD_DELETED, Job, reference_to
 from kwota.jobs.kind import Outcome, Role
-from kwota.jobs.pods import TERMINATION_TARGET, Member, pod_set_of
+from kwota.jobs.pods import TERMINATION_TARGET, Member, covers, pod_set_of
 from kwota.jobs.templates import Placement
 
 
@@ -57,8 +58,9 @@ class Gang(Job):
     def active(self) -> bool:
         return any(pod.needs_quota(self.cluster.config) for pod in self._members)
 
-    def _role(self, pod: Member) -> str:
-        return pod.role
+    @abstractmethod
+    def _role(self, pod: Member, workload: Workload) -> str:
+        """The name of the pod set that pays for the pod, or an empty one."""
 
     def _done(self, pod: Member) -> bool:
         """Whether the pod has ended and needs no successor."""
@@ -68,10 +70,13 @@ class Gang(Job):
         """A replacement waits until the pod before it has really stopped."""
         config = self.cluster.config
         room = Counter({pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets})
-        room.subtract(self._role(pod) for pod in self._members if pod.needs_quota(config) or self._done(pod))
+        room.subtract(self._role(pod, workload) for pod in self._members if pod.needs_quota(config))
+        done = Counter(self._role(pod, workload) for pod in self._members if self._done(pod))
+        given_back = Counter({pods.name: pods.count for pods in workload.status.reclaimable_pods})
+        room.subtract(done | given_back)  # the pod that gave it back may be gone
         actions: list[Action] = []
         for pod in self._members:
-            role = self._role(pod)
+            role = self._role(pod, workload)
             if pod.live and pod.gated and room[role] > 0:
                 room[role] -= 1
                 actions += pod.start(workload, placements[role])
@@ -97,11 +102,22 @@ class PodGroup(Gang):
         self._fast = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
 
+    def _role(self, pod: Member, workload: Workload) -> str:
+        """A copy of a pod keeps its role's name, whatever it then asks for."""
+        pod_set = next((each for each in workload.spec.pod_sets if each.name == pod.role), None)
+        if pod_set is None or (pod.gated and not self.prebuilt and not covers(pod_set, pod.doc, running=True)):
+            return ""
+        return pod.role
+
     def _done(self, pod: Member) -> bool:
         return pod.succeeded and not self._serving
 
     def _counts(self, pod: Member) -> bool:
         return pod.live or self._done(pod)
+
+    @property
+    def managed(self) -> bool:
+        return any(pod.claimed(self.cluster) for pod in self._members)
 
     @property
     def leaving(self) -> bool:
@@ -130,8 +146,12 @@ class PodGroup(Gang):
         counts = {pods[0].role: self._size} if self._fast else Counter(pod.role for pod in pods)
         examples = {pod.role: pod for pod in reversed(pods)}
         roles = (Role(name=name, count=counts[name], path=(), index_label=keys.GROUP_POD_INDEX) for name in counts)
-        pod_sets = (pod_set_of(examples[role.name].doc, role, self.cluster.config) for role in roles)
-        return tuple(sorted(pod_sets, key=lambda pod_set: pod_set.name))
+        pod_sets = {role.name: pod_set_of(examples[role.name].doc, role, self.cluster.config) for role in roles}
+        for pod in pods:
+            if pod.role in pod_sets and not covers(pod_sets[pod.role], pod.doc, running=True):
+                name, first = pod.metadata.name, examples[pod.role].metadata.name
+                raise Blocked(f"pod {name!r} asks for more than {first!r}, but has the same {keys.ROLE_HASH}")
+        return tuple(pod_sets[name] for name in sorted(pod_sets))
 
     def _check(self, pods: list[Member]) -> None:
         if not self._size:
@@ -167,9 +187,12 @@ class PodGroup(Gang):
             return self._trim(self._members, self._size, keep_places=False) if sizes_agree and self._size else []
         by_role = defaultdict(list)
         for pod in self._members:
-            by_role[pod.role].append(pod)
-        actions = [a for s in workload.spec.pod_sets for a in self._trim(by_role.pop(s.name, []), s.count)]
-        return actions + [a for pods in by_role.values() for pod in pods if not pod.live for a in pod.release()]
+            by_role[self._role(pod, workload)].append(pod)
+        actions = [a for s in workload.spec.pod_sets for a in self._trim(by_role[s.name], s.count)]
+        for pod in by_role[""]:
+            message = f"It matches no role in Workload {workload.key}"
+            actions += pod.stop("NotAdmitted", message, even_gated=False) if pod.live else pod.release()
+        return actions
 
     @staticmethod
     def _size_of(pod: Member) -> int | None:
@@ -191,14 +214,13 @@ class PodGroup(Gang):
         return {pod_set.name: min(pod_set.count, done[pod_set.name]) for pod_set in workload.spec.pod_sets}
 
     def remarks(self, workload: Workload) -> list[Action]:
-        roles = {pod_set.name for pod_set in workload.spec.pod_sets}
         message = f"Its resources and constraints match no role in Workload {workload.key}, so it cannot start"
-        strangers = [pod for pod in self._members if pod.live and pod.role not in roles]
+        strangers = [pod for pod in self._members if pod.live and not self._role(pod, workload)]
         notes = [Notify(pod.target, "ErrWorkloadCompose", message, warning=True) for pod in strangers]
         return [*notes, *self._replacement_report(workload)]
 
     def _replacement_report(self, workload: Workload) -> list[JobCondition]:
-        present = Counter(pod.role for pod in self._members if self._counts(pod))
+        present = Counter(self._role(pod, workload) for pod in self._members if self._counts(pod))
         short = any(present[s.name] < (min(1, s.count) if self._fast else s.count) for s in workload.spec.pod_sets)
         stated, evicted = workload.condition(WAITING_FOR_REPLACEMENT_PODS), workload.condition(EVICTED)
         was_short = stated is not None and stated.holds

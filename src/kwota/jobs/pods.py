@@ -1,6 +1,7 @@
 """A pod that is queued itself: as a job of its own, or as a member of a group."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 
@@ -10,6 +11,7 @@ from kwota.api.quantity import Amounts
 from kwota.api.workload import PodSet, Workload
 from kwota.jobs import keys
 from kwota.jobs.actions import Action, DeletePod, Notify, PatchJob, Target
+from kwota.jobs.catalogue import enabled_kinds
 from kwota.jobs.cluster import Cluster
 from kwota.jobs.documents import Doc, annotations_of, dig, merge_patch, metadata_of, put, true_condition
 from kwota.jobs.job import WORKLOAD_DELETED, Job, started
@@ -54,6 +56,13 @@ class Member:
     def needs_quota(self, config: Configuration) -> bool:
         return self.active and not (self.deleted and config.enabled("FastQuotaReleaseInPodIntegration"))
 
+    def claimed(self, cluster: Cluster) -> bool:
+        """Whether it may run only with quota. Its `managed` label can be a leftover in a template or a copy."""
+        meta, config = self.metadata, cluster.config
+        asked = meta.labels.get(keys.QUEUE) or config.manage_jobs_without_queue_name
+        was_held = asked and keys.ROLE_HASH in meta.annotations and POD in enabled_kinds(config)
+        return self.gated or bool(was_held and cluster.manages_namespace(meta.namespace))
+
     def patch(self, doc: Doc) -> list[Action]:
         return [PatchJob(self.target, patch)] if (patch := merge_patch(self.doc, doc)) else []
 
@@ -87,8 +96,13 @@ def pod_set_of(template: Doc, role: Role, config: Configuration) -> PodSet:
 
 def covers(pod_set: PodSet, template: Doc, *, running: bool) -> bool:
     """Whether the pod set pays for such a pod. Its image may change, and once it runs it may shrink."""
-    paid, asked = _requests(template_of(pod_set)), _requests(template)
+    paid, asked = _paid(bytes(pod_set.template)), _requests(template)
     return all(amount <= paid.get(name, 0) for name, amount in asked.items()) if running else asked == paid
+
+
+@lru_cache(maxsize=64)  # every pod of a role is compared with it
+def _paid(template: bytes) -> Amounts:
+    return _requests(msgspec.json.decode(template))
 
 
 def _requests(template: Doc) -> Amounts:
@@ -100,6 +114,10 @@ class SinglePod(Job):
     def __init__(self, doc: Doc, cluster: Cluster) -> None:
         self._pod = Member(doc)
         super().__init__(self._pod.target, cluster)
+
+    @property
+    def managed(self) -> bool:
+        return self._pod.claimed(self.cluster)
 
     @property
     def running(self) -> bool:

@@ -41,6 +41,10 @@ class StatefulSetJob(Gang):
         return super().workload_annotations | owner
 
     @property
+    def managed(self) -> bool:
+        return self.waiting or self.cluster.manages_namespace(self.metadata.namespace)
+
+    @property
     def on_hold(self) -> bool:
         return self._replicas == 0
 
@@ -52,7 +56,7 @@ class StatefulSetJob(Gang):
     def outcome(self) -> Outcome | None:
         return None
 
-    def _role(self, pod: Member) -> str:
+    def _role(self, pod: Member, workload: Workload) -> str:
         return "main"
 
     def pod_sets(self) -> tuple[PodSet, ...]:

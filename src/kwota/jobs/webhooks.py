@@ -13,7 +13,7 @@ from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
 from kwota.jobs import keys
 from kwota.jobs.catalogue import enabled_kinds, is_queueable, queued_owner
-from kwota.jobs.documents import Doc, metadata_of, parse_count, path_text, put
+from kwota.jobs.documents import Doc, labels_of, metadata_of, parse_count, path_text, put
 from kwota.jobs.job import named_by
 from kwota.jobs.kind import MALFORMED, Adapter, Kind
 from kwota.jobs.kinds.pod import POD
@@ -29,7 +29,8 @@ def mutate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool
         if kind is None or (old is not None and not kind.mutates_updates) or kind.exempt(obj):
             return obj
         chain = msgspec.convert(owners, list[ObjectMeta])
-        return _mutate(kind, obj, config, default_queue and old is None, chain)
+        claimable = old is None or keys.QUEUE in labels_of(old)  # a replaced manifest never had the default's label
+        return _mutate(kind, obj, config, default_queue and claimable, chain)
     except MALFORMED:
         return obj  # validation refuses it, with the reason
 
