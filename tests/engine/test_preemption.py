@@ -156,3 +156,16 @@ def test_a_raised_priority_preempts_however_often_two_jobs_have_changed_places()
     for priority, name in enumerate("babababa", 1):
         sim.edit(name, "spec", priority=priority)
         assert sim.running() == {name}
+
+
+def test_an_admission_that_makes_another_resource_short_wakes_a_reclaimer():
+    sim = Sim(prompt=True)
+    sim.queue("owner", cohort="lab", reclaim="LowerPriority", cpu=2, gpu=2)
+    sim.queue("mixed", cohort="lab", cpu=2, gpu=0)
+    sim.queue("other", cohort="lab", cpu=1, gpu=1)
+    sim.queue("guest", cohort="lab", cpu=0, gpu=0)
+    sim.submit("both", "mixed", cpu=2, gpu=1)
+    sim.submit("senior", "guest", 9, cpu=3)
+    assert sim.submit("own", "owner", 5, cpu=2, gpu=2) == []
+    sim.submit("modest", "other", 9, gpu=1)
+    assert sim.running() == {"senior", "modest", "own"}

@@ -16,9 +16,10 @@ from kwota.engine.books import Books
 from kwota.engine.clock import Clock
 from kwota.engine.lanes import line_up
 from kwota.engine.messages import Decision, Deleted, Event, Observed, PodChanged, Review, Save, Saved
+from kwota.engine.queues import check_names, flavor_names
 from kwota.engine.records import Record
 from kwota.engine.reports import apply_report
-from kwota.engine.setup import Setup, check_names, flavor_names
+from kwota.engine.setup import Setup
 from kwota.engine.topology.repairs import Repairs
 from kwota.engine.topology.shapes import Shape
 from kwota.engine.workloads import Workloads

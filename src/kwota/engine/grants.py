@@ -37,7 +37,7 @@ class Grants:
             self.books.close(record.booking)
         self.workloads.leave_lane(record)
         self.books.promise(record, queue, choice, Stage.GRANTED)
-        if queue.tree.holding or queue.tree.plans or (queue.parent and any(node.borrows for node in queue.lineage())):
+        if queue.tree.holding or queue.tree.plans or _may_expose_victims(queue):
             self.agenda.borrowed[queue] = None
         return True
 
@@ -122,6 +122,11 @@ def _has_lost_its_place(claim: Booking) -> bool:
     stands = claim.choice.placement.stands(PLANNED)
     claim.suppose(1)
     return not stands
+
+
+def _may_expose_victims(queue: Queue) -> bool:
+    """An admission can make a borrower of its queue, or make short one more resource that others borrow."""
+    return bool(queue.tree.reclaimers) and (len(queue.root.accounts) > 1 or any(n.borrows for n in queue.lineage()))
 
 
 def _message(record: Record, queue: Queue, victim: Booking, reason: str) -> str:

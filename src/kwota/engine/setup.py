@@ -31,9 +31,7 @@ from kwota.engine.faults import annotation_fault, quantity_fault
 from kwota.engine.history import UsageHistory
 from kwota.engine.messages import Stale
 from kwota.engine.problems import problem_of
-from kwota.engine.queues import Local, Queue, Tree
-from kwota.engine.queues import check_names as check_names
-from kwota.engine.queues import flavor_names as flavor_names
+from kwota.engine.queues import Local, Queue, Tree, check_names, flavor_names
 from kwota.engine.records import Record
 from kwota.engine.topology.sites import Sites
 
