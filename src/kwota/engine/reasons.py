@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from kwota.api.quantity import format_amount, format_amounts
@@ -36,20 +38,23 @@ def explain(record: Record, workloads: Workloads) -> None:
     if not record.lane and not (claimed and not is_preempting(record.workload)):
         return
     draft = workloads.draft(record)
-    requests = tuple(
-        PodSetRequest(name=s.name, resources=format_amounts({r: n * s.count for r, n in s.charge.items()}))
-        for s in record.demand
-    )
+    requests = tuple([_request(s.name, s.count, *s.charge.items()) for s in record.demand])
     if requests != draft.status.resource_requests:
         draft.change(resource_requests=requests)
     if record.lane:
         diagnosis = diagnose(record, record.lane, workloads)
-        draft.explain("Waiting" if diagnosis.hindrance is Hindrance.UNREADY else "Pending", _message(record, diagnosis))
+        reason = "Waiting" if diagnosis.hindrance is Hindrance.UNREADY else "Pending"
+        draft.explain(reason, sys.intern(_message(record, diagnosis)))
     else:
         victims = len(workloads.books.leaving_for.get(record.uid, ()))
         draft.explain("Pending", f"{PREEMPTING} {victims} workload(s)")
     draft.urgent = claimed  # a restart knows a preemptor by these words
     workloads.commit(record, draft)
+
+
+@lru_cache(maxsize=1024)  # look-alikes share one value, as they share one message
+def _request(name: str, count: int, *charge: tuple[str, int]) -> PodSetRequest:
+    return PodSetRequest(name=name, resources=format_amounts({resource: n * count for resource, n in charge}))
 
 
 def diagnose(record: Record, lane: Lane, workloads: Workloads) -> Diagnosis:
