@@ -75,7 +75,8 @@ def _use_measures(queue: QueueSummary) -> Iterator[tuple[str, dict[str, _Measure
 def _waits(result: Simulation) -> Table:
     measures = {name: _wait_measures(queue) for name, queue in result.queues.items()}
     rows = [(name, *map(str, each.values())) for name, each in measures.items()]
-    return Table("Waits", ("Queue", *next(iter(measures.values()), ())), rows, 1)
+    headings = (name.removesuffix(" wait") for name in next(iter(measures.values()), ()))
+    return Table("Waits", ("Queue", *headings), rows, 1)
 
 
 def _use(result: Simulation) -> Table:
