@@ -2,6 +2,7 @@ import pytest
 
 from kwota.placement.messages import BindFailed
 from tests.support.placement import (
+    HOST,
     apart,
     claim,
     device,
@@ -117,6 +118,14 @@ def test_a_stateful_sets_first_pod_goes_when_all_would_fit_and_room_is_kept(benc
     assert bench.put(member("a1", "a", meta=owner, nodeSelector=pool)) == {"a1": "n"}
     assert bench.restart() == {}
     assert bench.put(workload("a", 3, conditions=["Admitted", "Evicted"])) == {"rival": "n"}
+
+
+def test_room_kept_for_a_gang_never_stands_in_the_way_of_its_own_pod(bench):
+    owner = owned_by("StatefulSet", "a")
+    bench.put(node("n1", 1), node("n2", 1), node("n3", 1), workload("a", 3), member("a0", "a", meta=owner))
+    assert bench.put(pod("rival"), member("a1", "a", meta=owner, nodeSelector={HOST: "n1"})) == {}
+    assert bench.put(member("a1", "a", meta=owner, nodeSelector={HOST: "n2"})) == {"a1": "n2"}
+    assert bench.put(member("a2", "a", meta=owner)) == {"a2": "n3"}
 
 
 def test_a_pod_set_that_is_created_later_has_room_kept_for_it(bench):

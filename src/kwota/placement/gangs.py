@@ -7,13 +7,14 @@ before all else: it is a replacement, or the rest of a gang whose binding was in
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import count
+from itertools import chain, count
 
 from kwota.api.queues import ResourceFlavor
 from kwota.api.workload import Workload
-from kwota.placement.cluster import Booking, Cluster
+from kwota.placement.cluster import Cluster
 from kwota.placement.demand import Demand
 from kwota.placement.lineup import Lineup, Roles, is_ours, line_up, role_name, roles_of, stand_in
+from kwota.placement.messages import Placement
 from kwota.placement.queue import PodQueue
 from kwota.placement.roster import Gang, Pending, Roster, pod_set_of, rank_of
 from kwota.placement.search import Search
@@ -50,16 +51,20 @@ class Gangs:
                 yield stand_in(gang, self._roles[gang.key][label], next(self._numbers), self._flavors)
 
     def keep(self, gang: Gang, booked: Demand) -> None:
-        gang.stand_ins.setdefault(pod_set_of(booked.pod), []).append(booked.tenant.key)
+        gang.stand_ins.setdefault(pod_set_of(booked.pod), []).append(booked)
 
-    def lift_stand_in(self, pending: Pending) -> Booking | None:
-        """Unbook, with no news made, one of the places that are kept for this pod."""
-        keys = self._kept_for(pending)
-        return self._cluster.unbook(keys.pop()) if keys else None
-
-    def restore_stand_in(self, pending: Pending, booking: Booking) -> None:
-        self._cluster.book(*booking)
-        self._kept_for(pending).append(booking[0].key)
+    def place_member(self, gang: Gang, demand: Demand) -> tuple[Search, Placement | None]:
+        """Place a pod of a started gang in the room that is kept for it, or failing that in any kept for the gang."""
+        own = gang.stand_ins.get(role_name(self._roles.get(gang.key, {}), pod_set_of(demand.pod)), [])
+        for making_way in (own[-1:], list(chain.from_iterable(gang.stand_ins.values()))):
+            lifted = [(each, self._cluster.unbook(each.tenant.key)[1]) for each in making_way]
+            search = Search(self._cluster)
+            if placement := search.place_one(demand, prefer=lifted[0][1] if lifted else None):
+                self._move_stand_ins(gang, lifted, replaced=own[-1] if own else None)
+                break
+            for each, node in lifted:
+                self._cluster.book(each.tenant, node)
+        return search, placement
 
     def requeue_changed(self, now: datetime) -> None:
         changed, self._roster.changed = self._roster.changed, {}
@@ -73,10 +78,11 @@ class Gangs:
             elif not gang.succeeded:
                 del self._roster.gangs[gang.key]
 
-    def _kept_for(self, pending: Pending) -> list[str]:
-        if pending.gang is None or (roles := self._roles.get(pending.gang.key)) is None:
-            return []
-        return pending.gang.stand_ins.get(role_name(roles, pod_set_of(pending.pod)), [])
+    def _move_stand_ins(self, gang: Gang, lifted: list[tuple[Demand, str]], replaced: Demand | None) -> None:
+        for each, node in lifted:
+            self._cluster.announce_departure(each.tenant, node)
+            if each is replaced or Search(self._cluster).place_one(each, prefer=node) is None:
+                gang.stand_ins[pod_set_of(each.pod)].remove(each)
 
     def _queue_singly(self, gang: Gang, now: datetime) -> None:
         for pending in gang.waiting.values():
@@ -97,9 +103,9 @@ class Gangs:
         """Worked out from the pods and the Workload alone, so that a restart arrives at the same."""
         roles = self._roles.get(gang.key, {}) if gang.placed else {}
         placed = Counter(role_name(roles, label) for label in gang.placed.values())
-        for label, keys in gang.stand_ins.items():
-            while keys and len(keys) + placed[label] > (roles[label].size if label in roles else 0):
-                self._cluster.vacate(keys.pop())
+        for label, kept in gang.stand_ins.items():
+            while kept and len(kept) + placed[label] > (roles[label].size if label in roles else 0):
+                self._cluster.vacate(kept.pop().tenant.key)
         if gang.waiting:
             return
         seen = placed.keys() | {role_name(roles, label) for label in gang.succeeded.values()}

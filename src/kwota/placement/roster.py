@@ -7,7 +7,7 @@ import msgspec
 
 from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION, Pod
 from kwota.placement.cluster import Cluster
-from kwota.placement.demand import tenant_of
+from kwota.placement.demand import Demand, tenant_of
 from kwota.placement.queue import Entry, PodQueue, Rank
 
 
@@ -36,7 +36,7 @@ class Gang:
     waiting: dict[str, Pending] = field(default_factory=dict)
     placed: dict[str, str] = field(default_factory=dict)
     succeeded: dict[str, str] = field(default_factory=dict)
-    stand_ins: dict[str, list[str]] = field(default_factory=dict)  # keys of bookings, by pod set
+    stand_ins: dict[str, list[Demand]] = field(default_factory=dict)  # booked for pods yet to come, by pod set
     one_by_one: bool = False  # its pods are created each after the last is ready
 
 
@@ -83,15 +83,24 @@ class Roster:
         self._cluster.vacate(key)
         self._leave(key, now)
 
-    def mark(self, pending: Pending, placed: bool) -> None:
-        pending.placed, pending.held = placed, False
+    def place(self, pending: Pending) -> None:
+        """A search has booked its room."""
+        key, pending.placed = pending.pod.key, True
+        self._cluster.announce_arrival(*self._cluster.booked[key])
         if gang := pending.gang:
-            key = pending.pod.key
             self._strike(gang, key, gang.changed_at)
-            if placed:
-                gang.placed[key] = pod_set_of(pending.pod)
-            else:
-                gang.waiting[key] = pending
+            gang.placed[key] = pod_set_of(pending.pod)
+
+    def release(self, pending: Pending) -> str:
+        """Give back a placed pod's room and devices. Returns the node."""
+        key, pending.placed, pending.held = pending.pod.key, False, False
+        _, node = self._cluster.booked[key]
+        self._cluster.vacate(key)
+        self._cluster.withdraw_promises(pending.pod.metadata.uid)
+        if gang := pending.gang:
+            self._strike(gang, key, gang.changed_at)
+            gang.waiting[key] = pending
+        return node
 
     def hold(self, pending: Pending) -> None:
         """Keep the room of a pod whose binding has failed. Nobody may count on its company meanwhile."""

@@ -105,24 +105,19 @@ class Scheduler:
         return next((wait for pending in lineup.present if (wait := claim_gate(self.cluster, pending.pod))), None)
 
     def _try_pod(self, pending: Pending, now: datetime) -> None:
-        cluster, demand, held = self.cluster, demand_of(pending.pod), pending.held
-        if held:
-            cluster.withdraw_promises(pending.pod.metadata.uid)
-        kept = cluster.unbook(demand.tenant.key) if held else self._gangs.lift_stand_in(pending)
-        search = Search(cluster)
-        placement = search.place_one(demand, prefer=kept and kept[1])
-        if kept and (held or placement):
-            cluster.announce_departure(*kept)
-        elif kept:
-            self._gangs.restore_stand_in(pending, kept)
+        demand = demand_of(pending.pod)
+        prefer = self._roster.release(pending) if pending.held else None
+        holds_room = pending.gang is not None and any(pending.gang.stand_ins.values())
+        search = Search(self.cluster)
+        if pending.gang and holds_room and not prefer:
+            search, placement = self._gangs.place_member(pending.gang, demand)
+        else:
+            placement = search.place_one(demand, prefer)
         if placement:
             self._bind(pending.entry, [pending], [placement], now)
             return
-        if held:
-            self._roster.mark(pending, placed=False)
         assert search.failure
-        holds_room = pending.gang is not None and any(pending.gang.stand_ins.values())
-        wait = wait_after_refusal(cluster, [demand], search.refusers, search.failure.plugins, holds_room)
+        wait = wait_after_refusal(self.cluster, [demand], search.refusers, search.failure.plugins, holds_room)
         self._refuse(pending.entry, [pending], wait, search.failure.message, now)
 
     def _try_gang(self, gang: Gang, now: datetime) -> None:
@@ -149,8 +144,7 @@ class Scheduler:
     ) -> None:
         self.queue.remove(entry, now)
         for pending in pods:
-            self._roster.mark(pending, placed=True)
-            self.cluster.announce_arrival(*self.cluster.booked[pending.pod.key])
+            self._roster.place(pending)
         self._decisions.append(Bind(tuple(placements), entry.attempts, entry.queued_at))
 
     def _refuse(
@@ -184,9 +178,7 @@ class Scheduler:
             if keep:
                 self._roster.hold(pending)
             else:
-                self._roster.mark(pending, placed=False)
-                self.cluster.vacate(pending.pod.key)
-                self.cluster.withdraw_promises(pending.pod.metadata.uid)
+                self._roster.release(pending)
         if not keep:
             self._give_up_claims(failed)
         if gang and not keep:
