@@ -15,7 +15,8 @@ from kwota.offline.virtual.playback import Playback
 from kwota.offline.virtual.pods import Arrival
 from tests.support import objects
 
-SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "30")))
+# In 295, an admission within its own quota gives a waiting job a new victim.
+SEEDS = sorted({*range(int(os.environ.get("KWOTA_SEEDS", "30"))), 295})
 QUEUES, COHORTS = "abc", {"root": "", "left": "root"}
 LAST_ARRIVAL = 25
 
