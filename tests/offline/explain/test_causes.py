@@ -227,6 +227,7 @@ RANGE = objects.build(LimitRange, "most", "default", spec={"limits": [{"type": "
         (objects.cluster_queue("q", {}, namespaceSelector=SELECTOR), "NamespaceSelector", "by team In (a, b), which"),
         (objects.cluster_queue("q", {}, namespaceSelector=None), "NamespaceSelector", "has no namespaceSelector"),
         (objects.local_queue("q", stopPolicy="Hold"), "LocalQueueStopped", "LocalQueue q is stopped"),
+        (objects.local_queue("q", fairSharing={"weight": "heavy"}), "LocalQueueInactive", "'heavy' is not a quantity"),
         (objects.local_queue("q", "gone"), "ClusterQueueMissing", "ClusterQueue gone, which LocalQueue q names"),
         (RANGE, "InvalidPods", "above the LimitRange's maximum of 1 gpu"),
     ],

@@ -11,7 +11,7 @@ from kwota.api.workload import (
     Workload,
 )
 from kwota.engine.core import Engine
-from kwota.engine.demand import Unfit, demand_of
+from kwota.engine.demand import Unfit
 from kwota.engine.queues import Local, Queue
 from kwota.engine.records import Record
 from kwota.jobs import keys
@@ -47,7 +47,7 @@ def queue_cause(record: Record, engine: Engine) -> Cause | None:
     local = record.local
     if record.lane or record.booking or local is None or local.queue is None:
         return None
-    return _cluster_queue(local, local.queue) or _selector(local, local.queue, engine) or _unfit(record, local, engine)
+    return _cluster_queue(local, local.queue) or _selector(local, local.queue, engine) or _unfit(record, engine)
 
 
 def _withheld(workload: Workload) -> Cause | None:
@@ -83,6 +83,9 @@ def _local_queue(local: Local, engine: Engine) -> Cause | None:
     if local.obj.metadata.deletion_timestamp:
         remedies = [_QUEUE_REMEDIES["Terminating"]]
         return Cause("LocalQueueMissing", f"LocalQueue {local.name} is being deleted.", remedies=remedies)
+    if local.fault:
+        summary = sentence(f"LocalQueue {local.name} is inactive: {local.fault}")
+        return Cause("LocalQueueInactive", summary, remedies=["Mend the LocalQueue."])
     if local.stop_policy != "None":
         summary = f"LocalQueue {local.name} is stopped (stopPolicy: {local.stop_policy})."
         resume = f"Resume it: kwota resume localqueue {local.name} -n {namespace}"
@@ -139,12 +142,9 @@ def _selector(local: Local, queue: Queue, engine: Engine) -> Cause | None:
     )
 
 
-def _unfit(record: Record, local: Local, engine: Engine) -> Cause | None:
-    setup = engine.setup
+def _unfit(record: Record, engine: Engine) -> Cause | None:
     try:
-        demand_of(
-            record.workload, engine.config, setup.limit_ranges.get(local.namespace, {}).values(), setup.runtime_classes
-        )
+        engine.setup.demand_of(record.workload)
     except Unfit as problem:
         summary = f"Its pods could not be created: {problem}."
         return Cause("InvalidPods", summary, remedies=["Mend the job's pod template, or what it runs into."])
