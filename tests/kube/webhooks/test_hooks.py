@@ -7,7 +7,8 @@ from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, Forbidden
 from kwota.kube.install.objects import MUTATING
 from kwota.kube.install.serving import serve_webhooks
-from kwota.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, NAMESPACES, WORKLOADS
+from kwota.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, NAMESPACES, WORKLOADS, Resource
+from tests.jobs.world import serving
 from tests.support.controller import eventually
 from tests.support.webhooks import QUEUE, configuration, in_force, job, pod, remove_hooks, try_out
 
@@ -31,6 +32,11 @@ def workload(name, cpu="1", **metadata):
     spec = {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}
     body = {"metadata": {"name": name, **metadata}, "spec": {"podSets": [{"template": {"spec": spec}}]}}
     return {"apiVersion": KUEUE, "kind": "Workload", **body}
+
+
+def part_of(api_version, kind):
+    owner = {"apiVersion": api_version, "kind": kind, "name": "owner", "uid": "1", "controller": True}
+    return {"ownerReferences": [owner]}
 
 
 async def as_user(client, method, path, body):
@@ -72,6 +78,9 @@ async def test_while_down_only_what_would_be_managed_is_refused(client, namespac
 
     assert not await blocked(try_out(client, namespace, job()))
     assert not await blocked(try_out(client, namespace, pod()))
+    of_a_job, started = part_of("batch/v1", "Job"), {QUEUE: "main", "kueue.x-k8s.io/podset": "main"}
+    assert not await blocked(try_out(client, namespace, pod(labels=started, **of_a_job)))
+    assert await blocked(try_out(client, namespace, pod(queue="main", **of_a_job)))
     assert not await blocked(try_out(client, "kube-system", job(queue="main")))
     assert not await blocked(as_user(client, "POST", LOCAL_QUEUES.path(namespace), local_queue("other")))
     assert not await blocked(as_user(client, "PATCH", JOBS.path(namespace, "held"), {"metadata": {"finalizers": None}}))
@@ -94,6 +103,25 @@ async def test_a_default_queue_claims_its_namespace_even_while_down(client, name
     assert await blocked(try_out(client, namespace, pod()))
     assert not await blocked(try_out(client, namespace, child))
     assert not await blocked(try_out(client, "default", job()))
+    await client.delete(LOCAL_QUEUES.path(namespace, "default"))
+
+
+async def test_a_default_queue_claims_nothing_that_it_would_not_take(client, namespace):
+    async def claimed():
+        return namespace in str(await client.get(MUTATING.at("kueue-mutating-webhook-configuration"), dict))
+
+    deployments = Resource("apps/v1", "Deployment", "deployments")
+    integrations = {"frameworks": ["batch/job", "deployment"], "externalFrameworks": ["Sweep.v1.example.com"]}
+    async with serve_webhooks(client, configuration(integrations=integrations), install=True):
+        await in_force(client, namespace)
+        await client.create(deployments.path(namespace), serving("Deployment", "old", replicas=0, queue=""))
+        await as_user(client, "POST", LOCAL_QUEUES.path(namespace), local_queue("default"))
+        await eventually(claimed)
+    await eventually(lambda: blocked(try_out(client, namespace, job())))
+    assert await blocked(try_out(client, namespace, job(**part_of("example.com/v1", "Job"))))
+    assert not await blocked(try_out(client, namespace, job(**part_of("example.com/v1", "Sweep"))))
+    assert not await blocked(try_out(client, namespace, pod()))
+    assert not await blocked(as_user(client, "PATCH", deployments.path(namespace, "old"), {"spec": {"paused": True}}))
     await client.delete(LOCAL_QUEUES.path(namespace, "default"))
 
 

@@ -4,7 +4,7 @@ A hook that guards something of ours fails closed. Whatever we would only like t
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -15,7 +15,7 @@ from kwota.api.meta import KUEUE_GROUP
 from kwota.kube.install.endpoint import Endpoint
 from kwota.kube.install.objects import MUTATING, VALIDATING, Json
 from kwota.kube.resources import LOCAL_QUEUES, PODS, WORKLOADS, Resource
-from kwota.kube.webhooks.kinds import POD_PARENTS, QUEUE_KINDS, Stage, job_kinds, path_of, unsupported_kinds
+from kwota.kube.webhooks.kinds import JOB_KINDS, POD_PARENTS, QUEUE_KINDS, Stage, job_kinds, path_of, unsupported_kinds
 
 STAGES: dict[Stage, Resource] = {"mutate": MUTATING, "validate": VALIDATING}
 _QUEUE_LABEL = f"{KUEUE_GROUP}/queue-name"
@@ -36,6 +36,17 @@ def _has(field: str, key: str) -> str:
     return f"'{KUEUE_GROUP}/{key}' in object.metadata.?{field}.orValue({{}})"
 
 
+def _controlled_by(kinds: Iterable[Resource], external: Iterable[str] = ()) -> str:
+    """CEL: is the object a part of a job of one of these kinds? `external` ones read Kind.version.group."""
+    names = [f"{k.kind}.{k.api_version.partition('/')[0]}" for k in kinds if k != PODS and k.kind not in POD_PARENTS]
+    names += [f"{kind}.{group}" for kind, _, group in (name.split(".", 2) for name in external)]
+    is_job = f"o.?controller.orValue(false) && (o.kind + '.' + o.apiVersion.split('/')[0]) in {json.dumps(names)}"
+    return f"object.metadata.?ownerReferences.orValue([]).exists(o, {is_job})"
+
+
+_STARTED = _has("labels", "podset")
+# Its template may name the queue too.
+_NEW_POD_OF_A_JOB = f"oldObject == null && {_STARTED} && {_controlled_by(JOB_KINDS.values())}"
 # Leaves out the removal of finalizers and owner references.
 _EDITED = _changes("?spec", "?value", "metadata.?labels", "metadata.?annotations")
 _QUOTA_EDITED = _changes("?status.?admission", "?status.?reclaimablePods")
@@ -61,10 +72,12 @@ class Hooks:
         unlabelled = (hook for kind in kinds for hook in self._for_unlabelled(stage, kind, default_queues))
         lacking = unsupported_kinds(self.config) if stage == "validate" else []
         warning = (self._hook(stage, kind, ("CREATE",), name="unsupported", closed=False) for kind in lacking)
-        return [*self.fixed(stage), *unlabelled, *warning]
+        parts = [self._job_hook(stage, PODS, "Exists", _NEW_POD_OF_A_JOB, name="part", closed=False)]
+        return [*self.fixed(stage), *(parts if PODS in kinds else ()), *unlabelled, *warning]
 
     def for_labelled(self, stage: Stage, kind: Resource) -> Json:
-        return self._job_hook(stage, kind, "Exists")
+        conditions = [f"!({_NEW_POD_OF_A_JOB})"] if kind == PODS else []
+        return self._job_hook(stage, kind, "Exists", *conditions)
 
     def _queue_defaults(self) -> Iterator[Json]:
         for kind in QUEUE_KINDS:
@@ -91,18 +104,19 @@ class Hooks:
     def _claimed(self, kind: Resource, default_queues: Collection[str]) -> str:
         """CEL: is this job ours though it names no queue? Empty if none is."""
         reasons = [_has("annotations", "pod-suspending-parent")] if kind == PODS else []
+        if kind == PODS and "pod" not in self.config.integrations.frameworks:
+            return reasons[0]
         if self.config.manage_jobs_without_queue_name:
             reasons.append(f"!({self._child(kind)})")
         elif default_queues:
-            reasons.append(f"request.namespace in {json.dumps(sorted(default_queues))} && !({self._child(kind)})")
+            new_there = f"oldObject == null && request.namespace in {json.dumps(sorted(default_queues))}"
+            reasons.append(f"{new_there} && !({self._child(kind)})")
         return " || ".join(reasons)
 
     def _child(self, kind: Resource) -> str:
         """CEL: does this object run on its parent's quota? If so, admitted work goes on while we are down."""
-        parents = [each.kind for each in job_kinds(self.config) if each != PODS and each.kind not in POD_PARENTS]
-        is_parent = f"o.?controller.orValue(false) && o.kind in {json.dumps(parents)}"
-        owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {is_parent})"
-        return f"{owned} && {_has('labels', 'podset')}" if kind == PODS else owned
+        owned = _controlled_by(job_kinds(self.config), self.config.integrations.external_frameworks)
+        return f"{owned} && {_STARTED}" if kind == PODS else owned
 
     def _job_hook(
         self, stage: Stage, kind: Resource, label: str, *conditions: str, name: str = "", closed: bool = True

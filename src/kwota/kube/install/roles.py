@@ -58,6 +58,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[J
         # Whatever the integrations: pods are placed by topology, and some may be queued from before.
         _rule("", "pods", f"{_READ} patch delete"),
         _rule("", "pods/status", "patch"),
+        _rule("", "pods/finalizers", "update"),
         _rule("node.k8s.io", "runtimeclasses", _READ),
         _rule("scheduling.k8s.io", "priorityclasses", _READ),
         _rule("apps", "replicasets", "get"),
