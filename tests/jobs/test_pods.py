@@ -171,6 +171,19 @@ def test_succeeded_members_give_back_quota_and_count_as_ready(world):
     assert (world.state("crew"), pinned(world, "a"), pinned(world, "b")) == ("Succeeded", False, False)
 
 
+def test_a_pod_that_joins_a_finished_group_is_told_why_it_waits(world):
+    world.submit(member("a", size=1))
+    world.run_pod("a", phase="Succeeded")
+    world.submit(member("b", size=1))
+    assert (world.gated("b"), "has finished" in world.warnings("b")[0]) == (True, True)
+
+
+def test_a_copy_that_is_not_ours_loses_our_finalizer():
+    world = World(**ELSEWHERE)
+    world.arrive(patched(POD.held(member("a"), world.sim.config), {"spec": {"schedulingGates": None}}))
+    assert (deleted(world, "a"), pinned(world, "a")) == (False, False)
+
+
 def test_a_group_that_is_not_retriable_ends_with_its_last_pod(world):
     world.submit(member("a", annotations={keys.RETRIABLE_IN_GROUP: "false"}), member("b"))
     world.run_pod("a", phase="Failed")

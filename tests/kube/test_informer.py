@@ -100,6 +100,16 @@ async def test_an_undecodable_object_stops_nothing_else(client, namespace, infor
     await eventually(lambda: not informer.undecodable)
 
 
+async def test_an_object_that_breaks_a_decoder_stops_nothing_else(client, namespace):
+    for name, n in (("a", "many"), ("b", "2")):
+        await client.create(MAPS.path(namespace), counted(name, n))
+    informer = Informer(client, MAPS, int, namespace=namespace)
+    informer.decode = lambda document: int(msgspec.json.decode(document)["data"]["n"])
+    await informer.relist()
+    assert informer.objects == {f"{namespace}/b": 2}
+    assert "many" in informer.undecodable[f"{namespace}/a"].why
+
+
 async def test_an_optional_kind_is_empty_until_its_crd_comes(client, namespace):
     group = f"{namespace}.example.com"
     things = Resource(f"{group}/v1", "Thing", "things")

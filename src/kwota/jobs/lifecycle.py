@@ -47,7 +47,7 @@ def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
     if outcome := job.outcome:
         return [action for workload in own for action in _finish(job, workload, outcome)] or job.release()
     if not job.managed and not any(workload.status.admission for workload in own):
-        return [action for workload in own if not job.prebuilt for action in discard(workload)]
+        return job.release() + [action for workload in own if not job.prebuilt for action in discard(workload)]
     if not own:
         return _without_workload(job, name_taken=bool(workloads))
     if len(own) > 1:
@@ -119,7 +119,11 @@ def _after_finish(job: Job, workload: Workload, finished: Condition) -> list[Act
     if job.running and finished.reason in ("FailedToStart", "OutOfSync"):
         return job.stop(workload, "NotAdmitted", finished.message)
     mended = finished.reason == "FailedToStart" and not job.prebuilt and not job.fits(workload)
-    return _discard(job, workload) if mended else _let_go(job, workload)
+    if mended:
+        return _discard(job, workload)
+    name_reused = job.waiting and finished.reason == "Succeeded"
+    note = blocked(job, f"Workload {workload.key} has finished. Delete it to queue under its name again")
+    return _let_go(job, workload) or ([note] if name_reused else [])
 
 
 def _elastic(job: Job) -> bool:

@@ -224,7 +224,7 @@ class Informer(Generic[T]):
         document = bytes(document)  # or a Raw field would keep the whole page alive
         try:
             after = self.decode(document)
-        except msgspec.DecodeError as error:
+        except Exception as error:  # one bad object must not stop the others
             log.error("cannot read object", kind=self.resource.kind, object=key, error=str(error))
             self.undecodable[key] = Undecodable(document, str(error))
             self.on_undecodable(key)

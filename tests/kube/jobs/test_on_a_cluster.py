@@ -7,6 +7,7 @@ import pytest
 import pytest_asyncio
 
 from kwota.jobs import keys
+from kwota.jobs.documents import patched
 from kwota.kube.client import Client
 from kwota.kube.resources import (
     CLUSTER_QUEUES,
@@ -81,6 +82,7 @@ def runs(doc):
 async def network(control_plane, run_controller):
     run_controller(None)
     config = {"integrations": {"frameworks": ["batch/job", "pod", "deployment", "statefulset"]}}
+    config["objectRetentionPolicies"] = {"workloads": {"afterDeactivatedByKueue": "0s"}}
     async with Proxy(control_plane) as proxy, Client.connect(control_plane.kubeconfig) as client:
         controller = Controller(control_plane, config, kubeconfig=proxy.kubeconfig)
         try:
@@ -196,6 +198,20 @@ async def test_a_preempted_pod_group_is_marked_and_goes_with_its_workload(tenant
     await tenant.client.delete(WORKLOADS.path(tenant.name, "crew"))
     await tenant.client.delete(JOBS.path(tenant.name, "b"))
     await tenant.cleared()
+
+
+async def test_retention_clears_away_a_deactivated_job_or_group_but_no_stateful_set(tenant):
+    brief = {"metadata": {"labels": {keys.MAX_EXEC_TIME: "1"}}}
+    for doc in (serving("StatefulSet", "db", replicas=1), job("a"), member("m", size=1)):
+        await tenant.submit(patched(doc, brief))
+    await tenant.workload_of("db", lambda w: holds(w, "Evicted"))
+
+    async def only_the_set_is_left():
+        left = [obj["metadata"] for kind in (JOBS, PODS, WORKLOADS) for obj in await tenant.all(kind)]
+        return [meta.get("ownerReferences", [{}])[0].get("name") for meta in left] == ["db", "db"]
+
+    await eventually(only_the_set_is_left)
+    assert not (await tenant.workload_of("db"))["spec"]["active"]
 
 
 async def test_a_stateful_set_and_a_deployment_share_a_quota(tenant):

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 
-import msgspec
 import structlog
 
 from kwota.api.admission import IN_USE_FINALIZER
-from kwota.api.meta import OwnerReference
 from kwota.api.workload import Workload
 from kwota.engine.messages import Deactivate, Expire
+from kwota.jobs.catalogue import enabled_kinds
+from kwota.jobs.kind import Adapter
+from kwota.jobs.kinds.pod import POD
 from kwota.kube.controller.saves import Saves
 from kwota.kube.errors import Conflict, NotFound
 from kwota.kube.patches import if_unchanged, with_finalizers
@@ -18,15 +19,6 @@ from kwota.kube.runtime import Runtime
 from kwota.kube.writer import Priority
 
 log = structlog.get_logger()
-
-
-class _Served(msgspec.Struct):
-    name: str
-    kind: str
-
-
-class _Discovery(msgspec.Struct):
-    resources: list[_Served]
 
 
 class Endings:
@@ -67,21 +59,23 @@ class Endings:
             self._runtime.recorder.record(WORKLOADS, workload.key, meta.uid, "Deleted", "Its retention is over")
 
     async def _delete_job(self, workload: Workload) -> None:
-        meta = workload.metadata
-        for owner in (meta.controller,) if meta.controller else meta.owner_references:
+        """A StatefulSet stays, deactivated. So does a job of a kind that is not ours."""
+        client, meta = self._runtime.client, workload.metadata
+        owners = (meta.controller,) if meta.controller else meta.owner_references
+        kinds = [POD, *(kind for kind in enabled_kinds(self._runtime.config) if isinstance(kind, Adapter))]
+        jobs = {owner: kind for owner in owners for kind in kinds if kind.is_target_of(owner)}
+        if not jobs or len(jobs) < len(owners):
+            return
+        for owner, kind in jobs.items():
             with contextlib.suppress(NotFound, Conflict):  # gone, or another object has its name
-                resource, key = await self._resource_of(owner), f"{meta.namespace}/{owner.name}"
-                await self._runtime.client.delete(resource.at(key), uid=owner.uid)
+                resource, key = Resource(kind.api_version, kind.kind, kind.plural), f"{meta.namespace}/{owner.name}"
+                await client.delete(resource.at(key), uid=owner.uid)
                 note = "The retention of its deactivated Workload is over"
                 log.info("job deleted", kind=owner.kind, job=key, reason=note)
                 self._runtime.recorder.record(resource, key, owner.uid, "Deleted", note)
-
-    async def _resource_of(self, owner: OwnerReference) -> Resource:
-        group_path = Resource(owner.api_version, "", "").path().rstrip("/")
-        for served in (await self._runtime.client.get(group_path, _Discovery)).resources:
-            if served.kind == owner.kind and "/" not in served.name:
-                return Resource(owner.api_version, owner.kind, served.name)
-        raise NotFound(f"{owner.kind} is not served")
+        if not meta.controller:  # a group's evicted pods keep their finalizer until their Workload is deleted
+            with contextlib.suppress(NotFound, Conflict):
+                await client.delete(WORKLOADS.at(workload.key), uid=meta.uid)
 
 
 def _edition(workload: Workload) -> tuple[str, int]:
