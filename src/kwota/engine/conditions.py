@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kwota.api.config import Configuration
 from kwota.api.meta import Condition
 from kwota.api.workload import (
     ADMITTED,
@@ -49,6 +50,16 @@ def preemptor_of(workload: Workload) -> str:
     condition = workload.condition(PREEMPTED)
     found = _PREEMPTOR.search(condition.message) if condition and condition.holds else None
     return found[1] if found else ""
+
+
+def queued_since(workload: Workload, config: Configuration) -> datetime | None:
+    """The time that gives it its place among workloads of its priority."""
+    evicted, rules = workload.condition(EVICTED), config.wait_for_pods_ready
+    if evicted and evicted.holds:
+        by_eviction = rules is None or rules.requeuing_strategy.timestamp == "Eviction"
+        if evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction):
+            return evicted.last_transition_time
+    return workload.metadata.creation_timestamp
 
 
 def is_preempting(workload: Workload) -> bool:

@@ -20,7 +20,7 @@ from kwota.api.workload import (
 )
 from kwota.engine.assignments import admission_of, basis_of, usage_of
 from kwota.engine.books import Books
-from kwota.engine.conditions import Draft, holds_quota, is_preempting, preemptor_of
+from kwota.engine.conditions import Draft, holds_quota, is_preempting, preemptor_of, queued_since
 from kwota.engine.demand import Unfit, live_counts
 from kwota.engine.flavors import Choice
 from kwota.engine.lanes import lane_for
@@ -116,7 +116,7 @@ class Workloads:
         self._join(record, None if finished and not record.booking else local)
         self.setup.forget_if_unnamed(local)
         record.priority = workload.spec.priority or 0
-        record.order = (-record.priority, self._queued_since(draft), record.arrival)
+        record.order = (-record.priority, queued_since(draft.result(), self.config) or self.clock.now, record.arrival)
         if record.booking:
             self._follow(record.booking, draft, life.protected_until)
         elif not finished:
@@ -187,14 +187,6 @@ class Workloads:
             self.agenda.outdate(local)
             if local.queue:
                 self.agenda.outdate(local.queue)
-
-    def _queued_since(self, draft: Draft) -> datetime:
-        if draft.holds(EVICTED):
-            evicted, rules = draft.conditions[EVICTED], self.config.wait_for_pods_ready
-            by_eviction = rules is None or rules.requeuing_strategy.timestamp == "Eviction"
-            if evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction):
-                return evicted.last_transition_time
-        return draft.workload.metadata.creation_timestamp or self.clock.now
 
     def _enqueue(self, record: Record, local: Local, draft: Draft) -> None:
         if excuse := self._excuse(draft):

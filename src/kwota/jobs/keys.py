@@ -1,5 +1,7 @@
 """The labels, annotations, finalizers and scheduling gates that jobs share with Kueue."""
 
+from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION
+
 _PREFIX = "kueue.x-k8s.io/"
 
 QUEUE = _PREFIX + "queue-name"
@@ -14,8 +16,8 @@ MIN_PARALLELISM = _PREFIX + "job-min-parallelism"
 COMPLETIONS_EQUAL_PARALLELISM = _PREFIX + "job-completions-equal-parallelism"
 
 # On the pods of a started job.
-WORKLOAD = _PREFIX + "workload"
-POD_SET = _PREFIX + "podset"
+WORKLOAD = WORKLOAD_ANNOTATION
+POD_SET = POD_SET_LABEL
 LOCAL_QUEUE = _PREFIX + "local-queue-name"
 CLUSTER_QUEUE = _PREFIX + "cluster-queue-name"
 TOPOLOGY_GATE = _PREFIX + "topology"

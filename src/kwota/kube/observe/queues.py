@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, QueueStatus
-from kwota.api.workload import EVICTED, FINISHED, REQUEUED, Workload
+from kwota.api.workload import FINISHED, REQUEUED, Workload
+from kwota.engine.conditions import queued_since
 from kwota.engine.core import Engine
 
 
@@ -81,13 +82,7 @@ class Queues:
 
     def _turn(self, workload: Workload) -> tuple[object, ...]:
         """A standby's estimate, which leaves out admission fair sharing."""
-        evicted, rules = workload.condition(EVICTED), self.config.wait_for_pods_ready
-        since = workload.metadata.creation_timestamp
-        if evicted and evicted.holds:
-            by_eviction = rules is None or rules.requeuing_strategy.timestamp == "Eviction"
-            if evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction):
-                since = evicted.last_transition_time
-        return -(workload.spec.priority or 0), since
+        return -(workload.spec.priority or 0), queued_since(workload, self.config)
 
 
 def _waits(workload: Workload) -> bool:
