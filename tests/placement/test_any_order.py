@@ -146,17 +146,18 @@ class World:
             if self.store["ResourceClaim"].get(decision.claim.metadata.name) is decision.claim:
                 self.save(with_fields(decision.claim, "status", allocation=None, reserved_for=()))
             return
-        in_doubt, errors, conflict = faults and self.random.random() < 0.1, {}, False
+        unsent = faults and len(decision.placements) > 1 and self.random.random() < 0.4
+        in_doubt, errors, conflict = faults and self.random.random() < (0.7 if unsent else 0.1), {}, False
         for placement in decision.placements:
             pod = self.store["Pod"].get(placement.pod.metadata.name)
             conflict |= bool(pod and pod.spec.node_name)
             lands = pod and not pod.spec.node_name and self.reserve(placement)
-            if lands := lands and not (faults and self.random.random() < 0.15):
+            if lands := lands and not unsent and not (faults and self.random.random() < 0.15):
                 self.save(on(pod, placement.node))
             if in_doubt or not lands:
                 errors[placement.pod.key] = "failed"
                 self.assumed.pop(placement.pod.metadata.name, None)
-        answer = BindFailed(decision, errors, in_doubt) if errors else Bound(decision)
+        answer = BindFailed(decision, errors, in_doubt, unsent) if errors else Bound(decision)
         self.step([*self.drain("ResourceClaim"), *(self.drain("Pod") if conflict else ()), answer])
 
     def reserve(self, placement):

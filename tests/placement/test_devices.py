@@ -5,7 +5,7 @@ import sys
 import msgspec
 import pytest
 
-from kwota.api.devices import Device
+from kwota.api.devices import CLAIM_FINALIZER, Device
 from kwota.placement.devices import cel as selectors
 from kwota.placement.messages import BindFailed
 from tests.support.placement import (
@@ -15,6 +15,7 @@ from tests.support.placement import (
     device,
     device_class,
     devices,
+    manifest,
     node,
     owned_by,
     pod,
@@ -118,6 +119,35 @@ def test_a_claim_that_holds_its_only_pod_to_a_full_node_is_deallocated(gpus):
     assert gpus.put(claim("c")) == {"p": "m"}
 
 
+def allocated_by_hand(name, on, **fields):
+    results = [{"request": "gpu", "driver": DRIVER, "pool": on, "device": "t0"}]
+    here = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [on]}]}]}
+    return claim(name, status={"allocation": {"devices": {"results": results}, "nodeSelector": here}}, **fields)
+
+
+@pytest.mark.parametrize("meta", [{}, {"finalizers": [CLAIM_FINALIZER]}])
+def test_a_claim_that_another_has_allocated_is_deallocated_only_once_it_is_in_the_way(gpus, meta):
+    gpus.put(allocated_by_hand("c", "n", meta=meta), pod("filler", cpu=4, nodeName="n"))
+    assert gpus.put(pod("p", cpu=2, resourceClaims=using("c"))) == {}
+    assert gpus.deallocated == []
+    gpus.put(node("m"), devices("m", device("other")))
+    assert gpus.deallocated == ["c"]
+    assert gpus.put(claim("c")) == {"p": "m"}
+
+
+def test_a_claim_for_no_device_holds_nobody_back(gpus):
+    as_served = manifest("ResourceClaim", "c", spec={"devices": {"requests": None}})
+    assert gpus.put(as_served, pod("p", resourceClaims=using("c"))) == {"p": "bare"}
+    assert gpus.devices_of("c") == []
+
+
+@pytest.mark.parametrize(("asked", "chosen"), [({}, ["h0"]), ({"count": 2}, None), ({"allocationMode": "All"}, None)])
+def test_a_selector_that_fails_for_a_device_matters_only_if_the_search_comes_to_it(gpus, asked, chosen):
+    gpus.put(devices("n", device("h0", model="h100"), device("plain"), device("h1", model="h100")))
+    assert ask(gpus, request(model="h100", **asked)) == chosen
+    assert ("no such key: model" in gpus.why.get("p", "")) == (chosen is None)
+
+
 def test_only_a_complete_pool_at_its_newest_generation_is_used(gpus):
     gpus.put(devices("n", device("new"), name="n-1", generation=2, slices=2))
     assert ask(gpus, request()) is None
@@ -147,6 +177,8 @@ def test_a_pod_without_claims_keeps_off_nodes_with_devices(gpus):
         ([request(deviceClassName="tpu")], {}, "device class tpu does not exist"),
         ([request(selectors=cel(f'device.attributes["{DRIVER}"].colour == "red"'))], {}, "no such key: colour"),
         ([request(selectors=cel('isURL("x")'))], {}, "undeclared reference to 'isURL'"),
+        ([request(selectors=cel(f'device.attributes["{DRIVER}"].?model'))], {}, "got no boolean"),
+        ([request(selectors=cel("lists.range(200).all(x, lists.range(200).all(y, true))"))], {}, "budget exceeded"),
     ],
 )
 def test_a_claim_that_cannot_be_served_says_why(gpus, requests, fields, named):

@@ -75,6 +75,15 @@ def test_a_pod_that_is_shrinking_keeps_its_room_until_the_kubelet_is_done(bench)
     assert bench.put(pod("big", nodeName="n", status=holding("1"))) == {"a": "n"}
 
 
+@pytest.mark.parametrize(("reason", "placed"), [("Deferred", {}), ("Infeasible", {"a": "n"})])
+def test_a_pod_that_wants_to_grow_holds_that_room_unless_it_never_can(bench, reason, placed):
+    status = {
+        "containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "3"}}}],
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
+    }
+    assert bench.put(node("n"), pod("growing", cpu=64, nodeName="n", status=status), pod("a"), pod("b")) == placed
+
+
 def test_nodes_are_packed_so_that_a_large_pod_still_fits(bench):
     bench.put(node("large", 8), node("medium", 4), node("small", 2))
     assert bench.put(*(pod(name) for name in "abc")) == {"a": "small", "b": "small", "c": "medium"}

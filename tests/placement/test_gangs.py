@@ -103,6 +103,19 @@ def test_a_gang_of_which_nothing_was_bound_gives_all_room_back(bench):
     assert bench.delete("rival") == {"a0": "n", "a1": "n"}
 
 
+def test_a_gang_whose_claim_is_in_doubt_keeps_its_devices_and_is_tried_again_whole(bench):
+    bench.answering = False
+    bench.put(node("n"), device_class(), devices("n", device("d0"), device("d1")), *map(claim, "xyz"), workload("a", 2))
+    bench.put(member("a0", "a", resourceClaims=using("x")), member("a1", "a", resourceClaims=using("y")))
+    bench.put(pod("rival", resourceClaims=using("z")))
+    for seconds in (1, 2):
+        errors = dict.fromkeys(["ns/a0", "ns/a1"], "no answer")
+        assert bench.send(BindFailed(bench.binds[-1], errors, in_doubt=True, unsent=True)) == {}
+        assert bench.wait(seconds - 0.1) == {}
+        assert bench.wait(0.1) == {"a0": "n", "a1": "n"}
+    assert [len(bind.placements) for bind in bench.binds] == [2, 2, 2]
+
+
 def test_after_a_restart_a_half_bound_gang_is_finished_first(bench):
     older = workload("b", 2), *members("b", 2, priority=100)
     half = workload("a", 3), member("a0", "a", nodeName="n"), member("a1", "a"), member("a2", "a")
@@ -112,7 +125,7 @@ def test_after_a_restart_a_half_bound_gang_is_finished_first(bench):
 def test_a_stateful_sets_first_pod_goes_when_all_would_fit_and_room_is_kept(bench):
     owner, pool = owned_by("StatefulSet", "a"), {"pool": "x"}
     bench.put(manifest("ResourceFlavor", "default", spec={"nodeLabels": pool}), node("elsewhere"), workload("a", 3))
-    assert bench.put(node("n", 2, pool), member("a0", "a", meta=owner, nodeSelector=pool)) == {}
+    assert bench.put(node("n", 2, pool), member("a0", "a", meta=owner, nodeSelector=pool)) | bench.wait(5) == {}
     assert bench.put(node("n", 3, pool)) == {"a0": "n"}
     assert bench.put(pod("rival", nodeSelector=pool)) == {}
     assert bench.put(member("a1", "a", meta=owner, nodeSelector=pool)) == {"a1": "n"}
@@ -120,9 +133,39 @@ def test_a_stateful_sets_first_pod_goes_when_all_would_fit_and_room_is_kept(benc
     assert bench.put(workload("a", 3, conditions=["Admitted", "Evicted"])) == {"rival": "n"}
 
 
+def test_a_stateful_set_that_makes_its_pods_at_once_takes_no_device_until_all_have_one(bench):
+    owner = owned_by("StatefulSet", "a")
+    bench.put(node("n"), device_class(), devices("n", device("d0")), *map(claim, "xy"), workload("a", 2))
+    assert bench.put(member("a0", "a", meta=owner, resourceClaims=using("x"))) == {}
+    assert bench.put(member("a1", "a", meta=owner, resourceClaims=using("y"))) | bench.wait(5) == {}
+    assert bench.put(devices("n", device("d0"), device("d1"))) == {"a0": "n", "a1": "n"}
+
+
+def test_a_stateful_set_of_absurd_size_stops_nobody_else(bench):
+    bench.put(node("n"), workload("a", 2**31 - 1, template=pod("t", cpu=0)))
+    assert bench.put(member("a0", "a", cpu=0, meta=owned_by("StatefulSet", "a"))) | bench.wait(5) == {}
+    assert "only 110 of its 2147483647 pods fit" in bench.why["a0"]
+    assert bench.put(pod("other")) == {"other": "n"}
+
+
+def test_a_flavors_change_reaches_only_the_gangs_whose_room_follows_it(bench, monkeypatch):
+    def flavor(pool):
+        return manifest("ResourceFlavor", "default", spec={"nodeLabels": {"pool": pool}})
+
+    bench.put(node("n", labels={"pool": "x"}), flavor("y"), workload("a", 2), workload("gated", 1))
+    bench.put(member("gated0", "gated", schedulingGates=[{"name": "topology"}]))
+    assert bench.put(member("a0", "a", meta=owned_by("StatefulSet", "a"))) | bench.wait(5) == {}
+    queue, queued = bench.scheduler.queue, []
+    enqueue = queue.enqueue
+    monkeypatch.setattr(queue, "enqueue", lambda entry, *rest: (queued.append(entry.subject), enqueue(entry, *rest)))
+    assert bench.put(flavor("x")) == {"a0": "n"}
+    assert [gang.key for gang in queued] == ["ns/a"]
+
+
 def test_room_kept_for_a_gang_never_stands_in_the_way_of_its_own_pod(bench):
     owner = owned_by("StatefulSet", "a")
     bench.put(node("n1", 1), node("n2", 1), node("n3", 1), workload("a", 3), member("a0", "a", meta=owner))
+    assert bench.wait(5) == {"a0": "n1"}
     assert bench.put(pod("rival"), member("a1", "a", meta=owner, nodeSelector={HOST: "n1"})) == {}
     assert bench.put(member("a1", "a", meta=owner, nodeSelector={HOST: "n2"})) == {"a1": "n2"}
     assert bench.put(member("a2", "a", meta=owner)) == {"a2": "n3"}

@@ -114,7 +114,7 @@ class DeviceConstraint(Model, frozen=True, kw_only=True):
 
 
 class DeviceClaim(Model, frozen=True, kw_only=True):
-    requests: tuple[DeviceRequest, ...] = ()
+    requests: tuple[DeviceRequest, ...] | None = None  # the API server sends null for none
     constraints: tuple[DeviceConstraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 

@@ -201,11 +201,14 @@ def held_requests(pod: Pod) -> Amounts:
     statuses = {status.name: status for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
     if not statuses:
         return pod_requests(pod.spec)
+    resize = pod.status.condition("PodResizePending")
+    refused = resize is not None and resize.reason == "Infeasible"  # the kubelet will never grant the size in the spec
 
     def at_its_largest(container: Container) -> Container:
         status = statuses.get(container.name, ContainerStatus())
-        requests = container.resources.limits | container.resources.requests
-        for resource, quantity in (*status.allocated_resources.items(), *status.resources.requests.items()):
+        granted = (*status.allocated_resources.items(), *status.resources.requests.items())
+        requests = {} if refused and granted else container.resources.limits | container.resources.requests
+        for resource, quantity in granted:
             requests[resource] = max(requests.get(resource, 0), quantity, key=parse_quantity)
         return Container(resources=Resources(requests=requests), restart_policy=container.restart_policy)
 

@@ -25,6 +25,7 @@ class Gangs:
         self._name, self._cluster, self._queue, self._roster = name, cluster, queue, roster
         self._roles: dict[str, Roles] = {}
         self._flavors: dict[str, ResourceFlavor] = {}
+        self._read_flavors: dict[Gang, None] = {}  # only stand-ins follow a flavor, so other gangs need not hear of one
         self._numbers = count()
 
     def put_workload(self, workload: Workload, exists: bool, now: datetime) -> None:
@@ -40,7 +41,8 @@ class Gangs:
         if exists:
             self._flavors[flavor.key] = flavor
         if not (exists and before and before.spec == flavor.spec):
-            self._roster.changed.update(dict.fromkeys(self._roster.gangs.values()))
+            self._roster.changed.update(self._read_flavors)
+            self._read_flavors.clear()
 
     def line_up(self, gang: Gang) -> Lineup:
         return line_up(gang, self._roles.get(gang.key), self._name)
@@ -48,6 +50,7 @@ class Gangs:
     def stand_ins(self, gang: Gang, absent: dict[str, int]) -> Iterator[Demand]:
         for label, missing in absent.items():
             for _ in range(missing):
+                self._read_flavors[gang] = None
                 yield stand_in(gang, self._roles[gang.key][label], next(self._numbers), self._flavors)
 
     def keep(self, gang: Gang, booked: Demand) -> None:
@@ -77,6 +80,7 @@ class Gangs:
                 self._queue_whole(gang, now)
             elif not gang.succeeded:
                 del self._roster.gangs[gang.key]
+                self._read_flavors.pop(gang, None)
 
     def _move_stand_ins(self, gang: Gang, lifted: list[tuple[Demand, str]], replaced: Demand | None) -> None:
         for each, node in lifted:

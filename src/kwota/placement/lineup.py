@@ -80,7 +80,8 @@ def line_up(gang: Gang, roles: Roles | None, scheduler: str | None) -> Lineup:
             continue
         # A pod that has succeeded may or may not have a successor, unless the Workload says.
         due = short - max(succeeded[label] - role.reclaimable, 0)
-        if gang.one_by_one:
+        if gang.one_by_one:  # they may come all at once even so, and only real pods show all that they need
+            lineup.doubtful = True
             lineup.absent[label] = short
         elif due > 0 and present:
             lineup.lacking = f'waiting for all {role.size} pods of pod set "{label}" of Workload "{name}" to exist'

@@ -64,12 +64,13 @@ class Bound(msgspec.Struct, frozen=True):
 class BindFailed(msgspec.Struct, frozen=True):
     """`errors` has a message for the key of each pod that is not known to be bound.
 
-    `in_doubt` says that a write may have landed all the same.
+    `in_doubt` says that a write may have landed all the same, and `unsent` that no binding was among the writes.
     """
 
     bind: Bind
     errors: dict[str, str]
     in_doubt: bool = False
+    unsent: bool = False
 
 
 Event = Observed | Deleted | Bound | BindFailed

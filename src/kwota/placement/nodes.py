@@ -170,6 +170,9 @@ class Nodes:
             host.ports.remove(port)
         self._touch(host)
 
+    def count_free_slots(self) -> int:
+        return sum(max(host.free.get("pods", 0), 0) for host in self.present.values())
+
     def count_takers(self, shape: Shape) -> int:
         return len(self._order(shape))
 

@@ -16,6 +16,7 @@ class Pending:
     """A pod of ours that has not been seen on a node.
 
     One that is `placed` has its room booked. It is `held` if its binding has failed and the room is kept for a retry.
+    That retry is its whole gang's if it is also `unsent`: only claims were written to, so no pod is on a node.
     """
 
     pod: Pod
@@ -23,6 +24,7 @@ class Pending:
     entry: "Entry[Pending | Gang]" = field(init=False)
     placed: bool = False
     held: bool = False
+    unsent: bool = False
     told: str = ""
 
 
@@ -37,7 +39,7 @@ class Gang:
     placed: dict[str, str] = field(default_factory=dict)
     succeeded: dict[str, str] = field(default_factory=dict)
     stand_ins: dict[str, list[Demand]] = field(default_factory=dict)  # booked for pods yet to come, by pod set
-    one_by_one: bool = False  # its pods are created each after the last is ready
+    one_by_one: bool = False  # its pods may be created each after the last is ready
 
 
 def pod_set_of(pod: Pod) -> str:
@@ -93,7 +95,7 @@ class Roster:
 
     def release(self, pending: Pending) -> str:
         """Give back a placed pod's room and devices. Returns the node."""
-        key, pending.placed, pending.held = pending.pod.key, False, False
+        key, pending.placed, pending.held, pending.unsent = pending.pod.key, False, False, False
         _, node = self._cluster.booked[key]
         self._cluster.vacate(key)
         self._cluster.withdraw_promises(pending.pod.metadata.uid)
@@ -108,6 +110,13 @@ class Roster:
         pending.entry.rank = pending.entry.rank._replace(ordinary=pending.gang is None)
         tenant, node = self._cluster.booked[pending.pod.key]
         self._cluster.settle(msgspec.structs.replace(tenant, tentative=True), node)
+
+    def regroup(self, gang: Gang, now: datetime) -> None:
+        """Let the gang's `unsent` pods wait as one again."""
+        for key in list(gang.placed):
+            if (pending := self.pending.get(key)) and pending.unsent:
+                self._queue.remove(pending.entry, now)
+                self.release(pending)
 
     def _await(self, pod: Pod, now: datetime) -> None:
         key, event = pod.key, "UnschedulablePodUpdate"

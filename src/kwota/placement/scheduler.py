@@ -4,18 +4,19 @@ An attempt runs to its end within one step, so no event can fall between its fil
 it is the binding, and a binding that fails is retried after a backoff, whatever has happened meanwhile.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
 from datetime import datetime
+from itertools import islice
 
 from kwota.api.meta import Object
 from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor
 from kwota.api.workload import Workload
 from kwota.placement.cluster import Cluster
-from kwota.placement.demand import Demand, demand_of
+from kwota.placement.demand import demand_of
 from kwota.placement.gangs import Gangs
 from kwota.placement.hints import claim_gate, wait_after_refusal
-from kwota.placement.lineup import PATIENCE
+from kwota.placement.lineup import PATIENCE, Lineup
 from kwota.placement.messages import (
     Bind,
     BindFailed,
@@ -67,6 +68,8 @@ class Scheduler:
             subject = self.queue.pop().subject
             if isinstance(subject, Gang):
                 self._try_gang(subject, now)
+            elif subject.unsent and subject.gang:
+                self._roster.regroup(subject.gang, now)
             else:
                 self._try_pod(subject, now)
             self._spread_news(now)
@@ -119,13 +122,17 @@ class Scheduler:
         assert search.failure
         wait = wait_after_refusal(self.cluster, [demand], search.refusers, search.failure.plugins, holds_room)
         self._refuse(pending.entry, [pending], wait, search.failure.message, now)
+        self._give_up_claims([pending], search.confining_claims([demand]))
 
     def _try_gang(self, gang: Gang, now: datetime) -> None:
         lineup, everyone = self._gangs.line_up(gang), list(gang.waiting.values())
         if lineup.lacking:
             self._refuse(gang.entry, everyone, Wait(frozenset({GANG})), lineup.lacking, now)
+            self._give_up_claims(everyone)
             return
-        stand_ins = list(self._gangs.stand_ins(gang, lineup.absent))
+        # A Workload can ask for millions of pods. One more than the nodes have slots for is as sure not to fit.
+        enough = self.cluster.nodes.count_free_slots() + 1 if lineup.absent else 0
+        stand_ins = list(islice(self._gangs.stand_ins(gang, lineup.absent), enough))
         demands = [demand_of(pending.pod) for pending in lineup.present] + stand_ins
         search = Search(self.cluster)
         if placements := search.place_all(demands):
@@ -136,8 +143,9 @@ class Scheduler:
             return
         assert search.failure
         wait = wait_after_refusal(self.cluster, demands, search.refusers, search.failure.plugins, holds_room=False)
-        message = search.failure.message + _gang_note(gang, demands, search.failure.placed)
+        message = search.failure.message + _gang_note(gang, lineup, search.failure.placed)
         self._refuse(gang.entry, everyone, wait, message, now)
+        self._give_up_claims(everyone, search.confining_claims(demands))
 
     def _bind(
         self, entry: Entry[Pending | Gang], pods: list[Pending], placements: list[Placement], now: datetime
@@ -152,7 +160,6 @@ class Scheduler:
     ) -> None:
         self.pods_refused += len(pods)
         self.queue.refuse(entry, wait, now)
-        self._give_up_claims(pods)
         for pending in pods:
             self._tell(pending, message, "Unschedulable")
 
@@ -167,16 +174,17 @@ class Scheduler:
             else:
                 self.cluster.withdraw_promises(pod.metadata.uid)
         if failed and isinstance(answer, BindFailed):
-            self._retry(failed, answer.in_doubt, now)
+            self._retry(failed, answer, now)
 
-    def _retry(self, failed: list[Pending], in_doubt: bool, now: datetime) -> None:
+    def _retry(self, failed: list[Pending], answer: BindFailed, now: datetime) -> None:
         """The room is kept for a pod that may be bound after all, and for one whose gang is already on nodes."""
         gang = failed[0].gang
-        keep = in_doubt or (gang is not None and len(gang.placed) > len(failed))
+        keep = answer.in_doubt or (gang is not None and len(gang.placed) > len(failed))
         for pending in failed:
             self.queue.note_error(pending.entry, now)
             if keep:
                 self._roster.hold(pending)
+                pending.unsent = answer.unsent and len(answer.bind.placements) > 1
             else:
                 self._roster.release(pending)
         if not keep:
@@ -187,9 +195,9 @@ class Scheduler:
             for pending in failed:
                 self.queue.enqueue(pending.entry, now, "ScheduleAttemptFailure")
 
-    def _give_up_claims(self, pods: list[Pending]) -> None:
+    def _give_up_claims(self, pods: list[Pending], confining: Container[str] = ()) -> None:
         """A pod that is on no node must not hold devices, nor be held to one node by them."""
-        self._decisions += map(Deallocate, self.cluster.ledger.give_up([pending.pod for pending in pods]))
+        self._decisions += map(Deallocate, self.cluster.ledger.give_up([pending.pod for pending in pods], confining))
 
     def _tell(self, pending: Pending, message: str, reason: str) -> None:
         if message != pending.told and not pending.pod.spec.scheduling_gates:
@@ -197,9 +205,7 @@ class Scheduler:
             self._decisions.append(Unschedulable(pending.pod, message, reason))
 
 
-def _gang_note(gang: Gang, demands: Sequence[Demand], placed: int) -> str:
-    if len(demands) == 1:
+def _gang_note(gang: Gang, lineup: Lineup, placed: int) -> str:
+    if (size := len(lineup.present) + sum(lineup.absent.values())) == 1:
         return ""
-    return (
-        f' Workload "{gang.key.partition("/")[2]}" is placed whole, and only {placed} of its {len(demands)} pods fit.'
-    )
+    return f' Workload "{gang.key.partition("/")[2]}" is placed whole, and only {placed} of its {size} pods fit.'

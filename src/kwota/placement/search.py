@@ -13,7 +13,7 @@ from kwota.placement.cluster import Cluster
 from kwota.placement.demand import Demand
 from kwota.placement.fit import Fit
 from kwota.placement.messages import Placement
-from kwota.placement.refusals import unsupported_fields
+from kwota.placement.refusals import DEVICES, unsupported_fields
 
 MAX_ORDERS = 6
 EFFORT = 100_000  # after the first try, in looks at a node; half of it may go on taking choices back
@@ -76,6 +76,20 @@ class Search:
                 if self._effort >= EFFORT:
                     return None
         return None
+
+    def confining_claims(self, demands: Sequence[Demand]) -> set[str]:
+        """After a failure, the keys of the claims whose allocation keeps their pod off a node that has room for it."""
+        if DEVICES not in self.refusers:
+            return set()
+        return {
+            key
+            for demand in demands
+            for key, allocation in self._cluster.ledger.allocations_of(demand.pod)
+            if (selector := allocation.node_selector) is not None
+            and not all(
+                selector.matches(host.labels, host.name) for host in self._cluster.nodes.best_first(demand.shape)
+            )
+        }
 
     def _kinds(self, demands: Sequence[Demand]) -> list[list[Demand]]:
         """Pods that are alike, the hardest to place first: those with the fewest nodes to go to, then the largest."""

@@ -197,6 +197,27 @@ async def test_a_gang_outlasts_refused_and_unanswered_bindings_and_a_kill(accoun
         assert await site.nodes_of("rival") == [""]
 
 
+async def test_no_pod_of_a_gang_is_bound_while_a_claim_of_one_cannot_be_written(account, controller, site, proxy):
+    await site.open_queue()
+    driver, group = f"{site.name}.example.com", QUEUED | {"kueue.x-k8s.io/pod-group-name": "a"}
+    meta = {"annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"}}
+    await site.create(site.node("n", 2), make.device_class(site.name, driver))
+    await site.create(make.devices(f"{site.name}-n", make.device("d"), driver=driver))
+    await site.create(make.claim("c", make.request(deviceClassName=site.name)))
+    await site.create(make.pod("a0", labels=group, meta=meta, resourceClaims=make.using("c")))
+    await site.create(make.pod("a1", labels=group, meta=meta))
+
+    def claim_write(seen):
+        return "/resourceclaims/c" in seen.path
+
+    proxy.fault = lambda seen: refuse(500) if claim_write(seen) else None
+    with SchedulerProcess(proxy.kubeconfig):
+        await eventually(lambda: sum(map(claim_write, proxy.seen)) > 2)
+        assert not any(map(binding, proxy.seen))
+        proxy.fault = lambda seen: None
+        await site.bound("a", ["n", "n"])
+
+
 async def test_claims_are_allocated_reserved_and_taken_back(account, site):
     await site.create(site.node("n1", 1), site.node("n2", 1), site.pod("a", resourceClaims=make.using("shared")))
     n1, n2, driver = f"{site.name}-n1", f"{site.name}-n2", f"{site.name}.example.com"
@@ -222,15 +243,19 @@ async def test_claims_are_allocated_reserved_and_taken_back(account, site):
             "config": [{"source": "FromClass", "requests": ["gpu"]} | config[0]],
         }
 
-        # A claim left over from an interrupted binding, on the node that is now full.
-        finalizers = {"finalizers": ["resource.kubernetes.io/delete-protection"]}
-        await site.create(make.claim("left", make.request(deviceClassName=site.name), meta=finalizers))
+        # A claim that is allocated already, on the node that is now full.
+        await site.create(make.claim("left", make.request(deviceClassName=site.name)))
         results = [{"request": "gpu", "driver": driver, "pool": n2, "device": "small"}]
         stale = {"allocation": shared["allocation"] | {"devices": {"results": results}}}
         await site.client.merge(CLAIMS.path(site.name, "left", "status"), {"status": stale})
         await site.create(site.pod("c", resourceClaims=make.using("left")))
         await site.bound("c", ["n1"])
         assert (await status("left"))["allocation"]["devices"]["results"][0]["pool"] == n1
+
+        await site.create(make.manifest("ResourceClaim", "nothing", spec={"devices": {}}))
+        await site.create(site.pod("d", cpu=0, resourceClaims=make.using("nothing")))
+        await eventually(lambda: all_bound(site, "d"))
+        assert [consumer["name"] for consumer in (await status("nothing"))["reservedFor"]] == ["d"]
 
 
 async def test_conditions_events_and_metrics_read_as_kube_schedulers(control_plane, account, site):

@@ -34,7 +34,7 @@ class Binder:
             if errors := await _for_each(step, subjects):
                 key, error = next(iter(errors.items()))
                 messages = {placement.pod.key: f"cannot bind pod {key}: {error}" for placement in placements}
-                return BindFailed(bind, messages, in_doubt=step == self._reserve and _in_doubt(errors))
+                return BindFailed(bind, messages, in_doubt=step == self._reserve and _in_doubt(errors), unsent=True)
         if errors := await _for_each(self._bind, placements):
             messages = {key: f"cannot bind pod {key}: {error}" for key, error in errors.items()}
             return BindFailed(bind, messages, _in_doubt(errors))

@@ -72,15 +72,8 @@ class Allocator:
         if host.spare_devices < self._fewest_spare:
             return _CANNOT
         offers = self._inventory.reachable_from(host)
-        slots: list[Slot] = []
         obstacles: set[str] = set()
-        for want in self._wants:
-            try:
-                slots += _slots(want, offers, self._taken, obstacles)
-            except ValueError as error:
-                named = f'resourceclaim "{want.claim.metadata.name}", request {want.name}'
-                return refusal(DEVICES, f"node(s) failed a CEL selector of {named} or of its class: {error}")
-        chosen = self._choose(slots)
+        chosen = self._choose([slot for want in self._wants for slot in _slots(want, offers, self._taken, obstacles)])
         if chosen is None:
             return Refusal(DEVICES, (*_CANNOT.reasons, *sorted(obstacles)))
         return (*self._allocated, *(Reservation(claim, _allocation(claim, chosen, host)) for claim in self._open))
@@ -113,7 +106,7 @@ def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> Iterator
     for position, constraint in enumerate(claim.spec.devices.constraints):
         if not constraint.match_attribute:
             raise _unsupported(claim, f"spec.devices.constraints[{position}].distinctAttribute")
-    for position, request in enumerate(claim.spec.devices.requests):
+    for position, request in enumerate(claim.spec.devices.requests or ()):
         exactly, path = request.exactly, f"spec.devices.requests[{position}]"
         if exactly is None:
             raise _unsupported(claim, f"{path}.firstAvailable")
@@ -131,7 +124,16 @@ def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> Iterator
 def _slots(want: Want, offers: list[Offer], taken: Container[DeviceId], obstacles: set[str]) -> list[Slot]:
     everything = want.request.allocation_mode == "All"
     selectors = (*want.device_class.spec.selectors, *want.request.selectors)
-    matching = [offer for offer in offers if (everything or offer.id not in taken) and offer.passes(selectors)]
+    matching = []
+    try:
+        for offer in offers:
+            if (everything or offer.id not in taken) and offer.passes(selectors):
+                matching.append(offer)
+    except ValueError as error:  # the devices before this one still serve, as kube-scheduler would not have come so far
+        named = f'resourceclaim "{want.claim.metadata.name}", request {want.name}'
+        obstacles.add(f"node(s) failed a CEL selector of {named} or of its class: {error}")
+        if everything:
+            return [(want, [])]
     obstacles.update(offer.obstacle for offer in matching if offer.obstacle)
     usable = [offer for offer in matching if not offer.obstacle and offer.id not in taken]
     if not everything:

@@ -28,7 +28,7 @@ def selects(expression: str, driver: str, device: Device) -> bool:
     shared = device.allow_multiple_allocations
     data = {"driver": driver, "attributes": attributes, "capacity": capacity, "allowMultipleAllocations": shared}
     added = set()
-    while not isinstance(result := program.eval(data={"device": data}).value(), bool):
+    while not isinstance(result := _evaluate(program, data), bool):
         # Kubernetes answers a look-up of an unknown domain with an empty map.
         missing = _MISSING_KEY.search(str(result))
         if missing is None or missing[1] in added:
@@ -37,6 +37,13 @@ def selects(expression: str, driver: str, device: Device) -> bool:
         attributes.setdefault(missing[1], {})
         capacity.setdefault(missing[1], {})
     return result
+
+
+def _evaluate(program: cel.Expression, device: dict[str, Any]) -> object:
+    try:
+        return program.eval(data={"device": device}).value()
+    except RuntimeError as error:  # too many iterations, or a result with no Python type, such as an optional
+        raise ValueError(f"got no boolean: {error}") from None
 
 
 @lru_cache(maxsize=256)

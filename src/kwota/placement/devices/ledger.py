@@ -1,7 +1,7 @@
 """ResourceClaims and the devices that they hold, whether the store says so yet or not."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 
 from kwota.api.devices import CLAIM_FINALIZER, Allocation, ResourceClaim
 from kwota.api.pods import Pod
@@ -85,18 +85,22 @@ class Ledger:
             self._count(reservation.allocation, -1)
         return reservations
 
-    def give_up(self, pods: Collection[Pod]) -> list[ResourceClaim]:
-        """The claims that a scheduler has allocated and that nobody uses but these pods, which are on no node."""
+    def allocations_of(self, pod: Pod) -> Iterator[tuple[str, Allocation]]:
+        """The stored allocation of each of the pod's claims that has one, by the claim's key."""
+        for key, _ in claim_keys(pod):
+            if key and (claim := self._claims.get(key)) and claim.status.allocation is not None:
+                yield key, claim.status.allocation
+
+    def give_up(self, pods: Collection[Pod], confining: Container[str]) -> list[ResourceClaim]:
+        """The claims to deallocate, of those that nobody uses but these pods, which are on no node.
+
+        They are the `confining` ones, whoever has allocated them, and those left reserved by a failed binding.
+        """
         uids, claims = {pod.metadata.uid for pod in pods}, []
-        for key in (key for pod in pods if pod.spec.resource_claims for key, _ in claim_keys(pod) if key):
-            claim = self._claims.get(key)
-            if (
-                claim is not None
-                and key not in self._deallocating
-                and claim.status.allocation is not None
-                and CLAIM_FINALIZER in claim.metadata.finalizers
-                and self.consumers_of(claim) <= uids
-            ):
+        for key in (key for pod in pods if pod.spec.resource_claims for key, _ in self.allocations_of(pod)):
+            claim = self._claims[key]
+            left_over = claim.status.reserved_for and CLAIM_FINALIZER in claim.metadata.finalizers
+            if (left_over or key in confining) and key not in self._deallocating and self.consumers_of(claim) <= uids:
                 self._deallocating.add(key)
                 claims.append(claim)
         return claims
