@@ -72,16 +72,12 @@ class Admitter:
     def _take_turns(self, scans: list[Scan]) -> None:
         keepers = [scan for scan in scans if scan.queue.strict and scan.queue.keeps_room]
         trees = {scan.queue.tree: None for scan in scans}
-        while True:
+        while scans:
             for tree in trees:
                 self._plan(tree)
-            hopefuls = {scan: record for scan in scans if (record := scan.hopeful())}
-            if not hopefuls:
-                return
-            scans = list(hopefuls)
-            contested = len(scans) > 1
-            heads = {scan: scan.head() if contested and scan.idle_turns > 0 else hopefuls[scan] for scan in scans}
-            heads.update((scan, scan.head()) for scan in keepers if scan not in hopefuls)
-            if not Round(self.grants).play(heads):
+            one_round = Round(self.grants)
+            following = one_round.play(scans, keepers)
+            if one_round.blocked:
                 self.grants.stalled.update((scan.queue, None) for scan in scans)
                 return
+            scans = following

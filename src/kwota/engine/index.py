@@ -94,6 +94,11 @@ class Index(Generic[E]):
         self._root = _Page(True, [], [])
         self.size = 0
 
+    @property
+    def smallest(self) -> Vector:
+        """No entry is smaller than this in any place."""
+        return self._root.least
+
     def add(self, entry: E) -> None:
         self.size += 1
         if upper := self._root.add(entry):

@@ -21,11 +21,35 @@ class Round:
         self.kept_for_good: list[Usage] = []
         self.kept_for_now: list[Usage] = []
         self.preempted = False
+        self.blocked = False  # unready pods block all admission
 
-    def play(self, heads: dict[Scan, Record | None]) -> bool:
-        """Returns False if unready pods block all admission."""
-        turns = [self._turn(scan, head, head.lane) for scan, head in heads.items() if head and head.lane]
-        return all(self._serve(turn) for turn in in_order(turns, self.config))
+    def play(self, scans: list[Scan], keepers: list[Scan]) -> list[Scan]:
+        """Returns the scans that had a chance, and so take part in the next round."""
+        # Borrowers come last, and are looked at only then: often the owners have left them nothing to ask for.
+        late = [scan for scan in scans if scan.can_only_borrow()] if len(scans) > 1 else []
+        postponed = set(late)
+        hopefuls = _hopefuls([scan for scan in scans if scan not in postponed])
+        if not hopefuls and not late:
+            return []
+        contested = len(hopefuls) + len(late) > 1
+        idle = {scan: head for scan in keepers if scan not in hopefuls and (head := scan.head())}
+        turns = self._turns(hopefuls | idle, contested)
+        if late:
+            self._serve_all([turn for turn in turns if not turn.choice.distance])
+            borrowers = _hopefuls(late)
+            turns = [turn for turn in turns if turn.choice.distance]
+            turns += self._turns(borrowers, len(hopefuls) + len(borrowers) > 1)
+            hopefuls |= borrowers
+        self._serve_all(turns)
+        return list(hopefuls)
+
+    def _turns(self, hopefuls: dict[Scan, Record], contested: bool) -> list[Turn]:
+        """With nobody to take turns with, a queue skips straight to its hopeful."""
+        heads = {scan: scan.head() if contested and scan.idle_turns > 0 else hopefuls[scan] for scan in hopefuls}
+        return [self._turn(scan, head, head.lane) for scan, head in heads.items() if head and head.lane]
+
+    def _serve_all(self, turns: list[Turn]) -> None:
+        self.blocked = self.blocked or not all(self._serve(turn) for turn in in_order(turns, self.config))
 
     def _turn(self, scan: Scan, record: Record, lane: Lane) -> Turn:
         finder = VictimFinder(self.config)
@@ -70,6 +94,10 @@ class Round:
                 limit = account.cap if choice.distance else account.quota
                 kept[account] = amount if limit is None else max(0, min(amount, limit - account.used[PLANNED]))
             (self.kept_for_good if queue.strict else self.kept_for_now).append(kept)
+
+
+def _hopefuls(scans: list[Scan]) -> dict[Scan, Record]:
+    return {scan: record for scan in scans if (record := scan.hopeful())}
 
 
 def _reclaims(choice: Choice) -> bool:

@@ -57,6 +57,18 @@ class Scan:
                 best = found
         return best
 
+    def can_only_borrow(self) -> bool:
+        """True only if it is sure that the queue's turn comes after all who stay within their own quota."""
+        if self.fair or self.queue.strict or self.queue.preempts:
+            return False
+        for lane in self.cursors:
+            for account, amount in zip(lane.only_accounts or (), lane.smallest, strict=False):
+                if amount and account.used[PLANNED] + amount > account.quota:
+                    break
+            else:
+                return False
+        return self.queue.parent is not None
+
     def head(self) -> Record | None:
         """The first workload still to come."""
         if self.queue.strict:
