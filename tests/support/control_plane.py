@@ -133,9 +133,12 @@ class ControlPlane:
         return done
 
     def restart_api_server(self):
+        """The controller manager goes with it, or it would back off for up to a minute."""
         self.api_server.stop()
+        self.controller_manager.stop()
         self.api_server.start()
         self.api_server.wait_for(self._ready)
+        self.controller_manager.start()
 
     def _ready(self):
         request = urllib.request.Request(f"{self.url}/readyz", headers={"Authorization": f"Bearer {self.token}"})
