@@ -40,7 +40,7 @@ def holds_quota(workload: Workload) -> bool:
     if workload.status.admission is None:
         return False
     for condition in workload.status.conditions:
-        if (condition.type, condition.status) in ((FINISHED, "True"), (QUOTA_RESERVED, "False")):
+        if condition.type == (FINISHED if condition.status == "True" else QUOTA_RESERVED):
             return False
     return True
 

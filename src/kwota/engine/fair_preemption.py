@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from kwota.api.config import PreemptionStrategy
 from kwota.engine.accounts import Node, Share, passed_up
@@ -32,20 +33,23 @@ class _Search:
         self.spent: set[Node] = set()
 
     def candidates(self, strategies: tuple[PreemptionStrategy, ...]) -> Iterator[tuple[Booking, str]]:
-        while queue := self._richest(self.bid.queue.root):
-            if queue is self.bid.queue or self.owner:
-                yield self.left[queue].popleft(), IN_QUEUE if queue is self.bid.queue else RECLAIM
-            elif victim := self._first_allowed(queue, strategies[0]):
-                yield victim, FAIR_SHARING
+        while found := self._next_victim(strategies[0]):
+            yield found
         if len(strategies) > 1:
             # The fallback takes one more from each queue, among those that the first strategy passed over.
             self.left = {queue: deque() for queue in self.left} | self.passed_over
             self.spent = set()
-            while queue := self._richest(self.bid.queue.root):
-                victim = self._first_allowed(queue, strategies[1])
-                self.spent.add(queue)
-                if victim:
-                    yield victim, FAIR_SHARING
+            while found := self._next_victim(strategies[1]):
+                self.spent.add(found[0].queue)
+                yield found
+
+    def _next_victim(self, strategy: PreemptionStrategy) -> tuple[Booking, str] | None:
+        for queue in self._richest_first(self.bid.queue.root):
+            if queue is self.bid.queue or self.owner:
+                return self.left[queue].popleft(), IN_QUEUE if queue is self.bid.queue else RECLAIM
+            if victim := self._first_allowed(queue, strategy):
+                return victim, FAIR_SHARING
+        return None
 
     def _first_allowed(self, queue: Queue, strategy: PreemptionStrategy) -> Booking | None:
         """Shares are compared between the two branches of the first cohort that both queues are in."""
@@ -65,18 +69,18 @@ class _Search:
             self.left[queue] = deque()
         return None
 
-    def _richest(self, node: Node) -> Queue | None:
-        """Follows the highest share down to a queue that still has a candidate."""
+    def _richest_first(self, node: Node) -> Iterator[Queue]:
+        """The queues that still have a candidate, in an order that holds until the next victim is taken."""
         if isinstance(node, Queue):
-            return node if self._has_candidate(node) else None
-        while children := [child for child in self._contenders(node) if child not in self.spent]:
-            highest = max(map(Node.share, children))
-            tied = [child for child in children if child.share() == highest]
+            if self._has_candidate(node):
+                yield node
+            return
+        children = sorted((c for c in self._contenders(node) if c not in self.spent), key=Node.share, reverse=True)
+        for _, group in groupby(children, key=Node.share):
+            tied = list(group)
             for child in sorted(tied, key=self._tie_break) if len(tied) > 1 else tied:
-                if queue := self._richest(child):
-                    return queue
+                yield from self._richest_first(child)
                 self.spent.add(child)
-        return None
 
     def _contenders(self, cohort: Node) -> Iterable[Node]:
         ours = self.own_branch.get(cohort)
