@@ -72,6 +72,25 @@ def test_a_misspelt_job_and_misshapen_settings_are_no_traceback():
     assert "Job default/train: spec.paralelism: unknown field (did you mean parallelism?)" in output
 
 
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (
+            {"spec.template.spec.containers": [{"name": "c", "resources": {"limits": {"memory": "1GB"}}}]},
+            "'1GB' is not",
+        ),
+        ({"apiVersion": "v1"}, "apiVersion: must be batch/v1"),
+        ({"spec.parallelism": 0}, "No problems"),
+    ],
+)
+def test_a_job_is_judged_as_an_api_server_would(edit, words):
+    assert words in check(edited(job(queue_name="q"), edit))[1]
+
+
+def test_short_help_flag():
+    assert kwota("list", "cq", "-h") == kwota("list", "cq", "--help")
+
+
 def test_a_name_cannot_steer_the_terminal():
     _, output = check(edited(QUEUE, {"metadata.name": "a\x1b[2J"}))
     assert "ClusterQueue a\\x1b[2J: metadata.name" in output

@@ -257,3 +257,30 @@ def test_no_process_outlives_the_command(tmp_path, number):
         run.send_signal(number)
     assert run.returncode == (-number if number == signal.SIGKILL else 128 + number)
     until(lambda: not any(map(alive, pids)))
+
+
+@pytest.mark.parametrize("channel", [os.pipe, pty.openpty])
+def test_pods_get_their_grace_period_when_the_reader_has_gone_too(tmp_path, channel):
+    script = 'trap "sleep 0.3; touch saved; exit" TERM; touch started; sleep 600 & wait'
+    file = save(tmp_path / "in.yaml", *queue(), job("a", script))
+    ours_end, its_end = channel()
+    with subprocess.Popen(
+        [*KWOTA, "run", file], stdout=its_end, cwd=tmp_path, env=os.environ | {"TERM": "xterm"}
+    ) as run:
+        os.close(its_end)
+        until((tmp_path / "started").exists)
+        os.close(ours_end)
+        run.terminate()
+    assert run.returncode == 128 + signal.SIGTERM
+    assert (tmp_path / "saved").exists()
+
+
+def test_an_inactive_queue_gives_its_cause(run):
+    _, *without_flavor = queue()
+    assert run(*without_flavor, job("a")).jobs["a"].detail.endswith("missing ResourceFlavor(s): default.")
+
+
+def test_a_queue_with_no_selector_is_noted(run):
+    played = run(*queue(namespaceSelector=None), job("a"))
+    assert played.states == {"a": "never admitted"}
+    assert played.notes == ["ClusterQueue main: no namespaceSelector means no namespace; {} means all"]

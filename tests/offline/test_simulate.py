@@ -256,3 +256,13 @@ def test_the_command_prints_changes_and_keeps_names_as_text(tmp_path):
     shown = offline.kwota("simulate", "a.yaml", "--compare", "b.yaml", "--trace", "t.csv", cwd=tmp_path).stdout
     assert ["Longest", "wait", "1m", "0s", "-1m"] in [line.split() for line in shown.splitlines()]
     assert r"[bold]\x1b[2J" in shown
+
+
+def test_a_job_in_a_stopped_queue_is_told_so(simulate):
+    result = simulate(*queue(stopPolicy="Hold"), job("a", duration="1s"))
+    assert result.jobs[0].reason == "ClusterQueue main is inactive. Can't admit new workloads: is stopped."
+
+
+def test_a_trace_among_the_manifests_is_pointed_out():
+    with pytest.raises(kwota.KwotaError, match="a trace goes after --trace"):
+        kwota.simulate(EXAMPLES / "what-if/queues.yaml", EXAMPLES / "what-if/jobs.csv")

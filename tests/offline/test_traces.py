@@ -51,7 +51,7 @@ def test_what_is_left_out_or_may_be_misread_is_noted(read):
     trace = read(f"{HEADER},User,Remarks\na,main,45730.375,5,ann,fine\n")
     assert trace.rows == [Row("a", 45730.375, 5, None, Shape("lab", "main", 0, 1, ()))]
     assert "left out column User, Remarks" in trace.notes[0]
-    assert "if it holds dates" in trace.notes[1]
+    assert "if it holds dates" in trace.notes[-1]
 
 
 def test_optional_columns(read):
@@ -150,3 +150,20 @@ def test_limits_and_damage(read):
         read(gzip.compress(bytes(2**20)) * (MAX_BYTES // 2**20 + 1), "trace.csv.gz")
     with pytest.raises(KwotaError, match=r"trace\.csv\.gz: Compressed file ended"):
         read(gzip.compress(CLEAN.encode())[:-20], "trace.csv.gz")
+
+
+@pytest.mark.parametrize("text", ["2025-03-01 9:05", "2025/3/1 9:05:00", "2025-3-1 09:05"])
+def test_a_timestamp_may_lack_its_zeros(text):
+    assert cells.moment(text).isoformat() == "2025-03-01T09:05:00"
+
+
+@pytest.mark.parametrize(
+    ("content", "doubts"),
+    [
+        (f"{HEADER}\na,main,0,5\n", ["no job requests anything; add a column for cpu, nvidia.com/gpu"]),
+        (f"{HEADER},memory\na,main,0,5,16\n", ["column memory: 16 is read as bytes; give a unit, as in 16Gi"]),
+        (f"{HEADER},memory\na,main,0,5,16Mi\nb,main,0,5,\n", []),
+    ],
+)
+def test_jobs_that_ask_for_next_to_nothing_are_noted(read, content, doubts):
+    assert [note.partition("trace.csv: ")[2] for note in read(content).notes] == doubts

@@ -14,7 +14,7 @@ from kwota.errors import KwotaError
 def build_app() -> typer.Typer:
     app = typer.Typer(cls=FlagsAnywhere, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-    @app.callback()
+    @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
     def kwota() -> None:
         """Job queueing with quotas for Kubernetes."""
 

@@ -20,6 +20,11 @@ def job_problems(doc: Doc) -> list[str]:
     return [*strays, *shape_problems(spec, "batch_v1.JobSpec", "spec")] or [*_spec_problems(spec)] or _unreadable(spec)
 
 
+def endless(doc: Doc) -> list[str]:
+    """A cluster takes such a Job, since somebody may raise its parallelism later."""
+    return ["spec.parallelism: with 0, the Job would never end"] if doc["spec"].get("parallelism") == 0 else []
+
+
 def _unreadable(spec: Doc) -> list[str]:
     """What is left to go wrong is inside free-form mappings, such as labels."""
     try:
@@ -33,8 +38,6 @@ def _spec_problems(spec: Doc) -> Iterator[str]:
     for name, most in _MOST.items():
         if not 0 <= spec.get(name, 0) <= most:
             yield f"spec.{name}: must be between 0 and {most:,}"
-    if spec.get("parallelism") == 0:
-        yield "spec.parallelism: with 0, the Job would never end"
     if spec.get("completionMode", "NonIndexed") not in ("Indexed", "NonIndexed"):
         yield "spec.completionMode: must be Indexed or NonIndexed"
     if spec.get("completionMode") == "Indexed" and "completions" not in spec and "parallelism" in spec:

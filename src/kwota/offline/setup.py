@@ -14,14 +14,14 @@ from kwota.api.kinds import KINDS
 from kwota.api.meta import KUEUE_VERSION, Object, ObjectMeta
 from kwota.api.names import decoding_problem
 from kwota.api.quantity import ResourceList, amounts_of
-from kwota.api.queues import AdmissionCheck, LocalQueue
+from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from kwota.api.support import configuration_warnings, unsupported
 from kwota.errors import KwotaError
 from kwota.jobs import keys, webhooks
 from kwota.jobs.cluster import Cluster
 from kwota.jobs.documents import Doc, dig, labels_of, put
 from kwota.manifests import Manifest, configuration_from, load_configuration, load_manifests, refuse
-from kwota.offline.job_rules import job_problems
+from kwota.offline.job_rules import endless, job_problems
 from kwota.offline.wording import some_of
 
 T = TypeVar("T", bound=Object)
@@ -97,6 +97,8 @@ def build_setup(manifests: Sequence[Manifest], config: Configuration) -> Setup:
     setup.notes += [f"{each}: {remark}" for each in manifests for remark in unsupported(each.body, config)]
     if unused:
         setup.notes.append(f"Of no effect without a cluster: {some_of(unused, 10)}")
+    if closed := [queue.key for queue in setup.of_type(ClusterQueue) if queue.spec.namespace_selector is None]:
+        setup.notes.append(f"ClusterQueue {some_of(closed)}: no namespaceSelector means no namespace; {{}} means all")
     if checks := [check.key for check in setup.of_type(AdmissionCheck)]:
         setup.notes.append(f"Only a cluster can answer AdmissionCheck {some_of(checks)}: jobs that need one wait")
     return setup
@@ -138,7 +140,7 @@ def _receive_jobs(setup: Setup) -> list[str]:
             continue
         namespace = job.body["metadata"]["namespace"]
         doc = job.body | {"metadata": job.body["metadata"] | {"uid": f"job-{position + 1}"}}
-        faults = job_problems(doc)
+        faults = job_problems(doc) or endless(doc)
         if not faults and cluster.manages_namespace(namespace):
             has_default = f"{namespace}/default" in queues
             doc = webhooks.mutate(doc, None, setup.config, has_default)

@@ -31,7 +31,7 @@ def span(seconds: float) -> str:
 
 
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}"
 
 
 def counted(count: int, noun: str) -> str:

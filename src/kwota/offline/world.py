@@ -1,6 +1,7 @@
 """The engine and the jobs' life cycle, joined in memory. It has no clock: its caller says what time it is."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Generic, TypeVar
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from kwota.api.cluster import PriorityClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
-from kwota.api.queues import WorkloadPriorityClass
+from kwota.api.queues import QueueStatus, WorkloadPriorityClass
 from kwota.api.workload import FINISHED, Workload
 from kwota.engine.core import Engine
 from kwota.engine.messages import Deactivate, Deleted, Event, Observed, Review, Save, Saved
@@ -19,6 +20,8 @@ from kwota.jobs.cluster import Cluster
 from kwota.offline.tenants import Tenant
 
 T = TypeVar("T", bound=Tenant)
+
+_INACTIVE = re.compile(r"(ClusterQueue|LocalQueue) (\S+) is inactive")
 
 
 class World(Generic[T]):
@@ -70,6 +73,16 @@ class World(Generic[T]):
         """Bring the reasons of all waiting Workloads up to date."""
         self._events.append(Review(len(self._owners)))
         self.settle(self.now)
+
+    def hindrance(self, tenant: T) -> str:
+        """Why it is not running. On a cluster the user would ask an inactive queue for its cause; here we must."""
+        words = tenant.hindrance()
+        if tenant.workload and (named := _INACTIVE.fullmatch(words)):
+            kind, name = named.groups()
+            key = name if kind == "ClusterQueue" else f"{tenant.workload.metadata.namespace}/{name}"
+            if isinstance(status := self.engine.status_of(kind, key), QueueStatus):
+                return ". ".join([words, *(each.message for each in status.conditions if not each.holds)])
+        return words
 
     def _receive(self, tenant: T) -> None:
         self.tenants[tenant] = self._touched[tenant] = None

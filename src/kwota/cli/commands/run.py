@@ -11,7 +11,7 @@ def register(app: typer.Typer) -> None:
 
 
 def run(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Manifests, folders of them, or -.")],
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A Configuration file.")] = None,
     logs: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="For pods' logs. By default, a new one under kwota-logs.")

@@ -26,7 +26,7 @@ def register(app: typer.Typer) -> None:
 
 
 def simulate(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Manifests, folders of them, or -.")],
     trace: Annotated[str | None, typer.Option(metavar="FILE", help="Jobs as CSV or SWF, gzipped or not.")] = None,
     queue: Annotated[str | None, typer.Option(metavar="NAME", help="The LocalQueue for an SWF trace.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A Configuration file.")] = None,

@@ -23,12 +23,12 @@ from kwota.kube.discovery import served_kinds
 from kwota.kube.errors import Forbidden, Unavailable
 from kwota.kube.resources import Resource
 from kwota.manifests import Manifest, read_manifests, sort_out
+from kwota.offline.job_rules import job_problems
 
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _CONFIG_KEY = "controller_manager_config.yaml"
 _GATES_FLAG = "--feature-gates"
-_SPEC_MODELS = {("batch/v1", "Job"): "batch_v1.JobSpec", ("v1", "Pod"): "core_v1.PodSpec"}
 _EVERY_FRAMEWORK = Configuration(integrations=Integrations(frameworks=tuple(FRAMEWORKS)))
 
 
@@ -98,8 +98,7 @@ class Inspection:
         self.problems += [f"{manifest}: {line}" for line in (*others, *lacking)]
 
     def _job_problems(self, obj: Json) -> list[str]:
-        model = _SPEC_MODELS.get((obj["apiVersion"], obj["kind"]))
-        if model and (problems := shape_problems(obj.get("spec", {}), model, "spec")):
+        if problems := _own_problems(obj):
             return problems
         # With no Configuration at hand, any kind of job may be one that the cluster queues.
         config = self.config if self.configured else _EVERY_FRAMEWORK
@@ -139,6 +138,18 @@ class Inspection:
         self.configured = True
         self.problems += [f"{source}: {problem}" for problem in problems]
         self.warnings += [f"{source}: {warning}" for warning in configuration_warnings(self.config)]
+
+
+def _own_problems(obj: Json) -> list[str]:
+    """What an API server would refuse before any webhook is asked."""
+    match obj["apiVersion"], obj["kind"]:
+        case "batch/v1", "Job":
+            return job_problems(obj)
+        case "v1", "Job":
+            return ["apiVersion: must be batch/v1"]
+        case "v1", "Pod":
+            return shape_problems(obj.get("spec", {}), "core_v1.PodSpec", "spec")
+    return []
 
 
 def _configuration_text(config_map: Json) -> str:

@@ -1,10 +1,14 @@
 """What `kwota run` shows: a line for each event and, on a terminal, a live table below them."""
 
+import io
 import os
+import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import typer
 from rich.console import Console, Group
@@ -33,7 +37,25 @@ _STYLES = {
 }
 
 
+class _Screen(io.FileIO):
+    """Output that may lose its reader, as when Ctrl-C ends a `tee` too. That must not cost pods their grace period."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def run_jobs(files: list[Path], config: Path | None, logs: Path | None) -> None:
+    if sys.stdout is None:  # closed from the start
+        return _run_and_sum_up(files, config, logs)
+    screen = io.BufferedWriter(_Screen(sys.stdout.fileno(), "w", closefd=False))
+    with io.TextIOWrapper(screen, sys.stdout.encoding, "replace") as output, redirect_stdout(output):
+        return _run_and_sum_up(files, config, logs)
+
+
+def _run_and_sum_up(files: list[Path], config: Path | None, logs: Path | None) -> None:
     setup = build_setup(*read_files(files, config))
     devices = gpus.Gpus(os.environ.get(gpus.VARIABLE))
     notes = setup.notes + check(setup, devices)

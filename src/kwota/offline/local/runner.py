@@ -76,7 +76,7 @@ class Runner:
                 return
         self.world.review()
         for tenant in self.world.tenants:
-            self._set(self._by_tenant[tenant], "never admitted", tenant.hindrance())
+            self._set(self._by_tenant[tenant], "never admitted", self.world.hindrance(tenant))
 
     def usage(self, queue: str) -> list[Use]:
         status = self.world.engine.status_of("ClusterQueue", queue)
@@ -116,7 +116,8 @@ class Runner:
         self.world.settle(self._machine.now, [job.pods.tenant for job in arrived])
         for job in arrived:
             if job.state == "submitted":
-                self._set(job, *(("running", "") if job.pods.busy else ("waiting", job.pods.tenant.hindrance())))
+                news = ("running", "") if job.pods.busy else ("waiting", self.world.hindrance(job.pods.tenant))
+                self._set(job, *news)
         busy = any(self._by_tenant[tenant].pods.busy for tenant in self.world.tenants)
         return bool(busy or self._coming or (self.world.tenants and self.world.engine.clock.next_timer()))
 
@@ -163,7 +164,7 @@ class Runner:
         elif workload.holds(ADMITTED) and not before.holds(ADMITTED):
             self._set(job, "running", self._admission(workload))
         elif not workload.status.admission and workload.spec.active and job.state != "submitted":
-            self._set(job, "waiting", tenant.hindrance() if job.state == "waiting" else "back in its queue")
+            self._set(job, "waiting", self.world.hindrance(tenant) if job.state == "waiting" else "back in its queue")
 
     def _admission(self, workload: Workload) -> str:
         queue = workload.status.admission.cluster_queue if workload.status.admission else ""

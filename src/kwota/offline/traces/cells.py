@@ -17,7 +17,8 @@ _GROUPED = {
 _DECIMAL_COMMA = re.compile(r"\d+,\d+(?:[eE][+-]?\d+|[A-Za-z]*)")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _ISO_DURATION = re.compile(r"P(?:([\d.]+D))?(?:T((?:[\d.]+[HMS])+))?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
+_LONE_DIGIT = re.compile(r"(?<=[- ])\d(?=[- :]|$)")  # spreadsheets drop the zero of 09:00
+_DATE = re.compile(r"\d{4}-\d\d?-\d\d?|\d{8}T")
 
 
 def plain(text: str, decimal_commas: bool) -> str:
@@ -67,7 +68,7 @@ def moment(text: str, decimal_commas: bool = False) -> float | datetime:
     if text.isdecimal() or not (_DATE.match(text) or "/" in text or (text.count(".") > 1 and ":" in text)):
         return seconds(text, decimal_commas)
     try:
-        return datetime.fromisoformat(text.replace("/", "-").replace(" UTC", "Z"))
+        return datetime.fromisoformat(_LONE_DIGIT.sub(r"0\g<0>", text.replace("/", "-")).replace(" UTC", "Z"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not an ISO 8601 timestamp such as 2025-03-31T14:05:00Z") from None
 

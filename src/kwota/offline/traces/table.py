@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import TypeVar
 
+from kwota.api.quantity import parse_quantity
 from kwota.errors import KwotaError
 from kwota.offline.traces import cells
 from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, Row, Shape, Trace, Vocabulary
@@ -40,9 +41,19 @@ def read_table(source: str, lines: Iterator[str], vocabulary: Vocabulary) -> Tra
     rows, notes = table.finish(), []
     if unused := [title for position, title in enumerate(titles) if title and position not in columns.values()]:
         notes.append(f"{source}: left out column {some_of(unused, 10)}, as no queue covers such a resource")
+    notes += (f"{source}: {doubt}" for doubt in _doubts(table.shapes.values(), vocabulary))
     if all(int(row.submit) in _SPREADSHEET_DAYS for row in rows) and any(row.submit % 1 for row in rows):
         notes.append(f"{source}: column submit is read as seconds; if it holds dates, save them as 2025-03-31 14:05")
     return Trace(rows, notes)
+
+
+def _doubts(shapes: Collection[Shape], vocabulary: Vocabulary) -> Iterator[str]:
+    """Traces that are valid, but in which every job would seem to fit."""
+    requests = [request for shape in shapes for request in shape.requests]
+    if not requests and vocabulary.resources and "pods" not in vocabulary.resources:
+        yield f"no job requests anything; add a column for {some_of(sorted(vocabulary.resources))}"
+    if small := next((size for name, size in requests if name == "memory" and parse_quantity(size) < 2**20), None):
+        yield f"column memory: {small} is read as bytes; give a unit, as in 16Gi"
 
 
 def _find_header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
@@ -96,7 +107,7 @@ class _Table:
         # Data frames write their index as a first column with no title.
         self._untitled = [position for position in range(1, self._width) if not titles[position]]
         self._shape_positions = [position for name, position in columns.items() if name not in _PER_JOB]
-        self._shapes: dict[tuple[str, ...], Shape] = {}
+        self.shapes: dict[tuple[str, ...], Shape] = {}
         self._rows: list[Row] = []
         self._clock = ""
         self._line = 0
@@ -111,7 +122,7 @@ class _Table:
             if record[position]:
                 raise self._error(str(position + 1), f"{record[position][:40]!r} stands under no column title")
         alike = tuple([record[position] for position in self._shape_positions])
-        shape = self._shapes.get(alike) or self._shapes.setdefault(alike, self._shape())
+        shape = self.shapes.get(alike) or self.shapes.setdefault(alike, self._shape())
         duration = self._read("duration", lambda text: cells.seconds(text, self._decimal_commas))
         limit = self._read("limit", self._limit)
         self._rows.append(Row(self._read("name", str), self._read("submit", self._submit), duration, limit, shape))

@@ -140,7 +140,7 @@ class Playback:
         if result.state in ("finished", "failed"):
             result.finished = self._alarms.seconds
         if result.state != "finished":
-            result.reason = _reason(pods, result.state)
+            result.reason = _reason(pods, result.state, self.world.hindrance(pods.tenant))
 
 
 def _state(pods: TimedPods) -> State:
@@ -158,9 +158,9 @@ def _state(pods: TimedPods) -> State:
     return "reserved" if workload.status.admission else "pending"
 
 
-def _reason(pods: TimedPods, state: State) -> str:
+def _reason(pods: TimedPods, state: State, hindrance: str) -> str:
     if pods.outcome:
         return pods.outcome.message
     if state == "running":
         return pods.hindrance or "It is evicted again and again"
-    return ". ".join(filter(None, (pods.hindrance.rstrip("."), pods.tenant.hindrance())))
+    return ". ".join(filter(None, (pods.hindrance.rstrip("."), hindrance)))

@@ -23,11 +23,14 @@ from kwota.offline.wording import counted
 
 File = str | Path
 
+_TRACE_ENDINGS = (".csv", ".swf", ".csv.gz", ".swf.gz")
 _MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
 
 
 class Study:
-    def __init__(self, files: Iterable[File], trace: File | None, config: File | None, queue: str | None) -> None:
+    def __init__(self, files: Sequence[File], trace: File | None, config: File | None, queue: str | None) -> None:
+        if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
+            raise KwotaError(f"{stray}: a trace goes after --trace")
         self._manifests, self._config = read_files(files, config)
         self.setup = build_setup(self._manifests, self._config)
         if queue and not trace:
