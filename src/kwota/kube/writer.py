@@ -35,6 +35,9 @@ _WIDTH = 16
 _BACKGROUND_WIDTH = 4
 _LULL = 0.05  # this long after the last pressing write, the background runs freely
 _TRICKLE = 0.1  # until then it gets one write in this time
+# The API server converts each Workload write to v1beta1 for its cache, one at a time and through our webhook.
+# Reasons written any faster leave that cache behind, and its catching up then competes with admissions.
+_REASONS_A_SECOND = 100
 _FAIR_SHARE = 8  # every so many turns go to the less urgent lane
 
 
@@ -60,7 +63,7 @@ class Writer:
         self._finishing = False
         self._turn = 0
         self._background_turn = 0
-        self._pressed_at = self._trickled_at = -math.inf
+        self._pressed_at = self._trickled_at = self._reasons_paid_until = -math.inf
 
     def submit(self, key: Hashable, priority: Priority, action: Action) -> None:
         """Replaces the action waiting under `key`, which keeps its place in line or moves up."""
@@ -116,11 +119,14 @@ class Writer:
         in_background = sum(priority >= Priority.STATUS for priority in self._running.values())
         pressed = urgent or normal or len(self._running) > in_background or now - self._pressed_at < _LULL
         if in_background < _BACKGROUND_WIDTH and (not pressed or self._may_trickle(now)):
-            lanes = [self._lanes[priority] for priority in _BACKGROUND if self._lanes[priority]]
-            if lanes:
+            paused = Priority.REASON if self._reasons_paid_until > now + 1 else None
+            if ready := [priority for priority in _BACKGROUND if self._lanes[priority] and priority is not paused]:
                 self._trickled_at = now
                 self._background_turn += 1
-                return lanes[self._background_turn % len(lanes)]
+                chosen = ready[self._background_turn % len(ready)]
+                if chosen is Priority.REASON:
+                    self._reasons_paid_until = max(now, self._reasons_paid_until) + 1 / _REASONS_A_SECOND
+                return self._lanes[chosen]
         self._turn += 1
         return (normal or urgent) if self._turn % _FAIR_SHARE == 0 else (urgent or normal)
 

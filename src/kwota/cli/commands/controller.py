@@ -1,5 +1,6 @@
 """`kwota controller`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ def controller(
     ] = "info",
 ) -> None:
     """Queue the jobs of a Kubernetes cluster."""
+    gc.disable()  # until the caches are full: starting up makes little garbage, and nothing is admitted meanwhile
     import structlog
 
     from kwota.api.support import configuration_warnings

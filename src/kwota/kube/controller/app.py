@@ -62,6 +62,7 @@ class Controller:
             await stack.enter_async_context(serve_observability(driver.runtime, client, registration))
             self._ready = True
             await self._fill(driver.runtime.informers)
+            _settle_heap()
             if election:
                 log.info("standing by")
                 await election.acquire()
@@ -110,3 +111,4 @@ def _settle_heap() -> None:
     """What is loaded by now mostly stays, so the collector need not walk it again and again."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    gc.enable()
