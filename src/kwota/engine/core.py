@@ -26,9 +26,13 @@ from kwota.engine.workloads import Workloads
 
 
 class Engine:
-    def __init__(self, config: Configuration, seed: int = 0, whole_seconds: bool = False) -> None:
-        """`whole_seconds` rounds every time that it records down, as Kubernetes does."""
+    def __init__(self, config: Configuration, seed: int = 0, whole_seconds: bool = False, terse: bool = False) -> None:
+        """`whole_seconds` rounds every time that it records down, as Kubernetes does.
+
+        A `terse` engine says why a Workload stands in line only in a step with a `Review`.
+        """
         self.config = config
+        self._terse = self._silent = terse
         self.clock = Clock(seed, whole_seconds)
         self.agenda = Agenda()
         self.setup = Setup(config, self.agenda, self.clock)
@@ -41,6 +45,7 @@ class Engine:
     def step(self, now: datetime, events: Iterable[Event] = ()) -> list[Decision]:
         """Takes in all the events, and only then decides. The first step must bring everything that is stored."""
         self.clock.move_to(now)
+        self._silent = self._terse
         about_workloads = []
         for event in events:
             if isinstance(event, Observed | Deleted) and not isinstance(event.obj, Workload):
@@ -132,6 +137,7 @@ class Engine:
         return record if record and record.workload.metadata.uid == workload.metadata.uid else None
 
     def _review(self, count: int) -> None:
+        self._silent = False
         if not self._to_review:
             lanes = [lane for queue in self.setup.queues.values() for lane in queue.lanes.values()]
             self._to_review = [record for lane in lanes for record in lane]
@@ -155,7 +161,8 @@ class Engine:
 
     def _decisions(self) -> list[Decision]:
         agenda = self.agenda
-        for record in _by_pod_shape(agenda.unexplained) if self.setup.sites.layouts else agenda.unexplained:
+        unexplained = [record for record in agenda.unexplained if not (self._silent and record.lane)]
+        for record in _by_pod_shape(unexplained) if self.setup.sites.layouts else unexplained:
             reasons.explain(record, self.workloads)
         decisions = [*agenda.decisions, *agenda.endings.values()]
         saves = [

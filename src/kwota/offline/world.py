@@ -29,6 +29,7 @@ class World(Generic[T]):
 
     `on_change` hears of each new state of a job's Workload, with the one before, ahead of the job itself.
     `on_leave` hears of a job that has ended or been deactivated.
+    If `terse`, waiting Workloads get their reasons only from `review`.
     """
 
     def __init__(
@@ -38,9 +39,10 @@ class World(Generic[T]):
         now: datetime,
         on_change: Callable[[T, Workload | None], None],
         on_leave: Callable[[T], None],
+        terse: bool = False,
     ) -> None:
         self.now = now
-        self.engine = Engine(config)
+        self.engine = Engine(config, terse=terse)
         self.tenants: dict[T, None] = {}  # dicts stand in for sets, whose order would vary between runs
         self._cluster = Cluster(config)
         self._on_change, self._on_leave = on_change, on_leave

@@ -38,7 +38,7 @@ class Playback:
     ) -> None:
         """`on_done` is called as each job leaves, to show progress."""
         objects = list(objects)
-        self.world: World[Tenant] = World(config, objects, start, self._changed, self._left)
+        self.world: World[Tenant] = World(config, objects, start, self._changed, self._left, terse=True)
         self._alarms = Alarms(start)
         has_nodes = any(isinstance(obj, Node) for obj in objects)
         self._nodes = Nodes(objects, lambda: self._alarms.now) if has_nodes else None
