@@ -1,6 +1,7 @@
 """Fixtures for tests on a real control plane. The session shares one, so give cluster-wide objects unique names."""
 
 import secrets
+import signal
 
 import pytest
 
@@ -64,3 +65,8 @@ def run_controller(control_plane):
 def controller(run_controller):
     """`kwota controller --install` with the default Configuration."""
     return run_controller({})
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

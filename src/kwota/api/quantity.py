@@ -12,7 +12,14 @@ Amounts = dict[str, int]
 
 _DECIMAL = {unit: 1000**power for power, unit in enumerate("kMGTPE", 1)}
 _BINARY = {f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)}
-_UNITS = {"": 1, "n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000), **_DECIMAL, **_BINARY}
+_UNITS: dict[str, int | Fraction] = {
+    "": 1,
+    "n": Fraction(1, 10**9),
+    "u": Fraction(1, 10**6),
+    "m": Fraction(1, 1000),
+    **_DECIMAL,
+    **_BINARY,
+}
 _SYNTAX = re.compile(r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:([eE][+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]?))")
 
 
