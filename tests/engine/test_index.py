@@ -23,6 +23,7 @@ def test_the_index_agrees_with_a_plain_list(pick, size, spread):
 
         expected = min((e for e in entries if e.order >= since and fits(e.least)), key=lambda e: e.order, default=None)
         assert index.first(since, fits) is expected
+        assert index.head() is index.first()
         assert [entry.order for entry in index] == sorted(entry.order for entry in entries)
         for _ in range(1 + len(entries) // 8):
             index.remove(entries.pop())

@@ -28,7 +28,8 @@ class Agenda:
         return bool(self.entitled or self.freed or self.borrowed or self.arrivals)
 
     def arrived(self, record: Record, lane: Lane) -> None:
-        self.arrivals[lane] = min(record.order, self.arrivals.get(lane, record.order))
+        if not lane.queue.strict or lane.head() is record:  # one behind a strict queue's head changes nothing
+            self.arrivals[lane] = min(record.order, self.arrivals.get(lane, record.order))
         self.unexplained[record] = None
 
     def outdate(self, holder: Node | Local) -> None:

@@ -110,6 +110,12 @@ class Index(Generic[E]):
         while not self._root.leaf and len(self._root.items) == 1:
             self._root = self._root.items[0]
 
+    def head(self) -> E | None:
+        page: Any = self._root
+        while not page.leaf:
+            page = page.items[0]
+        return page.items[0] if page.items else None
+
     def first(self, since: Order = (), wanted: Callable[[Vector], bool] = _anything) -> E | None:
         """`wanted` must hold for every vector that is nowhere larger than one it holds for."""
         return self._root.first(since, wanted) if self.size and wanted(self._root.least) else None

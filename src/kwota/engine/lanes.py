@@ -72,8 +72,8 @@ def line_up(record: Record) -> tuple[float, Order]:
 
 
 def head_of(queue: Queue) -> Record | None:
-    heads = [head for lane in queue.lanes.values() if (head := lane.first())]
-    return min(heads, key=line_up, default=None)
+    heads = [head for lane in queue.lanes.values() if (head := lane.head())]
+    return heads[0] if len(heads) == 1 else min(heads, key=line_up, default=None)
 
 
 def lane_for(
