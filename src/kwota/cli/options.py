@@ -39,6 +39,9 @@ class Rehearsal(StrEnum):
 Kubeconfig = Annotated[Path | None, typer.Option(metavar="FILE", help="By default, as kubectl finds it.")]
 Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="By default, the context's.")]
+ControllerNamespace = Annotated[
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="Where the controller's ConfigMap is.")
+]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print the objects in this form.")]
 DryRun = Annotated[Rehearsal, typer.Option(help="client: send no change. server: have it checked, but not stored.")]

@@ -16,6 +16,7 @@ from kwota.api.names import decoding_problem
 from kwota.api.quantity import ResourceList, amounts_of
 from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from kwota.api.support import configuration_warnings, unsupported
+from kwota.api.topology import HOSTNAME
 from kwota.errors import KwotaError
 from kwota.jobs import keys, webhooks
 from kwota.jobs.cluster import Cluster
@@ -124,7 +125,7 @@ def _as_registered(node: Doc) -> Doc:
     if len(room) == 1:
         raise ValueError("status.allocatable: is required, to know what fits on the node")
     amounts_of(room)
-    labels = {"kubernetes.io/hostname": node["metadata"]["name"]} | labels_of(node)
+    labels = {HOSTNAME: node["metadata"]["name"]} | labels_of(node)
     conditions = status.conditions or [{"type": "Ready", "status": "True"}]
     return put(node, ("metadata", "labels"), labels) | {"status": {"allocatable": room, "conditions": conditions}}
 

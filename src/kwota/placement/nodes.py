@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from kwota.api.cluster import Node, NodeSpec
 from kwota.api.quantity import Amounts, amount_of
 from kwota.api.selectors import Taint, untolerated
+from kwota.api.topology import HOSTNAME
 from kwota.placement.demand import ANY_ADDRESS, Port, Shape, Tenant
 from kwota.placement.refusals import Refusal, refusal
 
 RANKINGS_KEPT = 64
-HOSTNAME = "kubernetes.io/hostname"
 
 _CORDON = (Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule"),)
 _CORDONED = refusal("NodeUnschedulable", "node(s) were unschedulable")

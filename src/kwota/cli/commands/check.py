@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kwota.cli.options import Context, Kubeconfig
+from kwota.cli.options import Context, ControllerNamespace, Kubeconfig
 
 
 def register(app: typer.Typer) -> None:
@@ -18,9 +18,7 @@ def check(
     ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="The Configuration to check against.")] = None,
     feature_gates: Annotated[str, typer.Option(metavar="NAME=BOOL,...", help="As given to the controller.")] = "",
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Where the controller's ConfigMap is.")
-    ] = "kueue-system",
+    namespace: ControllerNamespace = "kueue-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

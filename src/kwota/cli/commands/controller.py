@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from kwota.cli.options import Context, Kubeconfig
 from kwota.errors import KwotaError
 
 _LEVELS = {"debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40}
@@ -17,8 +18,8 @@ def register(app: typer.Typer) -> None:
 
 def controller(
     install: Annotated[bool, typer.Option("--install", help="Apply the CRDs and webhook configurations.")] = False,
-    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, as kubectl finds it.")] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Kueue's Configuration file.")] = None,
     feature_gates: Annotated[str, typer.Option(metavar="NAME=BOOL,...", help="Turn features on or off.")] = "",
     log_level: Annotated[

@@ -1,10 +1,11 @@
 """`kwota scheduler`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from kwota.cli.options import Context, Kubeconfig
 
 
 def register(app: typer.Typer) -> None:
@@ -12,8 +13,8 @@ def register(app: typer.Typer) -> None:
 
 
 def scheduler(
-    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, as kubectl finds it.")] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     leader_elect: Annotated[
         bool, typer.Option("--leader-elect", help="Place pods only while holding the Lease kwota-scheduler.")
     ] = False,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
-from kwota.cli.options import Context, Kubeconfig
+from kwota.cli.options import Context, ControllerNamespace, Kubeconfig
 
 
 class _CompareTakesMany(TyperCommand):
@@ -48,9 +48,7 @@ def simulate(
 def snapshot(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")] = Path("kwota-snapshot"),
     nodes: Annotated[bool, typer.Option("--nodes", help="Add the Nodes, so that pods are placed too.")] = False,
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Where the controller's ConfigMap is.")
-    ] = "kueue-system",
+    namespace: ControllerNamespace = "kueue-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from kwota.api.config import Configuration
+from kwota.api.topology import HOSTNAME
 from kwota.errors import KwotaError
 from kwota.kube.install.endpoint import METRICS_SERVICE, VISIBILITY_SERVICE
 from kwota.kube.install.objects import CONFIG_MAPS, SERVICES, Json, manifest
@@ -112,7 +113,7 @@ def _pod(
         },
         "volumeMounts": [{"name": volume["name"], "mountPath": folder} for folder, volume in mounts],
     }
-    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+    spread = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "ScheduleAnyway"}
     spec = {
         "serviceAccountName": name,
         "securityContext": {"runAsNonRoot": True, "runAsUser": _USER, "seccompProfile": {"type": "RuntimeDefault"}},
