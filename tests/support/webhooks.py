@@ -4,7 +4,7 @@ import contextlib
 
 import msgspec
 
-from kwota.kube.errors import NotFound
+from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.install.hooks import STAGES, configuration_name
 from kwota.kube.resources import JOBS, PODS
 from kwota.manifests import configuration_from
@@ -44,7 +44,18 @@ async def try_out(client, namespace, obj):
 
 
 async def in_force(client, namespace):
+    """The API server picks up the mutating and the validating configuration separately."""
+
     async def suspends():
         return (await try_out(client, namespace, job(queue="main")))["spec"]["suspend"]
 
+    async def refuses():
+        query = {"dryRun": "All", "fieldManager": "kubectl"}
+        try:
+            await client.request("POST", JOBS.path(namespace), job(queue="Big_Queue"), query=query)
+        except Forbidden:
+            return True
+        return False
+
     await eventually(suspends)
+    await eventually(refuses)
