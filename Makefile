@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: .venv/installed
 	$(BIN)/kwota run examples/demo.yaml
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -q -m 'not slow'
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -rs
@@ -24,7 +27,7 @@ bench: .venv/installed-dev
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(PIP) --editable .
+	$(PIP) --editable '.[all]'
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -67,6 +67,12 @@ def controller(run_controller):
     return run_controller({})
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not {"control_plane", "page"}.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_configure():
     """A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)

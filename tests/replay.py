@@ -10,7 +10,8 @@ from kwota.api.config import FairSharingConfig
 from tests.support import objects
 from tests.support.sim import Sim
 
-NEEDED = 0.95
+# Every other recording must replay exactly, and one that no longer differs must be taken off this list.
+KNOWN_DIFFERENCES = {"fair-30": "a job that fits its own queue's quota waits"}
 
 
 def play(sim, verb, s):
@@ -53,10 +54,13 @@ def main(files):
     scenarios = [s for file in files for s in yaml.load_all(Path(file).read_text(), yaml.CSafeLoader) if s]
     different = {s["name"]: fault for s in scenarios if (fault := first_difference(s))}
     for name, fault in different.items():
-        print(f"{name} differs at {fault}")
+        print(f"{name} differs at {fault} ({KNOWN_DIFFERENCES.get(name, 'this is new')})")
+    mended = {s["name"] for s in scenarios} & KNOWN_DIFFERENCES.keys() - different.keys()
+    for name in sorted(mended):
+        print(f"{name} no longer differs: take it out of KNOWN_DIFFERENCES")
     same = len(scenarios) - len(different)
     print(f"{same} of {len(scenarios)} recordings replay as Kueue decided them")
-    return 0 if scenarios and same >= NEEDED * len(scenarios) else 1
+    return 0 if scenarios and not mended and different.keys() <= KNOWN_DIFFERENCES.keys() else 1
 
 
 if __name__ == "__main__":

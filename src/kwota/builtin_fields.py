@@ -1,49 +1,63 @@
-"""The fields of Kubernetes' own types, by which to refuse in a file what an API server would."""
+"""The fields of Kubernetes' own types, by which to refuse in a file what an API server would.
 
-import importlib
+`builtin_fields.json` is made by tools/kubernetes_fields.py.
+"""
+
 from collections.abc import Iterator
 from functools import cache
+from importlib import resources
 from typing import Any
 
-from msgspec import inspect as info
+import msgspec
 
 from kwota.api.names import suggestion
 
-_FORMS: dict[type, tuple[type, str]] = {
-    info.StrType: (str, "text (put it in quotes)"),
-    info.IntType: (int, "a whole number"),
-    info.BoolType: (bool, "true or false"),
-    info.ListType: (list, "a list"),
-    info.DictType: (dict, "a mapping"),
-    info.StructType: (dict, "a mapping"),
+_FORMS: dict[str, tuple[type, str]] = {
+    "text": (str, "text (put it in quotes)"),
+    "integer": (int, "a whole number"),
+    "boolean": (bool, "true or false"),
+    "list": (list, "a list"),
+    "mapping": (dict, "a mapping"),
 }
 
 
+class _Form(msgspec.Struct):
+    """One of the forms that a field's value may take."""
+
+    form: str
+    model: str = ""  # of a mapping whose fields are known
+    items: list["_Form"] = []  # of a list
+
+
+class _Model(msgspec.Struct):
+    fields: dict[str, list[_Form]]
+    required: list[str]
+
+
 def shape_problems(value: Any, model: str, path: str) -> list[str]:
-    """Unknown, missing and mistyped fields. `model` is a name such as `batch_v1.JobSpec`. The value has no nulls."""
-    return list(_shape_problems(value, _shape(model), path))
+    """Unknown, missing and mistyped fields. `model` is a name such as `JobSpec`. The value has no nulls."""
+    return list(_shape_problems(value, [_Form("mapping", model)], path))
 
 
 @cache
-def _shape(model: str) -> info.Type:
-    module, _, name = model.partition(".")  # slow to import, and many inputs have no use for it
-    return info.type_info(getattr(importlib.import_module(f"lightkube.models.{module}"), name))
+def _models() -> dict[str, _Model]:
+    table = resources.files("kwota") / "builtin_fields.json"
+    return msgspec.json.decode(table.read_bytes(), type=dict[str, _Model])
 
 
-def _shape_problems(value: Any, shape: info.Type, path: str) -> Iterator[str]:
-    choices = shape.types if isinstance(shape, info.UnionType) else (shape,)
-    choices = tuple(choice for choice in choices if type(choice) in _FORMS)
-    fitting = next((choice for choice in choices if type(value) is _FORMS[type(choice)][0]), None)
-    if choices and fitting is None:
-        yield f"{path}: must be {' or '.join(_FORMS[type(choice)][1] for choice in choices)}"
-    elif isinstance(fitting, info.ListType):
+def _shape_problems(value: Any, choices: list[_Form], path: str) -> Iterator[str]:
+    fitting = next((choice for choice in choices if type(value) is _FORMS[choice.form][0]), None)
+    if fitting is None:
+        if choices:
+            yield f"{path}: must be {' or '.join(_FORMS[choice.form][1] for choice in choices)}"
+    elif fitting.form == "list":
         for position, item in enumerate(value):
-            yield from _shape_problems(item, fitting.item_type, f"{path}[{position}]")
-    elif isinstance(fitting, info.StructType):
-        fields = {field.encode_name: field for field in fitting.fields}
+            yield from _shape_problems(item, fitting.items, f"{path}[{position}]")
+    elif fitting.model:
+        model = _models()[fitting.model]
         for name, item in value.items():
-            if name in fields:
-                yield from _shape_problems(item, fields[name].type, f"{path}.{name}")
+            if name in model.fields:
+                yield from _shape_problems(item, model.fields[name], f"{path}.{name}")
             else:
-                yield f"{path}.{name}: unknown field{suggestion(name, fields)}"
-        yield from (f"{path}.{name}: is required" for name in fields if fields[name].required and name not in value)
+                yield f"{path}.{name}: unknown field{suggestion(name, model.fields)}"
+        yield from (f"{path}.{name}: is required" for name in model.required if name not in value)

@@ -200,7 +200,7 @@ def _template_problems(workload: Json) -> list[str]:
         problem
         for index, pod_set in enumerate(workload["spec"]["podSets"])
         for problem in shape_problems(
-            without_nulls(pod_set["template"]), "core_v1.PodTemplateSpec", f"spec.podSets[{index}].template"
+            without_nulls(pod_set["template"]), "PodTemplateSpec", f"spec.podSets[{index}].template"
         )
         if ": unknown field" in problem
     ]

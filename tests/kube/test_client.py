@@ -2,14 +2,17 @@ import asyncio
 import json
 import sys
 import time
+from base64 import b64encode
 
 import pytest
 import yaml
+from yarl import URL
 
 from kwota.errors import KwotaError
 from kwota.kube.client import Client
-from kwota.kube.credentials import load_credentials
+from kwota.kube.credentials import Credentials, load_credentials
 from kwota.kube.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable, UnknownFate
+from kwota.kube.kubeconfig import service_account
 from kwota.kube.resources import NAMESPACES, Resource
 from tests.support.control_plane import free_port
 from tests.support.proxy import delay, drop_answer, refuse
@@ -140,3 +143,50 @@ def test_a_bad_kubeconfig_is_named_with_its_fault(tmp_path, text, cause):
         load_credentials(file)
     assert str(file) in str(raised.value)
     assert "hush" not in str(raised.value)
+
+
+async def test_certificates_may_stand_in_the_kubeconfig_itself(control_plane):
+    inline = {
+        "certificate-authority": None,
+        "certificate-authority-data": b64encode(control_plane.ca.read_bytes()).decode(),
+    }
+    async with Client.connect(control_plane.write_kubeconfig("inline", cluster=inline)) as client:
+        assert (await client.get(DEFAULT, dict))["kind"] == "Namespace"
+
+
+async def test_an_unknown_server_is_trusted_only_on_request(control_plane):
+    unknown = {"certificate-authority": None}
+    async with Client.connect(control_plane.write_kubeconfig("unknown", cluster=unknown)) as client:
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            await client.get(DEFAULT, dict)
+    trusting = control_plane.write_kubeconfig("trusting", cluster=unknown | {"insecure-skip-tls-verify": True})
+    async with Client.connect(trusting) as client:
+        assert (await client.get(DEFAULT, dict))["kind"] == "Namespace"
+
+
+async def test_a_pod_finds_the_cluster_by_its_service_account(control_plane, tmp_path, monkeypatch):
+    for name, text in {
+        "token": control_plane.token,
+        "namespace": "team",
+        "ca.crt": control_plane.ca.read_text(),
+    }.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", URL(control_plane.url).host)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(URL(control_plane.url).port))
+    async with Client(Credentials(service_account(tmp_path))) as client:
+        assert (await client.get(DEFAULT, dict))["kind"] == "Namespace"
+        assert client.credentials.namespace == "team"
+
+
+@pytest.mark.parametrize("inline", [False, True])
+async def test_a_client_certificate_names_the_user(control_plane, inline):
+    user = {}
+    for field, pem in {
+        "client-certificate": control_plane.holder.certificate,
+        "client-key": control_plane.holder.key,
+    }.items():
+        (control_plane.folder / field).write_bytes(pem)
+        user |= {f"{field}-data": b64encode(pem).decode()} if inline else {field: field}
+    async with Client.connect(control_plane.write_kubeconfig("holder", user=user)) as client:
+        with pytest.raises(Forbidden, match='User "holder"'):
+            await client.get(DEFAULT, dict)

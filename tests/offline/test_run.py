@@ -15,6 +15,8 @@ from kwota.offline.local.runner import Runner
 from kwota.offline.setup import build_setup, read_files
 from tests.support.offline import KWOTA, configuration, job, kwota, ours, queue, save
 
+pytestmark = pytest.mark.slow
+
 GPU = "nvidia.com/gpu"
 PREEMPTING = [
     *queue(preemption={"withinClusterQueue": "LowerPriority"}),

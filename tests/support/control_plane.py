@@ -15,11 +15,15 @@ import ssl
 import subprocess
 import time
 import urllib.request
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import yaml
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from kwota.kube.install.certificates import KeyPair
 
 KUBERNETES = "1.34.3"
 CONTROLLERS = "job,garbagecollector,namespace,deployment,replicaset,statefulset,clusterrole-aggregation"
@@ -62,6 +66,15 @@ def free_port():
             return port
 
 
+def client_certificate(name):
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject, now = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]), datetime.now(UTC)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return KeyPair(builder.sign(key, hashes.SHA256()).public_bytes(pem), private)
+
+
 class Daemon:
     """A child process whose output goes to `log`."""
 
@@ -98,6 +111,7 @@ class ControlPlane:
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self.token = secrets.token_urlsafe()
         self.ca = folder / "apiserver.crt"
+        self.holder = client_certificate("holder")  # a user whom the API server knows by a certificate
         self.kubeconfig = self.write_kubeconfig("admin")
         self._daemons = contextlib.ExitStack()
 
@@ -157,6 +171,7 @@ class ControlPlane:
         pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
         signing_key.write_bytes(ec.generate_private_key(ec.SECP256R1()).private_bytes(*pem))
         tokens.write_text(f"{self.token},tester,tester,system:masters\n")
+        (client_authority := self.folder / "clients.crt").write_bytes(self.holder.certificate)
         etcd = {
             "data-dir": self.folder / "etcd",
             "listen-client-urls": self.etcd_url,
@@ -174,6 +189,7 @@ class ControlPlane:
             "secure-port": self.port,
             "cert-dir": self.folder,
             "token-auth-file": tokens,
+            "client-ca-file": client_authority,
             "authorization-mode": "RBAC",
             "service-account-issuer": "https://kwota.test",
             "service-account-key-file": signing_key,

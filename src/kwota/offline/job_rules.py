@@ -17,7 +17,7 @@ _MOST = {"parallelism": 100_000, "completions": 2**31, "backoffLimit": 2**31, "a
 def job_problems(doc: Doc) -> list[str]:
     spec = doc.get("spec", {})
     strays = [f"{name}: unknown field{suggestion(name, _PARTS)}" for name in doc if name not in _PARTS]
-    return [*strays, *shape_problems(spec, "batch_v1.JobSpec", "spec")] or [*_spec_problems(spec)] or _unreadable(spec)
+    return [*strays, *shape_problems(spec, "JobSpec", "spec")] or [*_spec_problems(spec)] or _unreadable(spec)
 
 
 def endless(doc: Doc) -> list[str]:

@@ -12,6 +12,8 @@ import os
 import random
 import signal
 
+import pytest
+
 from kwota.kube.client import Client
 from kwota.kube.errors import Conflict
 from kwota.kube.resources import (
@@ -28,6 +30,8 @@ from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller, eventually
 from tests.support.kubelet import SECONDS, kubelet_thread
 from tests.support.proxy import Proxy, delay, drop_answer, drop_request, land_late, refuse
+
+pytestmark = pytest.mark.slow
 
 JOB_COUNT = int(os.environ.get("FAULT_JOBS", "48"))
 FAULT_COUNT = int(os.environ.get("FAULT_COUNT", "4"))

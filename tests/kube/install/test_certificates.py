@@ -3,12 +3,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from kwota.kube.install.certificates import LIFETIME, RENEW_BEFORE, Credentials
+from kwota.kube.install.certificates import LIFETIME, RENEW_BEFORE, KeyPair
 from kwota.kube.install.objects import covers
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 HOSTS = {"127.0.0.1", "::1", "hooks.queues.svc"}
-ISSUED = Credentials().renewed(HOSTS, NOW)
+ISSUED = KeyPair().renewed(HOSTS, NOW)
 
 
 def test_a_certificate_serves_its_hosts_until_renewal_is_due():
@@ -21,10 +21,10 @@ def test_a_certificate_serves_its_hosts_until_renewal_is_due():
 @pytest.mark.parametrize(
     "broken",
     [
-        Credentials(),
-        Credentials(b"junk", b"junk", b"junk"),
-        Credentials(ISSUED.certificate, Credentials().renewed(HOSTS, NOW).key, ISSUED.trusted),
-        Credentials(ISSUED.certificate, ISSUED.key, b""),
+        KeyPair(),
+        KeyPair(b"junk", b"junk", b"junk"),
+        KeyPair(ISSUED.certificate, KeyPair().renewed(HOSTS, NOW).key, ISSUED.trusted),
+        KeyPair(ISSUED.certificate, ISSUED.key, b""),
     ],
 )
 def test_a_damaged_secret_is_replaced(broken):

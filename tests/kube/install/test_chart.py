@@ -13,6 +13,8 @@ from kwota.cli.main import build_app
 from kwota.errors import KwotaError
 from tests.support.control_plane import conda_programs
 
+pytestmark = pytest.mark.slow
+
 CHART = Path(__file__).parents[3] / "chart"
 HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
 CUSTOM = f"""{HEAD}

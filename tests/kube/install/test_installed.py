@@ -9,23 +9,18 @@ import signal
 import ssl
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
 
 import aiohttp
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
 from kwota.kube.client import Client
 from kwota.kube.errors import Forbidden, NotFound
-from kwota.kube.install.certificates import Credentials
 from kwota.kube.install.objects import API_SERVICES, SECRETS
 from kwota.kube.install.release import DEFAULT_CONFIGURATION
 from kwota.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from tests.kube.controller.objects import Team
-from tests.support.control_plane import ControlPlane, Daemon, free_port
+from tests.support.control_plane import ControlPlane, Daemon, client_certificate, free_port
 from tests.support.controller import Controller, eventually
 from tests.support.kubelet import kubelet_thread
 from tests.support.webhooks import POD_SPEC, in_force, job, pod, try_out
@@ -62,15 +57,6 @@ class AggregatingPlane(ControlPlane):
         self.kubectl("create", "serviceaccount", name)
         self.kubectl("create", "clusterrolebinding", name, f"--clusterrole={role}", f"--serviceaccount=default:{name}")
         return self.token_of("default", name)
-
-
-def client_certificate(name):
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject, now = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]), datetime.now(UTC)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return Credentials(builder.sign(key, hashes.SHA256()).public_bytes(pem), private)
 
 
 def apply_manifests(plane, port):

@@ -10,7 +10,7 @@ import pytest
 
 from kwota.errors import KwotaError
 from kwota.kube.errors import NotFound
-from kwota.kube.install.certificates import LIFETIME, Credentials
+from kwota.kube.install.certificates import LIFETIME, KeyPair
 from kwota.kube.install.endpoint import Endpoint, service_names
 from kwota.kube.install.objects import CRDS, MUTATING, SECRETS, VALIDATING
 from kwota.kube.install.serving import serve_webhooks
@@ -81,7 +81,7 @@ async def test_a_certificate_near_its_end_is_renewed_without_a_failed_call(clien
     async with serve_webhooks(client, config, install=True) as registration:
         await in_force(client, namespace)
         first = await presented(config)
-        aged = Credentials(trusted=first).renewed(HOSTS, datetime.now(UTC) - LIFETIME * 0.9)
+        aged = KeyPair(trusted=first).renewed(HOSTS, datetime.now(UTC) - LIFETIME * 0.9)
         texts = {"tls.crt": aged.certificate, "tls.key": aged.key, "ca.crt": aged.trusted}
         await client.merge(SECRET, {"data": {name: base64.b64encode(pem).decode() for name, pem in texts.items()}})
         registration.lead()
@@ -97,7 +97,7 @@ async def test_a_certificate_can_come_from_files(client, namespace, tmp_path):
     config = configuration(internalCertManagement={"enable": False}, webhook={"certDir": str(tmp_path)})
     with pytest.raises(KwotaError, match=r"webhook\.certDir: cannot read .*tls\.crt"):
         await serve_webhooks(client, config, install=True).__aenter__()
-    given = Credentials().renewed(HOSTS, datetime.now(UTC))
+    given = KeyPair().renewed(HOSTS, datetime.now(UTC))
     for name, pem in {"tls.crt": given.certificate, "tls.key": given.key, "ca.crt": given.trusted}.items():
         (tmp_path / name).write_bytes(pem)
     async with serve_webhooks(client, config, install=True):

@@ -11,7 +11,7 @@ from kwota.api.admission import defaulted
 from kwota.api.config import Configuration, TlsOptions
 from kwota.api.conversion import convert
 from kwota.errors import KwotaError
-from kwota.kube.install.certificates import Credentials
+from kwota.kube.install.certificates import KeyPair
 from kwota.kube.listening import ServerTls, listening, split_address
 from kwota.kube.webhooks.server import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, Verdict, json_patch, webhook_app
 from tests.support.control_plane import free_port
@@ -104,7 +104,7 @@ def test_addresses():
 
 def test_cipher_suites_go_by_their_iana_names():
     suites = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256"
-    tls, pair = ServerTls(TlsOptions(cipher_suites=suites)), Credentials().renewed({"test"}, datetime.now(UTC))
+    tls, pair = ServerTls(TlsOptions(cipher_suites=suites)), KeyPair().renewed({"test"}, datetime.now(UTC))
     tls.present(pair.certificate, pair.key)
     offered = [cipher["name"] for cipher in tls.context.get_ciphers() if cipher["protocol"] != "TLSv1.3"]
     assert offered == ["ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-RSA-CHACHA20-POLY1305"]

@@ -148,7 +148,7 @@ def _own_problems(obj: Json) -> list[str]:
         case "v1", "Job":
             return ["apiVersion: must be batch/v1"]
         case "v1", "Pod":
-            return shape_problems(obj.get("spec", {}), "core_v1.PodSpec", "spec")
+            return shape_problems(obj.get("spec", {}), "PodSpec", "spec")
     return []
 
 

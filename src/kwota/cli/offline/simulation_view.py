@@ -13,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
 from kwota.api.names import plain
+from kwota.cli.extras import require_extra
 from kwota.errors import KwotaError
 from kwota.offline.results import Simulation
 from kwota.offline.setup import Setup
@@ -27,14 +28,17 @@ _PIPED_WIDTH = 10_000
 def show(study: Study, changed: Setup | None, as_json: bool, report: Path | None) -> None:
     if report and not report.parent.is_dir():
         raise KwotaError(f"{report}: its folder does not exist")
+    if report:
+        require_extra("report", "plotly", "--report")
     with _progress(study.job_count * (2 if changed else 1)) as advance:
         result = study.play(study.setup, advance)
         other = study.play(changed, advance) if changed else None
     for note in dict.fromkeys(result.notes + (other.notes if other else [])):
         print(f"Note: {plain(note)}.", file=sys.stderr)
     if report:
+        page = render_report(result, other)
         try:
-            report.write_text(render_report(result, other), encoding="utf-8")
+            report.write_text(page, encoding="utf-8")
         except OSError as error:
             raise KwotaError(f"{report}: {error.strerror}") from error
     if as_json:

@@ -17,7 +17,7 @@ _PEM = serialization.Encoding.PEM
 
 
 @dataclass(frozen=True, repr=False)  # no repr, so that the key cannot reach a log
-class Credentials:
+class KeyPair:
     """PEM texts, as in a Secret's tls.crt, tls.key and ca.crt."""
 
     certificate: bytes = b""
@@ -39,7 +39,7 @@ class Credentials:
             and certificate in _unexpired(self.trusted, now)
         )
 
-    def renewed(self, hosts: Collection[str], now: datetime) -> "Credentials":
+    def renewed(self, hosts: Collection[str], now: datetime) -> "KeyPair":
         """A new pair. Earlier certificates stay trusted until they expire, as another replica may still serve one."""
         key = ec.generate_private_key(ec.SECP256R1())
         serial = x509.random_serial_number()
@@ -50,7 +50,7 @@ class Credentials:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .sign(key, hashes.SHA256())
         )
-        return Credentials(
+        return KeyPair(
             certificate.public_bytes(_PEM),
             key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
             b"".join(each.public_bytes(_PEM) for each in [certificate, *_unexpired(self.trusted, now)[:3]]),

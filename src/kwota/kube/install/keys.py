@@ -9,14 +9,14 @@ from kwota.api.config import Configuration
 from kwota.errors import KwotaError
 from kwota.kube.client import Client
 from kwota.kube.errors import NotFound
-from kwota.kube.install.certificates import Credentials
+from kwota.kube.install.certificates import KeyPair
 from kwota.kube.install.objects import SECRETS, Json, ensure, manifest
 from kwota.kube.resources import NAMESPACES
 
 _FILES = ("tls.crt", "tls.key", "ca.crt")
 
 
-async def current_credentials(client: Client, config: Configuration, hosts: Collection[str]) -> Credentials:
+async def current_credentials(client: Client, config: Configuration, hosts: Collection[str]) -> KeyPair:
     """Issues or renews our own certificate when that is due."""
     if not config.internal_cert_management.enable:
         return _from_folder(Path(config.webhook.cert_dir))
@@ -37,14 +37,14 @@ async def current_credentials(client: Client, config: Configuration, hosts: Coll
         return _from_secret(await ensure(client, SECRETS, key, want, create=True))
 
 
-def _from_secret(secret: Json) -> Credentials:
-    return Credentials(*(base64.b64decode(secret.get("data", {}).get(name, "")) for name in _FILES))
+def _from_secret(secret: Json) -> KeyPair:
+    return KeyPair(*(base64.b64decode(secret.get("data", {}).get(name, "")) for name in _FILES))
 
 
-def _from_folder(folder: Path) -> Credentials:
+def _from_folder(folder: Path) -> KeyPair:
     certificate, key, authority = (folder / name for name in _FILES)
     try:
         trusted = authority.read_bytes() if authority.exists() else b""
-        return Credentials(certificate.read_bytes(), key.read_bytes(), trusted)
+        return KeyPair(certificate.read_bytes(), key.read_bytes(), trusted)
     except OSError as error:
         raise KwotaError(f"webhook.certDir: cannot read {error.filename}: {error.strerror}") from error

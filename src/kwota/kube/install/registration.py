@@ -12,7 +12,7 @@ from kwota.api.meta import Object
 from kwota.errors import KwotaError
 from kwota.kube.client import Client
 from kwota.kube.informer import Informer
-from kwota.kube.install.certificates import Credentials
+from kwota.kube.install.certificates import KeyPair
 from kwota.kube.install.definitions import ensure_crds
 from kwota.kube.install.endpoint import Endpoint, service_names
 from kwota.kube.install.hooks import STAGES, Hooks, configuration_name
@@ -38,7 +38,7 @@ class Registration:
         self.default_queues = Informer(client, LOCAL_QUEUES, Object, fields="metadata.name=default")
         self._client, self._config, self._user = client, config, user
         self._endpoint = Endpoint()
-        self._credentials = self._presented = Credentials()
+        self._credentials = self._presented = KeyPair()
         self._servers = [self.tls]
         self._leading = self._crds_in_doubt = False
         self._changed = asyncio.Event()

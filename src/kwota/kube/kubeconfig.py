@@ -1,0 +1,96 @@
+"""The cluster, user and namespace that kubeconfig files, or a pod's service account, name."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from kwota.api.meta import without_nulls
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_FILE_FIELDS = {"certificate-authority", "client-certificate", "client-key", "tokenFile"}
+_UNSUPPORTED = {"auth-provider", "as", "as-uid", "as-groups"}
+
+
+class KubeCluster(msgspec.Struct, rename="kebab"):
+    server: str
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str | None = None
+    proxy_url: str | None = None
+
+
+class _Variable(msgspec.Struct):
+    name: str
+    value: str
+
+
+class ExecPlugin(msgspec.Struct, rename="camel"):
+    api_version: str
+    command: str
+    args: list[str] = []
+    env: list[_Variable] = []
+    install_hint: str = ""
+
+
+class KubeUser(msgspec.Struct, rename="kebab"):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    exec: ExecPlugin | None = None
+
+
+class KubeContext(NamedTuple):
+    cluster: KubeCluster
+    user: KubeUser
+    namespace: str
+
+
+class _ContextEntry(msgspec.Struct):
+    cluster: str
+    user: str = ""
+    namespace: str = ""
+
+
+def read_kubeconfig(files: list[Path], context: str | None) -> KubeContext:
+    """The first file to define something wins, as with kubectl. Raises KeyError for a name that none defines."""
+    named: dict[str, dict[str, Any]] = {"cluster": {}, "context": {}, "user": {}}
+    for file in files:
+        document = msgspec.convert(without_nulls(yaml.safe_load(file.read_bytes()) or {}), dict[str, Any])
+        context = context or document.get("current-context")
+        for section, entries in named.items():
+            for entry in document.get(f"{section}s", ()):
+                entries.setdefault(entry["name"], _anchored(dict(entry).get(section, {}), file.absolute().parent))
+    if not context:
+        raise ValueError("No current context is set; give --context")
+    if context not in named["context"]:
+        raise ValueError(f"Context {context!r} not found")
+    chosen = msgspec.convert(named["context"][context], _ContextEntry)
+    cluster, user = named["cluster"][chosen.cluster], named["user"][chosen.user] if chosen.user else {}
+    if unsupported := sorted(user.keys() & _UNSUPPORTED):
+        raise ValueError(f"user {chosen.user}: {unsupported[0]} is not supported")
+    return KubeContext(msgspec.convert(cluster, KubeCluster), msgspec.convert(user, KubeUser), chosen.namespace)
+
+
+def service_account(folder: Path = _SERVICE_ACCOUNT) -> KubeContext:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = KubeCluster(server, certificate_authority=str(folder / "ca.crt"))
+    return KubeContext(cluster, KubeUser(token_file=str(folder / "token")), (folder / "namespace").read_text().strip())
+
+
+def _anchored(entry: object, folder: Path) -> dict[str, Any]:
+    """A relative path starts at the file that names it."""
+    body = msgspec.convert(entry, dict[str, Any])
+    body |= {name: str(folder / body[name]) for name in body.keys() & _FILE_FIELDS if body[name]}
+    if isinstance(plugin := body.get("exec"), dict) and os.sep in plugin.get("command", ""):
+        body["exec"] = plugin | {"command": str(folder / plugin["command"])}
+    return body
