@@ -13,10 +13,11 @@ from datetime import UTC, datetime
 
 from kwota.api.cluster import Node, NodeStatus
 from kwota.api.devices import ResourceClaim
+from kwota.api.events import Deleted, Observed
 from kwota.api.meta import ObjectMeta
 from kwota.api.pods import Container, Pod, PodSpec, Resources, SchedulingGate
-from kwota.placement.messages import Deleted, Event, Observed
-from kwota.placement.queue import Pool
+from kwota.placement.messages import Event
+from kwota.placement.queue import SubQueue
 from kwota.placement.scheduler import Scheduler
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -59,7 +60,10 @@ def scheduler_with(gated: int) -> Scheduler:
     scheduler.step(NOW, (Observed(pod(f"r{number}", node=f"n{number % NODES}")) for number in range(RUNNING)))
     scheduler.step(NOW, (Observed(pod(f"u{number}", cpu=str(65 + number))) for number in range(REFUSED)))
     scheduler.step(NOW, (Observed(pod(f"g{number}", gated=True)) for number in range(gated)))
-    assert (scheduler.queue.pending[Pool.GATED], scheduler.queue.pending[Pool.UNSCHEDULABLE]) == (gated, REFUSED)
+    assert (scheduler.queue.pending[SubQueue.GATED], scheduler.queue.pending[SubQueue.UNSCHEDULABLE]) == (
+        gated,
+        REFUSED,
+    )
     return scheduler
 
 

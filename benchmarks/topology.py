@@ -15,9 +15,9 @@ from kwota.api.config import Configuration
 from kwota.api.reports import JobFinished
 from kwota.api.topology import HOSTNAME
 from kwota.api.workload import ADMITTED, EVICTED
+from kwota.controller.topology.slimming import slim_node, slim_pod
 from kwota.engine.core import Engine
 from kwota.engine.messages import Observed, PodChanged
-from kwota.kube.topology.slimming import slim_node, slim_pod
 from tests.support import objects, racks
 
 NODES, PODS, SAMPLES, GPU = 5000, 64, 30, "example.com/gpu"

@@ -7,10 +7,10 @@ import json
 from pathlib import Path
 
 from kwota.api import config as settings
-from kwota.kube.install.hooks import STAGES
-from kwota.kube.install.release import DEFAULT_CONFIGURATION, Release, to_yaml
-from kwota.kube.install.roles import job_rules
-from kwota.kube.webhooks.kinds import JOB_KINDS, job_kinds
+from kwota.install.hooks import STAGES
+from kwota.install.release import DEFAULT_CONFIGURATION, Release, to_yaml
+from kwota.install.roles import job_rules
+from kwota.webhooks.kinds import JOB_KINDS, job_kinds
 
 FOLDER = Path(__file__).parent / "generated"
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from kwota.errors import KwotaError
 
 if TYPE_CHECKING:
-    from kwota.offline.virtual.study import simulate
+    from kwota.offline.simulate.study import simulate
 
 __all__ = ["KwotaError", "simulate"]
 
@@ -14,6 +14,6 @@ def __getattr__(name: str) -> object:
     """The simulator loads on first use, since every command imports this package."""
     if name != "simulate":
         raise AttributeError(f"module 'kwota' has no attribute {name!r}")
-    from kwota.offline.virtual.study import simulate
+    from kwota.offline.simulate.study import simulate
 
     return simulate

@@ -11,17 +11,16 @@ from kwota.api import names
 from kwota.api.admission import accept
 from kwota.api.annotations import annotation_problems
 from kwota.api.config import Configuration
-from kwota.api.config_file import CONFIG_GROUP, resolve
 from kwota.api.conform import conform
 from kwota.api.gates import parse_gates
 from kwota.api.kinds import GROUP, KINDS
 from kwota.api.meta import ObjectMeta, without_nulls
 from kwota.api.schema import OPAQUE, schema_of
+from kwota.api.unstructured import Doc
 from kwota.builtin_fields import shape_problems
+from kwota.config_file import CONFIG_GROUP, resolve
 from kwota.documents import files_in, read_documents, source_name
 from kwota.errors import KwotaError
-
-Json = dict[str, Any]
 
 _MOST_PROBLEMS_SHOWN = 20
 _CLUSTER_SCOPED = {
@@ -44,7 +43,7 @@ class Manifest:
     source: str
     kind: str
     key: str
-    body: Json
+    body: Doc
 
     def __str__(self) -> str:
         return f"{self.source}: {self.kind} {self.key}".rstrip()
@@ -58,7 +57,7 @@ def load_manifests(paths: Iterable[str | Path], config: Configuration | None = N
     return manifests
 
 
-def read_manifests(paths: Iterable[str | Path], problems: list[str]) -> list[tuple[str, Json]]:
+def read_manifests(paths: Iterable[str | Path], problems: list[str]) -> list[tuple[str, Doc]]:
     """Each object that has a type and a name, with its source. What is wrong is added to `problems`."""
     files = list(files_in(paths))
     written = list(_read_objects(files, problems))
@@ -68,7 +67,7 @@ def read_manifests(paths: Iterable[str | Path], problems: list[str]) -> list[tup
     return written
 
 
-def sort_out(written: list[tuple[str, Json]], config: Configuration, problems: list[str]) -> list[Manifest]:
+def sort_out(written: list[tuple[str, Doc]], config: Configuration, problems: list[str]) -> list[Manifest]:
     """The sound objects, each once. What is wrong with the others is added to `problems`."""
     found: dict[tuple[str, str, str], Manifest] = {}
     for source, obj in written:
@@ -96,7 +95,7 @@ def load_configuration(path: str | Path | None, feature_gates: str = "", namespa
 
 
 def configuration_from(
-    document: Json, source: str, feature_gates: str = "", namespace: str | None = None
+    document: Doc, source: str, feature_gates: str = "", namespace: str | None = None
 ) -> Configuration:
     try:
         gates = parse_gates(feature_gates)
@@ -114,7 +113,7 @@ def refuse(problems: list[str]) -> None:
         raise KwotaError("\n".join(shown + ([f"and {hidden} more"] if hidden > 0 else [])))
 
 
-def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, Json]]:
+def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, Doc]]:
     for file in files:
         source = source_name(file)
         try:
@@ -161,7 +160,7 @@ def _outline_problems(obj: Any) -> list[str]:
     return [] if obj["metadata"].get("name") or obj["metadata"].get("generateName") else ["metadata.name: is required"]
 
 
-def _generate_names(all_metadata: list[Json]) -> None:
+def _generate_names(all_metadata: list[Doc]) -> None:
     """Number them, so that the same files give the same names."""
     taken = {metadata.get("name") for metadata in all_metadata}
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
@@ -170,7 +169,7 @@ def _generate_names(all_metadata: list[Json]) -> None:
             metadata["name"] = next(name for n in numbers[prefix] if (name := f"{prefix}{n:05}") not in taken)
 
 
-def _interpret(source: str, obj: Json, config: Configuration) -> tuple[Manifest, list[str]]:
+def _interpret(source: str, obj: Doc, config: Configuration) -> tuple[Manifest, list[str]]:
     kind, version, metadata = obj["kind"], obj["apiVersion"], obj["metadata"]
     if version.startswith(f"{CONFIG_GROUP}/"):
         return Manifest(source, kind, "", {name: part for name, part in obj.items() if name != "metadata"}), []
@@ -194,7 +193,7 @@ def _interpret(source: str, obj: Json, config: Configuration) -> tuple[Manifest,
     return Manifest(source, kind, key, body), problems
 
 
-def _template_problems(workload: Json) -> list[str]:
+def _template_problems(workload: Doc) -> list[str]:
     """The schema leaves pod templates open, where a misspelt `resources` would make the pods look free."""
     return [
         problem

@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kwota.api.admission import IN_USE_FINALIZER, accept, decode, defaulted, validate
+from kwota.api import keys
+from kwota.api.admission import accept, decode, defaulted, validate
 from kwota.api.config import Configuration
 from kwota.api.conversion import convert
-from kwota.api.support import unsupported
+from kwota.jobs.support import unsupported
 from tests.api.samples import (
     ADMITTED,
     COHORT,
@@ -60,7 +61,7 @@ def test_misspelt_field_gets_a_suggestion():
 
 def test_default_adds_the_finalizer_once_and_respells_fractions():
     queue = defaulted(edited(QUEUE, {"spec.fairSharing.weight": 0.75, "metadata.finalizers": ["a.io/b"]}), CONFIG)
-    assert queue["metadata"]["finalizers"] == ["a.io/b", IN_USE_FINALIZER]
+    assert queue["metadata"]["finalizers"] == ["a.io/b", keys.IN_USE]
     assert queue["spec"]["fairSharing"] == {"weight": "0.75"}
     assert defaulted(queue, CONFIG) == queue
 

@@ -7,8 +7,8 @@ import yaml
 
 from kwota.api.config import Configuration
 from kwota.api.gates import HONOURED
-from kwota.api.support import configuration_warnings
 from kwota.errors import KwotaError
+from kwota.jobs.support import configuration_warnings
 from kwota.manifests import configuration_from, load_configuration
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from kwota.api.config import Configuration, FairSharingConfig
-from kwota.kube.published import publish_rules, published_rules
+from kwota.install.published_rules import publish_rules, published_rules
 from kwota.kube.resources import JOBS, PODS
 from tests.cli.running import kwota
 from tests.support.controller import eventually

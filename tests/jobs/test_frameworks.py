@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from kwota.api import keys
 from kwota.api.config import Configuration, Integrations
-from kwota.api.frameworks import FRAMEWORKS
 from kwota.api.pods import pod_requests
-from kwota.jobs import catalogue, keys
-from kwota.jobs.documents import dig, patched
+from kwota.api.unstructured import dig, patched
+from kwota.jobs import catalogue
 from kwota.jobs.webhooks import mutate, validate
 from tests.jobs.world import EVERY_KIND, World, job, metadata, owned_by, pod_spec
 
@@ -139,11 +139,6 @@ def test_the_documented_adapter_works(monkeypatch):
     sweep = make("example.com/v1", "Sweep", trials=3, template=TEMPLATE)
     statuses = {"phase": "Running", "pods": 3}, {"phase": "Paused", "pods": 0}, {"phase": "Done"}
     goes_through_the_life_cycle(world, sweep, {"trials": 3}, *statuses)
-
-
-def test_a_configuration_may_list_just_the_kinds_that_have_an_adapter():
-    supported = {name: (each.group, each.kind) for name, each in FRAMEWORKS.items() if each.supported}
-    assert supported == {kind.framework: (kind.group, kind.kind) for kind in catalogue.KINDS}
 
 
 def test_a_job_set_gives_back_the_quota_of_its_finished_jobs_and_its_children_need_none():

@@ -4,14 +4,14 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from kwota.api import keys
 from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.reports import JobFinished
 from kwota.api.selectors import LabelSelector
+from kwota.api.unstructured import dig, patched
 from kwota.api.workload import (
-    ADMISSION_GATED_BY,
-    JOB_UID_LABEL,
     PODS_READY,
     AdmissionCheckState,
     PodSetUpdate,
@@ -19,13 +19,11 @@ from kwota.api.workload import (
     TopologyAssignment,
     TopologyRequest,
 )
-from kwota.jobs import keys
-from kwota.jobs.actions import CreateWorkload, PatchJob
-from kwota.jobs.documents import dig, patched
+from kwota.jobs.framework.actions import CreateWorkload, PatchJob
+from kwota.jobs.framework.lifecycle import reconcile
+from kwota.jobs.framework.suspendable import SuspendableJob
+from kwota.jobs.framework.templates import template_of
 from kwota.jobs.kinds.batch import JOB
-from kwota.jobs.lifecycle import reconcile
-from kwota.jobs.suspendable import SuspendableJob
-from kwota.jobs.templates import template_of
 from tests.jobs.world import World, job, owned_by, pod_spec
 from tests.support import objects
 from tests.support.sim import START
@@ -67,7 +65,7 @@ def test_a_job_that_fits_starts_in_two_writes(world):
 def test_the_workload_describes_its_job():
     world = World(integrations=Integrations(label_keys_to_copy=("team", "absent")))
     labels = {"team": "vision", "other": "x", keys.MAX_EXEC_TIME: "60"}
-    annotations = {"provreq.kueue.x-k8s.io/size": "9", "note": "x", ADMISSION_GATED_BY: "example.com/a"}
+    annotations = {"provreq.kueue.x-k8s.io/size": "9", "note": "x", keys.ADMISSION_GATED_BY: "example.com/a"}
     env = [{"name": "A", "value": "1"}, {"name": "B", "value": "2"}, {"name": "A", "value": "3"}]
     pod_meta = {"labels": {"controller-uid": "1", "app": "x"}, "annotations": {keys.REQUIRED_TOPOLOGY: "rack"}}
     containers = [{"name": "main", "env": env}]
@@ -84,8 +82,8 @@ def test_the_workload_describes_its_job():
     )
 
     meta, spec = world.workload("a").metadata, world.workload("a").spec
-    assert meta.labels == {"team": "vision", JOB_UID_LABEL: world["a"]["metadata"]["uid"]}
-    assert meta.annotations.keys() == {"provreq.kueue.x-k8s.io/size", ADMISSION_GATED_BY}
+    assert meta.labels == {"team": "vision", keys.JOB_UID: world["a"]["metadata"]["uid"]}
+    assert meta.annotations.keys() == {"provreq.kueue.x-k8s.io/size", keys.ADMISSION_GATED_BY}
     assert (meta.controller.kind, meta.controller.name, meta.finalizers) == ("Job", "a", (keys.IN_USE,))
     assert (spec.queue_name, spec.priority, spec.maximum_execution_time_seconds) == ("q", 0, 60)
     [pod_set] = spec.pod_sets
@@ -226,9 +224,9 @@ def test_a_running_job_is_seen_out_when_its_namespace_stops_being_managed():
 
 
 def test_removing_the_admission_gate_lets_the_job_in(world):
-    world.submit(job("a", annotations={ADMISSION_GATED_BY: "example.com/budget"}))
+    world.submit(job("a", annotations={keys.ADMISSION_GATED_BY: "example.com/budget"}))
     assert world.state("a") == "pending"
-    world.patch("a", metadata={"annotations": {ADMISSION_GATED_BY: None}})
+    world.patch("a", metadata={"annotations": {keys.ADMISSION_GATED_BY: None}})
     assert world.state("a") == "admitted"
 
 

@@ -1,7 +1,7 @@
 """Names that Kwota and Kueue must agree on. The expected values are what Kueue v0.19.2 gave these objects."""
 
 from kwota.api.config import Configuration
-from kwota.jobs.job import workload_name
+from kwota.jobs.framework.job import workload_name
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.pod import role_hash
 

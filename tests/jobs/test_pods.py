@@ -1,11 +1,11 @@
 import pytest
 
+from kwota.api import keys
 from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.selectors import LabelSelector
+from kwota.api.unstructured import patched
 from kwota.api.workload import PODS_READY, WAITING_FOR_REPLACEMENT_PODS
-from kwota.jobs import keys
-from kwota.jobs.documents import patched
 from kwota.jobs.kinds.pod import POD
 from tests.jobs.world import World, job, member, owned_by, pod, serving
 from tests.support import objects

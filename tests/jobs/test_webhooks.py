@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kwota.api import keys
 from kwota.api.config import Configuration, Integrations
-from kwota.jobs import keys
-from kwota.jobs.documents import merge_patch, patched
+from kwota.api.unstructured import merge_patch, patched
 from kwota.jobs.webhooks import mutate, validate
 from tests.jobs.world import EVERY_KIND, job, member, owned_by, pod, pod_spec, serving
 

@@ -5,14 +5,16 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
+from kwota.api import keys
 from kwota.api.config import Integrations
+from kwota.api.unstructured import dig, metadata_of, patched
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, Workload
-from kwota.jobs import keys, webhooks
-from kwota.jobs.actions import CreateWorkload, DeletePod, DeleteWorkload, Notify, PatchJob, UpdateWorkload
-from kwota.jobs.catalogue import KINDS, kind_of
-from kwota.jobs.cluster import Cluster
-from kwota.jobs.directory import Directory, Stored, watched_kinds
-from kwota.jobs.documents import dig, metadata_of, patched
+from kwota.jobs import webhooks
+from kwota.jobs.catalogue import KINDS, kind_of, watched_kinds
+from kwota.jobs.directory import Directory
+from kwota.jobs.framework.actions import CreateWorkload, DeletePod, DeleteWorkload, Notify, PatchJob, UpdateWorkload
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.stored import Stored
 from tests.support import objects
 from tests.support.sim import Sim
 
@@ -74,9 +76,9 @@ class World:
 
     def __init__(self, cpu=4, **config):
         self.sim = Sim(**{"integrations": EVERY_KIND, **config})
-        self.cluster = Cluster(self.sim.config)
+        self.cluster = ClusterFacts(self.sim.config)
         self.docs, self.workloads, self.events, self.writes = {}, {}, [], []
-        self._objects = {kind: {} for kind in watched_kinds(self.cluster)}
+        self._objects = {kind: {} for kind in watched_kinds(self.cluster.config)}
         self._directory = Directory(self.cluster, self._objects, self.workloads)
         self._due, self._serial = {}, itertools.count()
         self.apply(

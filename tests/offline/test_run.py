@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from kwota.errors import KwotaError
-from kwota.offline.local.checks import check
-from kwota.offline.local.gpus import Gpus
-from kwota.offline.local.runner import Runner
+from kwota.offline.run.checks import check
+from kwota.offline.run.gpus import Gpus
+from kwota.offline.run.runner import Runner
 from kwota.offline.setup import build_setup, read_files
 from tests.support.offline import KWOTA, configuration, job, kwota, ours, queue, save
 

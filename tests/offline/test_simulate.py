@@ -8,9 +8,9 @@ import pytest
 import kwota
 from kwota.api.config import Configuration
 from kwota.offline.results import Run, Waits
-from kwota.offline.virtual.playback import Playback
-from kwota.offline.virtual.pods import Arrival
-from kwota.offline.virtual.study import Study
+from kwota.offline.simulate.playback import Playback
+from kwota.offline.simulate.pods import Arrival
+from kwota.offline.simulate.study import Study
 from tests.support import objects, offline
 from tests.support.offline import configuration, job, node, ours, queue, save
 

@@ -5,14 +5,14 @@ import pytest
 from kwota.errors import KwotaError
 from kwota.offline.traces import cells
 from kwota.offline.traces.read import read_trace
-from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, Row, Shape, Vocabulary
+from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, JobShape, Row, Vocabulary
 
 VOCABULARY = Vocabulary(frozenset({("lab", "main")}), frozenset({"cpu", "nvidia.com/gpu"}), frozenset({"high"}))
 HEADER = "name,queue,submit,duration"
 CLEAN = f"{HEADER},pods,cpu\nfirst,main,0,90,2,1.5\nzwölf,main,30,3600,1,\n"
 ROWS = [
-    Row("first", 0, 90, None, Shape("lab", "main", 0, 2, (("cpu", "1.5"),))),
-    Row("zwölf", 30, 3600, None, Shape("lab", "main", 0, 1, ())),
+    Row("first", 0, 90, None, JobShape("lab", "main", 0, 2, (("cpu", "1.5"),))),
+    Row("zwölf", 30, 3600, None, JobShape("lab", "main", 0, 1, ())),
 ]
 SWF = "; Version: 2.2\n" + "".join(
     f"{fields} -1 1 1 1 -1 -1 -1 -1 -1\n"
@@ -49,7 +49,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 
 def test_what_is_left_out_or_may_be_misread_is_noted(read):
     trace = read(f"{HEADER},User,Remarks\na,main,45730.375,5,ann,fine\n")
-    assert trace.rows == [Row("a", 45730.375, 5, None, Shape("lab", "main", 0, 1, ()))]
+    assert trace.rows == [Row("a", 45730.375, 5, None, JobShape("lab", "main", 0, 1, ()))]
     assert "left out column User, Remarks" in trace.notes[0]
     assert "if it holds dates" in trace.notes[-1]
 
@@ -57,8 +57,8 @@ def test_what_is_left_out_or_may_be_misread_is_noted(read):
 def test_optional_columns(read):
     content = f"{HEADER},namespace,limit,priority,nvidia.com/gpu\na,q,0,5,ns,1.5,high,8\nb,q,0,5,,,-3,\n"
     assert read(content).rows == [
-        Row("a", 0, 5, 2, Shape("ns", "q", "high", 1, (("nvidia.com/gpu", "8"),))),
-        Row("b", 0, 5, None, Shape("default", "q", -3, 1, ())),
+        Row("a", 0, 5, 2, JobShape("ns", "q", "high", 1, (("nvidia.com/gpu", "8"),))),
+        Row("b", 0, 5, None, JobShape("default", "q", -3, 1, ())),
     ]
 
 

@@ -10,8 +10,9 @@ from datetime import timedelta
 
 import pytest
 
-from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION
-from kwota.placement.messages import Bind, BindFailed, Bound, Deallocate, Deleted, Observed
+from kwota.api import keys
+from kwota.api.events import Deleted, Observed
+from kwota.placement.messages import Bind, BindFailed, Bound, Deallocate
 from kwota.placement.scheduler import Scheduler
 from tests.support import placement as make
 from tests.support.placement import START, with_fields
@@ -86,7 +87,7 @@ class World:
                 self.save(with_fields(pod, "spec", scheduling_gates=()))
             elif pod.spec.node_name and self.random.random() < 0.5:
                 self.save(with_fields(pod, "status", phase="Failed"))
-            elif WORKLOAD_ANNOTATION not in pod.metadata.annotations:
+            elif keys.WORKLOAD not in pod.metadata.annotations:
                 self.save(with_fields(pod, "metadata", labels={"app": self.random.choice(APPS)}))
 
     def others(self):
@@ -213,12 +214,12 @@ class World:
     def waiting_units(self):
         gangs = defaultdict(lambda: defaultdict(list))
         pods = [pod for pod in self.store["Pod"].values() if not pod.status.finished]
-        started = {pod.metadata.annotations.get(WORKLOAD_ANNOTATION) for pod in pods if pod.spec.node_name} | {None}
+        started = {pod.metadata.annotations.get(keys.WORKLOAD) for pod in pods if pod.spec.node_name} | {None}
         for pod in (pod for pod in pods if not pod.spec.node_name):
-            if (gang := pod.metadata.annotations.get(WORKLOAD_ANNOTATION)) in started:
+            if (gang := pod.metadata.annotations.get(keys.WORKLOAD)) in started:
                 yield [pod]
             else:
-                gangs[gang][pod.metadata.labels[POD_SET_LABEL]].append(pod)
+                gangs[gang][pod.metadata.labels[keys.POD_SET]].append(pod)
         for name, by_set in gangs.items():
             workload = self.store["Workload"].get(name)
             if workload and workload.holds("Admitted"):

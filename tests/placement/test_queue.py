@@ -1,6 +1,7 @@
 from datetime import timedelta
 
-from kwota.placement.messages import BindFailed, Deleted, Observed
+from kwota.api.events import Deleted, Observed
+from kwota.placement.messages import BindFailed
 from tests.support.placement import (
     START,
     Bench,

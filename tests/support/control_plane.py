@@ -23,7 +23,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from kwota.kube.install.certificates import KeyPair
+from kwota.install.certificates import KeyPair
 
 KUBERNETES = "1.34.3"
 CONTROLLERS = "job,garbagecollector,namespace,deployment,replicaset,statefulset,clusterrole-aggregation"

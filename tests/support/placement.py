@@ -5,13 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.cluster import Namespace, Node
 from kwota.api.devices import CLAIM_FINALIZER, Consumer, DeviceClass, ResourceClaim, ResourceSlice
-from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION, Pod
+from kwota.api.events import Deleted, Observed
+from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor
 from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
 from kwota.api.workload import Workload
-from kwota.placement.messages import Bind, Bound, Deallocate, Deleted, Observed, Unschedulable
+from kwota.placement.messages import Bind, Bound, Deallocate, Unschedulable
 from kwota.placement.scheduler import Scheduler
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -52,8 +54,8 @@ def pod(name, cpu=1, requests=None, labels=None, meta=None, status=None, **spec)
 
 
 def member(name, of, pod_set="main", labels=None, meta=None, **fields):
-    meta = {"annotations": {WORKLOAD_ANNOTATION: of}} | (meta or {})
-    return pod(name, labels={POD_SET_LABEL: pod_set} | (labels or {}), meta=meta, **fields)
+    meta = {"annotations": {keys.WORKLOAD: of}} | (meta or {})
+    return pod(name, labels={keys.POD_SET: pod_set} | (labels or {}), meta=meta, **fields)
 
 
 def workload(name, counts, admitted=None, reclaimable=None, template=None, conditions=("Admitted",), flavor="default"):

@@ -4,8 +4,8 @@ import contextlib
 
 import msgspec
 
+from kwota.install.hooks import STAGES, configuration_name
 from kwota.kube.errors import Forbidden, NotFound
-from kwota.kube.install.hooks import STAGES, configuration_name
 from kwota.kube.resources import JOBS, PODS
 from kwota.manifests import configuration_from
 from tests.support.control_plane import free_port

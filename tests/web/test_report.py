@@ -5,7 +5,7 @@ from playwright.async_api import expect
 
 import kwota
 from kwota.offline.results import JobResult, Levels, Run
-from kwota.offline.virtual.study import Study
+from kwota.offline.simulate.study import Study
 from kwota.web.report import render_report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 import msgspec
 
-from kwota.api import queue_rules, workload_rules
+from kwota.api import keys, queue_rules, workload_rules
 from kwota.api.annotations import annotation_problems
 from kwota.api.config import Configuration
 from kwota.api.conform import conform
@@ -17,28 +16,26 @@ from kwota.api.meta import Object
 from kwota.api.names import decoding_problem, gated_by_problems, suggestion
 from kwota.api.queues import ClusterQueue, Cohort, ResourceFlavor
 from kwota.api.schema import OPAQUE, Schema
+from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
 
-Json = dict[str, Any]
-
-IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
 DEFAULTED_KINDS = ("ClusterQueue", "ResourceFlavor")
 # The other kinds are safe with their schema alone.
 GUARDED_KINDS = ("ClusterQueue", "Cohort", "ResourceFlavor", "Workload")
 
 
-def defaulted(obj: Json, config: Configuration) -> Json:
+def defaulted(obj: Doc, config: Configuration) -> Doc:
     """A new v1beta2 object as it should be stored. The schema's verdict is left to the API server."""
     if obj["kind"] not in DEFAULTED_KINDS:
         return obj
     # This respells `weight: 0.5`, which the schema would refuse.
     tidy, problems = conform(obj, _schema(obj["kind"], V1BETA2))
     metadata = obj.get("metadata", {})
-    finalizers = list(dict.fromkeys([*(metadata.get("finalizers") or ()), IN_USE_FINALIZER]))
+    finalizers = list(dict.fromkeys([*(metadata.get("finalizers") or ()), keys.IN_USE]))
     return {**(obj if problems else tidy), "metadata": metadata | {"finalizers": finalizers}}
 
 
-def validate(obj: Json, old: Json | None, config: Configuration) -> list[str]:
+def validate(obj: Doc, old: Doc | None, config: Configuration) -> list[str]:
     """Why to refuse a v1beta2 object that its schema allows, as "field: what is wrong". `old` is None on creation."""
     try:
         new, before = decode(obj), decode(old) if old else None
@@ -54,7 +51,7 @@ def validate(obj: Json, old: Json | None, config: Configuration) -> list[str]:
         return [decoding_problem(error)]
 
 
-def accept(obj: Json, config: Configuration) -> tuple[Json, list[str]]:
+def accept(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
     """What a cluster would make of an object in our group: v1beta2 with its defaults, and the reasons to refuse it."""
     kind, version = obj["kind"], obj["apiVersion"]
     if kind not in KINDS:
@@ -70,7 +67,7 @@ def accept(obj: Json, config: Configuration) -> tuple[Json, list[str]]:
     return obj, problems or validate(obj, None, config)
 
 
-def decode(obj: Json) -> Object:
+def decode(obj: Doc) -> Object:
     """The typed form of a v1beta2 object. Raises msgspec.ValidationError."""
     typed: Object = msgspec.json.decode(msgspec.json.encode(obj), type=KINDS[obj["kind"]].type)
     return typed

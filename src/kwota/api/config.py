@@ -1,8 +1,10 @@
 """The Configuration file, resolved: every default filled in, whichever version it was written in."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Literal
 
+from kwota.api import keys
 from kwota.api.fields import Count, DnsLabel, Int64, ObjectName, about
 from kwota.api.gates import DEFAULTS
 from kwota.api.meta import Model
@@ -151,6 +153,10 @@ class Configuration(Model, frozen=True, kw_only=True):
     leader_election: LeaderElection = LeaderElection()
     client_connection: ClientConnection = ClientConnection()
     controller: ControllerTuning = ControllerTuning()
+
+    def queues_job(self, labels: Mapping[str, str]) -> bool:
+        """Whether a job with these labels is to be queued, if its kind and its namespace are."""
+        return bool(labels.get(keys.QUEUE)) or self.manage_jobs_without_queue_name
 
     def enabled(self, gate: str) -> bool:
         return self.feature_gates.get(gate, DEFAULTS[gate])

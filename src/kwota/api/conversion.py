@@ -1,14 +1,12 @@
 """Conversion between v1beta1 and v1beta2, on JSON. Whatever is not named here is the same in both."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import msgspec
 
 from kwota.api.domains import pack_domains, unpack_domains
 from kwota.api.meta import KUEUE_GROUP
-
-Json = dict[str, Any]
+from kwota.api.unstructured import Doc
 
 V1BETA1 = f"{KUEUE_GROUP}/v1beta1"
 V1BETA2 = f"{KUEUE_GROUP}/v1beta2"
@@ -33,19 +31,19 @@ PRIORITY_SOURCES = {
 OLD_STOP_WORDS = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
 
 
-def convert(obj: Json, api_version: str) -> Json:
+def convert(obj: Doc, api_version: str) -> Doc:
     """A copy of the object in the given version. Raises ValueError for a version that we do not serve."""
     for version in (obj.get("apiVersion"), api_version):
         if version not in (V1BETA1, V1BETA2):
             raise ValueError(f"apiVersion: {version!r} is neither {V1BETA2} nor {V1BETA1}")
-    copy: Json = msgspec.to_builtins(obj)
+    copy: Doc = msgspec.to_builtins(obj)
     if obj["apiVersion"] != api_version:
         copy["apiVersion"] = api_version
         (_upgrade if api_version == V1BETA2 else _downgrade)(copy)
     return copy
 
 
-def _upgrade(obj: Json) -> None:
+def _upgrade(obj: Doc) -> None:
     kind = obj["kind"]
     if kind in RENAMED:
         section, old, new = RENAMED[kind]
@@ -57,7 +55,7 @@ def _upgrade(obj: Json) -> None:
         _UPGRADES[kind](obj)
 
 
-def _downgrade(obj: Json) -> None:
+def _downgrade(obj: Doc) -> None:
     kind = obj["kind"]
     if kind in RENAMED:
         section, old, new = RENAMED[kind]
@@ -66,7 +64,7 @@ def _downgrade(obj: Json) -> None:
         _DOWNGRADES[kind](obj)
 
 
-def _upgrade_cluster_queue(obj: Json) -> None:
+def _upgrade_cluster_queue(obj: Doc) -> None:
     spec = _part(obj, "spec")
     # The plain list wins: someone who edits it in v1beta1 also sends back the strategy made of its earlier value.
     if checks := spec.pop("admissionChecks", None):
@@ -79,7 +77,7 @@ def _upgrade_cluster_queue(obj: Json) -> None:
             fungibility[field] = "MayStopSearch"
 
 
-def _upgrade_workload(obj: Json) -> None:
+def _upgrade_workload(obj: Doc) -> None:
     spec = _part(obj, "spec")
     name, source = spec.pop("priorityClassName", ""), spec.pop("priorityClassSource", "")
     if name and source in PRIORITY_SOURCES:
@@ -89,7 +87,7 @@ def _upgrade_workload(obj: Json) -> None:
         assignment["slices"] = pack_domains([(domain["values"], domain["count"]) for domain in domains])
 
 
-def _downgrade_workload(obj: Json) -> None:
+def _downgrade_workload(obj: Doc) -> None:
     spec = _part(obj, "spec")
     reference = spec.pop("priorityClassRef", {})
     for source, target in PRIORITY_SOURCES.items():
@@ -100,13 +98,13 @@ def _downgrade_workload(obj: Json) -> None:
         assignment["domains"] = [{"values": list(values), "count": count} for values, count in domains]
 
 
-def _topology_assignments(workload: Json) -> Iterator[Json]:
+def _topology_assignments(workload: Doc) -> Iterator[Doc]:
     for pod_set in _part(workload, "status", "admission").get("podSetAssignments") or ():
         if assignment := pod_set.get("topologyAssignment"):
             yield assignment
 
 
-def _upgrade_remote_cluster(obj: Json) -> None:
+def _upgrade_remote_cluster(obj: Doc) -> None:
     spec = _part(obj, "spec")
     kubeconfig, profile = spec.pop("kubeConfig", {}), spec.pop("clusterProfileRef", None)
     source = spec["clusterSource"] = {}
@@ -116,29 +114,29 @@ def _upgrade_remote_cluster(obj: Json) -> None:
         source["clusterProfileRef"] = profile
 
 
-def _downgrade_remote_cluster(obj: Json) -> None:
+def _downgrade_remote_cluster(obj: Doc) -> None:
     spec = _part(obj, "spec")
     spec.update(spec.pop("clusterSource", {}))
 
 
-_UPGRADES: dict[str, Callable[[Json], None]] = {
+_UPGRADES: dict[str, Callable[[Doc], None]] = {
     "ClusterQueue": _upgrade_cluster_queue,
     "MultiKueueCluster": _upgrade_remote_cluster,
     "Workload": _upgrade_workload,
 }
-_DOWNGRADES: dict[str, Callable[[Json], None]] = {
+_DOWNGRADES: dict[str, Callable[[Doc], None]] = {
     "MultiKueueCluster": _downgrade_remote_cluster,
     "Workload": _downgrade_workload,
 }
 
 
-def _part(obj: Json, *path: str) -> Json:
+def _part(obj: Doc, *path: str) -> Doc:
     """The mapping at the path, or a loose empty one."""
     for name in path:
         obj = obj.get(name) or {}
     return obj
 
 
-def _move(section: Json, source: str, target: str) -> None:
+def _move(section: Doc, source: str, target: str) -> None:
     if source in section:
         section[target] = section.pop(source)

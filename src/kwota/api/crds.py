@@ -1,20 +1,17 @@
 """The CustomResourceDefinitions, generated from the types. v1beta1 is stated as its differences from v1beta2."""
 
-from typing import Any
-
 from kwota.api.conversion import OLD_STOP_WORDS, PRIORITY_SOURCES, RENAMED, RETIRED
-from kwota.api.kinds import GROUP, KINDS, Column, Kind
+from kwota.api.kinds import GROUP, KINDS, Column, CustomKind
 from kwota.api.schema import OPAQUE, Schema, schema_of
+from kwota.api.unstructured import Doc
 
-Json = dict[str, Any]
 
-
-def crds(conversion_client_config: Json) -> list[Json]:
+def crds(conversion_client_config: Doc) -> list[Doc]:
     """All the definitions. The argument is the `clientConfig` at which `conversion.convert` is served."""
     return [_definition(kind, conversion_client_config) for kind in KINDS.values()]
 
 
-def version_schema(kind: Kind, version: str) -> Schema:
+def version_schema(kind: CustomKind, version: str) -> Schema:
     schema = schema_of(kind.type)
     schema["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}
     schema["required"].remove("metadata")
@@ -25,7 +22,7 @@ def version_schema(kind: Kind, version: str) -> Schema:
     return schema
 
 
-def _definition(kind: Kind, client_config: Json) -> Json:
+def _definition(kind: CustomKind, client_config: Doc) -> Doc:
     webhook = {"clientConfig": client_config, "conversionReviewVersions": ["v1"]}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -47,7 +44,7 @@ def _definition(kind: Kind, client_config: Json) -> Json:
     }
 
 
-def _version(kind: Kind, name: str) -> Json:
+def _version(kind: CustomKind, name: str) -> Doc:
     current = name == "v1beta2"
     version = {
         "name": name,
@@ -66,7 +63,7 @@ def _version(kind: Kind, name: str) -> Json:
     return version
 
 
-def _column(column: Column, current: bool) -> Json:
+def _column(column: Column, current: bool) -> Doc:
     path = column.path if current else column.path.replace("cohortName", "cohort")
     return {"name": column.name, "type": column.type, "jsonPath": path} | ({"priority": 1} if column.wide else {})
 

@@ -18,7 +18,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Kind:
+class CustomKind:
     type: type[Object]
     short_names: tuple[str, ...]
     columns: tuple[Column, ...] = ()
@@ -52,8 +52,8 @@ _PENDING = Column("Pending Workloads", ".status.pendingWorkloads", "integer")
 KINDS = {
     kind.kind: kind
     for kind in (
-        Kind(queues.AdmissionCheck, ("ac",)),
-        Kind(
+        CustomKind(queues.AdmissionCheck, ("ac",)),
+        CustomKind(
             queues.ClusterQueue,
             ("cq",),
             (
@@ -64,8 +64,8 @@ KINDS = {
             ),
             converted=True,
         ),
-        Kind(queues.Cohort, ("co",), converted=True),
-        Kind(
+        CustomKind(queues.Cohort, ("co",), converted=True),
+        CustomKind(
             queues.LocalQueue,
             ("queue", "queues", "lq"),
             (
@@ -75,13 +75,13 @@ KINDS = {
             ),
             converted=True,
         ),
-        Kind(remote.MultiKueueCluster, ("mkc",), (_condition("Connected", "Active"), _AGE), converted=True),
-        Kind(remote.MultiKueueConfig, ("mkconf",)),
-        Kind(remote.ProvisioningRequestConfig, ("prc",)),
-        Kind(queues.ResourceFlavor, ("flavor", "flavors", "rf")),
-        Kind(queues.Topology, ("topo",)),
-        Kind(queues.WorkloadPriorityClass, ("wpc",), (Column("Value", ".value", "integer"),)),
-        Kind(
+        CustomKind(remote.MultiKueueCluster, ("mkc",), (_condition("Connected", "Active"), _AGE), converted=True),
+        CustomKind(remote.MultiKueueConfig, ("mkconf",)),
+        CustomKind(remote.ProvisioningRequestConfig, ("prc",)),
+        CustomKind(queues.ResourceFlavor, ("flavor", "flavors", "rf")),
+        CustomKind(queues.Topology, ("topo",)),
+        CustomKind(queues.WorkloadPriorityClass, ("wpc",), (Column("Value", ".value", "integer"),)),
+        CustomKind(
             Workload,
             ("kwl", "kueueworkload", "kueueworkloads"),
             (

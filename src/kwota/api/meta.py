@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.fields import (
     ATOMIC,
     Int64,
@@ -14,7 +15,7 @@ from kwota.api.fields import (
     keyed,
 )
 
-KUEUE_GROUP = "kueue.x-k8s.io"
+KUEUE_GROUP = keys.GROUP
 KUEUE_VERSION = f"{KUEUE_GROUP}/v1beta2"
 
 

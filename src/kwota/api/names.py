@@ -4,11 +4,12 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from kwota.api import keys
+
 DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 SUBDOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
 LABEL_KEY = f"({SUBDOMAIN}/)?{LABEL_NAME}"
-ADMISSION_GATED_BY = "kueue.x-k8s.io/admission-gated-by"
 
 _LABEL_TEXT = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _MAX_ANNOTATION_BYTES = 256 * 1024
@@ -60,7 +61,7 @@ def annotation_key_problems(annotations: Mapping[str, str], path: str) -> Iterat
 
 def gated_by_problems(annotations: Mapping[str, str], old: Mapping[str, str] | None) -> Iterator[str]:
     """Check the admission gates of a job or Workload. `old` is None when the object is being created."""
-    path = f"metadata.annotations[{ADMISSION_GATED_BY}]"
+    path = f"metadata.annotations[{keys.ADMISSION_GATED_BY}]"
     gates = _gates(annotations)
     for gate in gates:
         domain, _, name = gate.partition("/")
@@ -73,7 +74,7 @@ def gated_by_problems(annotations: Mapping[str, str], old: Mapping[str, str] | N
 
 
 def _gates(annotations: Mapping[str, str]) -> list[str]:
-    text = annotations.get(ADMISSION_GATED_BY)
+    text = annotations.get(keys.ADMISSION_GATED_BY)
     return [gate.strip() for gate in text.split(",")] if text else []
 
 

@@ -10,9 +10,6 @@ from kwota.api.quantity import Amounts, ResourceList, amounts_of, parse_quantity
 from kwota.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
 from kwota.api.volumes import Volume
 
-WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
-POD_SET_LABEL = "kueue.x-k8s.io/podset"
-
 
 class Resources(Model, frozen=True, kw_only=True):
     requests: ResourceList = {}

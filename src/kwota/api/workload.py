@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
-from kwota.api import names
 from kwota.api.fields import (
     ATOMIC,
     EXACTLY_ONE,
@@ -36,8 +35,6 @@ DEACTIVATION_TARGET = "DeactivationTarget"
 FINISHED = "Finished"
 WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods"
 
-JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
-ADMISSION_GATED_BY = names.ADMISSION_GATED_BY
 
 _template_decoder = msgspec.json.Decoder(PodTemplate)
 

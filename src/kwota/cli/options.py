@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 if TYPE_CHECKING:
-    from kwota.cli.everyday.changes import Change
+    from kwota.cli.kueuectl.changes import Change
 
 Command = Callable[..., None]
 
@@ -30,7 +30,7 @@ class Format(StrEnum):
     NAME = "name"
 
 
-class Rehearsal(StrEnum):
+class DryRunMode(StrEnum):
     NONE = "none"
     CLIENT = "client"
     SERVER = "server"
@@ -44,7 +44,7 @@ ControllerNamespace = Annotated[
 ]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print the objects in this form.")]
-DryRun = Annotated[Rehearsal, typer.Option(help="client: send no change. server: have it checked, but not stored.")]
+DryRun = Annotated[DryRunMode, typer.Option(help="client: send no change. server: have it checked, but not stored.")]
 
 
 def sharing(make: Callable[..., object]) -> Callable[[Command], Command]:
@@ -67,14 +67,14 @@ def sharing(make: Callable[..., object]) -> Callable[[Command], Command]:
 
 @sharing
 def writing(
-    dry_run: DryRun = Rehearsal.NONE,
+    dry_run: DryRun = DryRunMode.NONE,
     output: Output = None,
     namespace: Namespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> "Change":
-    from kwota.cli.everyday.changes import Change
-    from kwota.cli.everyday.session import Place
+    from kwota.cli.kueuectl.changes import Change
+    from kwota.cli.kueuectl.session import Place
 
     return Change(Place(kubeconfig, context, namespace), output, dry_run)
 
@@ -107,7 +107,7 @@ def names_of(kind: str) -> Callable[[typer.Context, str], list[str]]:
     """Shell completion from the cluster."""
 
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
-        from kwota.cli.everyday.session import Place, complete_names
+        from kwota.cli.kueuectl.session import Place, complete_names
 
         kubeconfig = ctx.params.get("kubeconfig")
         place = Place(

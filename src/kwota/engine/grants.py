@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kwota.api.workload import JOB_UID_LABEL
+from kwota.api import keys
 from kwota.engine.accounts import HELD, PLANNED, has_room
 from kwota.engine.flavors import Choice, Chooser, Outlook
 from kwota.engine.queues import Queue
@@ -130,7 +130,7 @@ def _may_expose_victims(queue: Queue) -> bool:
 
 
 def _message(record: Record, queue: Queue, victim: Booking, reason: str) -> str:
-    job = record.workload.metadata.labels.get(JOB_UID_LABEL, "UNKNOWN")
+    job = record.workload.metadata.labels.get(keys.JOB_UID, "UNKNOWN")
     return (
         f"Preempted to accommodate a workload (UID: {record.uid}, JobUID: {job}) due to {_GROUNDS[reason]}; "
         f"preemptor path: {queue.path}; preemptee path: {victim.queue.path}"

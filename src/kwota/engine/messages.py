@@ -2,24 +2,11 @@
 
 import msgspec
 
-from kwota.api.meta import Object
+from kwota.api.events import Deleted as Deleted
+from kwota.api.events import Observed as Observed
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
 from kwota.engine.topology.residents import Resident
-
-
-class Observed(msgspec.Struct, frozen=True):
-    """The store holds this object, new or changed by someone else.
-
-    For a Workload it also reports a failed write: every unsaved decision about it is withdrawn and made afresh.
-    So a driver drops its queued `Save` for it, and sends this only while no write to it is in doubt.
-    """
-
-    obj: Object
-
-
-class Deleted(msgspec.Struct, frozen=True):
-    obj: Object
 
 
 class Saved(msgspec.Struct, frozen=True):

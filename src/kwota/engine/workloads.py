@@ -5,8 +5,8 @@ from __future__ import annotations
 from datetime import datetime
 from itertools import count
 
+from kwota.api import keys
 from kwota.api.workload import (
-    ADMISSION_GATED_BY,
     ADMITTED,
     DEACTIVATION_TARGET,
     EVICTED,
@@ -219,7 +219,9 @@ class Workloads:
             return "Pending", ""
         if workload.metadata.deletion_timestamp or (given and given.reason == "OnHold"):
             return "Pending", ""
-        if (gates := workload.metadata.annotations.get(ADMISSION_GATED_BY)) and self.config.enabled("AdmissionGatedBy"):
+        if (gates := workload.metadata.annotations.get(keys.ADMISSION_GATED_BY)) and self.config.enabled(
+            "AdmissionGatedBy"
+        ):
             return "AdmissionGated", f"Admission is gated by: {gates}"
         return None
 

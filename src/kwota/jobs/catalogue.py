@@ -1,10 +1,10 @@
 """The kinds that Kwota can queue, which of them a Configuration turns on, and which objects are another's parts."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
-from kwota.jobs import keys
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.jobset import JOB_SET
@@ -17,11 +17,37 @@ KINDS: list[Kind] = [JOB, POD, DEPLOYMENT, STATEFUL_SET, JOB_SET, *TRAINING_JOBS
 MAX_OWNER_DEPTH = 10
 
 
+class Framework(NamedTuple):
+    """What a name in the Configuration's `integrations.frameworks` stands for."""
+
+    group: str
+    kind: str
+    supported: bool = True
+
+
+# Kueue queues these too. A Configuration may list them, and is warned.
+_UNSUPPORTED = (
+    ("ray.io", "RayService"),
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
+    ("sparkoperator.k8s.io", "SparkApplication"),
+    ("trainer.kubeflow.org", "TrainJob"),
+    ("workload.codeflare.dev", "AppWrapper"),
+)
+FRAMEWORKS = {
+    **{f"{group}/{kind.lower()}": Framework(group, kind, supported=False) for group, kind in _UNSUPPORTED},
+    **{kind.framework: Framework(kind.group, kind.kind) for kind in KINDS},
+}
+
+
 def enabled_kinds(config: Configuration) -> list[Kind]:
-    names = set(config.integrations.frameworks)
-    if DEPLOYMENT.framework in names or STATEFUL_SET.framework in names:
-        names.add(POD.framework)
+    listed = config.integrations.frameworks
+    names = set(listed).union(*(kind.needs for kind in KINDS if kind.framework in listed))
     return [kind for kind in KINDS if kind.framework in names]
+
+
+def watched_kinds(config: Configuration) -> list[Kind]:
+    """Pods are always watched: those that we gated are seen out even if their integration is now off."""
+    return list(dict.fromkeys([POD, *(kind for kind in enabled_kinds(config) if kind.watched)]))
 
 
 def kind_of(api_version: str, name: str) -> Kind | None:
@@ -39,8 +65,8 @@ def is_queueable(owner: OwnerReference, config: Configuration) -> bool:
 
 def worth_following(owner: OwnerReference, config: Configuration) -> bool:
     """Whether this owner, or one above it, could be queued."""
-    if (owner.api_version, owner.kind) == ("apps/v1", "ReplicaSet"):
-        return DEPLOYMENT.framework in config.integrations.frameworks
+    if above := next((kind for kind in KINDS if kind.owns_pods_through == (owner.api_version, owner.kind)), None):
+        return above.framework in config.integrations.frameworks
     return is_queueable(owner, config) or any(kind.is_target_of(owner) for kind in KINDS)
 
 
@@ -51,7 +77,7 @@ def queued_owner(metadata: ObjectMeta, owners: Sequence[ObjectMeta], config: Con
         reference = metadata.controller
         if reference is None or reference.uid != owner.uid or not worth_following(reference, config):
             break
-        if is_queueable(reference, config) and (owner.labels.get(keys.QUEUE) or config.manage_jobs_without_queue_name):
+        if is_queueable(reference, config) and config.queues_job(owner.labels):
             found = owner
         metadata = owner
     return found

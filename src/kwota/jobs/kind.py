@@ -6,21 +6,26 @@ from typing import ClassVar
 import msgspec
 
 from kwota.api.config import Configuration
-from kwota.api.meta import OwnerReference
-from kwota.jobs.documents import Doc, Path, dig, put
+from kwota.api.meta import ObjectMeta, OwnerReference
+from kwota.api.unstructured import Doc, Path, dig, put
 
 # What reading a document of the wrong shape raises. A CRD without a schema lets any shape in.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError)
 
 
 class Kind:
-    """A kind that the webhooks handle."""
+    """All that the webhooks, the watches and the RBAC rules must know of a kind that can be queued."""
 
     framework: ClassVar[str]  # its name in the Configuration's integrations.frameworks
     api_version: ClassVar[str]
     kind: ClassVar[str]
     plural: ClassVar[str]
     mutates_updates: ClassVar[bool] = False
+    needs: ClassVar[tuple[str, ...]] = ()  # the frameworks that must be on for it to work
+    owns_pods_through: ClassVar[tuple[str, str] | None] = None  # the API version and kind that stand between
+    watched: ClassVar[bool] = True  # or else the webhook does all that it needs
+    watch_labels: ClassVar[str] = ""  # selects the objects that the controller must see
+    follows_owner: ClassVar[bool] = True  # as a part of another job, it is not put in the namespace's default queue
 
     @property
     def group(self) -> str:
@@ -36,6 +41,14 @@ class Kind:
     def exempt(self, doc: Doc) -> bool:
         """Whether to leave this object alone even if it names a queue."""
         return False
+
+    def held_for_owner(self, metadata: ObjectMeta) -> bool:
+        """Whether its owner asks for it to be held back, whatever its own labels say."""
+        return False
+
+    def has_own_settings(self, metadata: ObjectMeta) -> bool:
+        """Whether its `kwota/` annotations are meant for it, so that a wrong one is cause to refuse it."""
+        return True
 
     def held(self, doc: Doc, config: Configuration) -> Doc:
         """The object, changed so that none of its pods runs before it is admitted."""

@@ -7,19 +7,18 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.annotations import annotation_problems
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
-from kwota.jobs import keys
+from kwota.api.unstructured import Doc, labels_of, metadata_of, parse_count, path_text, put
 from kwota.jobs.catalogue import enabled_kinds, is_queueable, queued_owner
-from kwota.jobs.documents import Doc, labels_of, metadata_of, parse_count, path_text, put
-from kwota.jobs.job import named_by
+from kwota.jobs.framework.job import named_by
+from kwota.jobs.framework.lifecycle import ELASTIC_REFUSAL
+from kwota.jobs.framework.topology import role_problems
+from kwota.jobs.framework.workloads import MAX_POD_SETS
 from kwota.jobs.kind import MALFORMED, Adapter, Kind
-from kwota.jobs.kinds.pod import POD
-from kwota.jobs.lifecycle import ELASTIC_REFUSAL
-from kwota.jobs.topology import role_problems
-from kwota.jobs.workloads import MAX_POD_SETS
 
 
 def mutate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool, owners: Sequence[Doc] = ()) -> Doc:
@@ -37,16 +36,16 @@ def mutate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool
 
 def _mutate(kind: Kind, obj: Doc, config: Configuration, default_queue: bool, owners: Sequence[ObjectMeta]) -> Doc:
     meta = metadata_of(obj)
-    if kind is POD and keys.SUSPENDING_PARENT in meta.annotations:
+    if kind.held_for_owner(meta):
         return kind.held(obj, config)
     if kind.framework not in config.integrations.frameworks or meta.deletion_timestamp:
         return obj
     if queued_owner(meta, owners, config):
         return obj
-    part_of_job = kind is not POD and meta.controller is not None and is_queueable(meta.controller, config)
+    part_of_job = kind.follows_owner and meta.controller is not None and is_queueable(meta.controller, config)
     if default_queue and not meta.labels.get(keys.QUEUE) and not part_of_job:
         return kind.held(put(obj, ("metadata", "labels", keys.QUEUE), "default"), config)
-    return kind.held(obj, config) if _queued(meta, config) else obj
+    return kind.held(obj, config) if config.queues_job(meta.labels) else obj
 
 
 def validate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool) -> list[str]:
@@ -66,14 +65,14 @@ def _enabled_kind(obj: Doc, config: Configuration) -> Kind | None:
     return next((kind for kind in enabled_kinds(config) if (kind.api_version, kind.kind) == wanted), None)
 
 
-def _queued(meta: ObjectMeta, config: Configuration) -> bool:
-    return bool(meta.labels.get(keys.QUEUE)) or config.manage_jobs_without_queue_name
-
-
 def _problems(kind: Kind, obj: Doc, old: Doc | None, config: Configuration, default_queue: bool) -> list[str]:
     try:
         meta, before = metadata_of(obj), metadata_of(old) if old is not None else None
-        ours = _queued(meta, config) or keys.MANAGED in meta.labels or (before and _queued(before, config))
+        ours = (
+            config.queues_job(meta.labels)
+            or keys.MANAGED in meta.labels
+            or (before and config.queues_job(before.labels))
+        )
         if not ours:
             return []
         problems = [*kind.problems(obj, old, config)]
@@ -100,7 +99,7 @@ def _metadata_problems(kind: Kind, meta: ObjectMeta) -> Iterator[str]:
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: {limit!r} must be a whole number of seconds, at least 1"
     if meta.annotations.get(keys.ELASTIC) == "true":
         yield ELASTIC_REFUSAL
-    if kind is not POD or keys.MANAGED in meta.labels:  # a job's own pods are not to be held up
+    if kind.has_own_settings(meta):
         yield from annotation_problems(kind.kind, meta.annotations)
 
 

@@ -1,1 +1,1 @@
-"""All talk with an API server."""
+"""A library for talking to an API server. It knows nothing of quotas or jobs."""

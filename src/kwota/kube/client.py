@@ -38,7 +38,7 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw] = []
 
 
-class _Status(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     message: str
 
 
@@ -224,7 +224,7 @@ class Client:
 
 def _refusal(status: int, answer: bytes, *, writing: bool) -> ApiError:
     try:
-        message = msgspec.json.decode(answer, type=_Status).message
+        message = msgspec.json.decode(answer, type=_ErrorBody).message
     except msgspec.DecodeError:
         message = f"HTTP {status}: {answer[:200].decode(errors='replace').strip()}"
     return error_for(status, message, writing=writing)

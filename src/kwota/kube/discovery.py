@@ -16,12 +16,12 @@ class _Collections(msgspec.Struct):
     resources: list[_Collection] = []
 
 
-class _Version(msgspec.Struct):
+class _GroupVersion(msgspec.Struct):
     version: str
 
 
 class _Group(msgspec.Struct):
-    versions: list[_Version]  # the preferred one first
+    versions: list[_GroupVersion]  # the preferred one first
 
 
 async def served_kinds(client: Client, group: str) -> dict[str, Resource]:

@@ -2,29 +2,18 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 
 from kwota.api.meta import Condition, Conditions, Object, with_condition
-
-Patch = dict[str, Any]
-
-
-def difference(before: msgspec.Struct, after: msgspec.Struct) -> Patch:
-    return _difference(msgspec.to_builtins(before), msgspec.to_builtins(after))
+from kwota.api.unstructured import Doc, merge_patch
 
 
-def _difference(before: Patch, after: Patch) -> Patch:
-    patch: Patch = dict.fromkeys(before.keys() - after.keys())
-    for name, value in after.items():
-        old = before.get(name)
-        if old != value:
-            patch[name] = _difference(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
-    return patch
+def difference(before: msgspec.Struct, after: msgspec.Struct) -> Doc:
+    return merge_patch(msgspec.to_builtins(before), msgspec.to_builtins(after))
 
 
-def if_unchanged(obj: Object, **fields: Patch) -> Patch:
+def if_unchanged(obj: Object, **fields: Doc) -> Doc:
     """A patch that fails with `Conflict` if anyone has changed the object since this version."""
     return fields | {"metadata": fields.get("metadata", {}) | {"resourceVersion": obj.metadata.resource_version}}
 
@@ -36,5 +25,5 @@ def denied(conditions: Conditions, kind: str, reason: str, message: str) -> Cond
     return with_condition(conditions, condition)
 
 
-def with_finalizers(obj: Object, finalizers: Iterable[str]) -> Patch:
+def with_finalizers(obj: Object, finalizers: Iterable[str]) -> Doc:
     return if_unchanged(obj, metadata={"finalizers": list(finalizers) or None})

@@ -13,6 +13,10 @@ else:
     from uvloop import new_event_loop
 
 
+class Stopped(Exception):
+    """Ends a program's task group, once it has handed over."""
+
+
 def run_until_signalled(main: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
     """Run `main`, whose argument is set on SIGTERM or Ctrl-C."""
 

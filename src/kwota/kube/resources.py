@@ -3,6 +3,8 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
+from kwota.api.meta import KUEUE_VERSION
+
 
 class Resource(NamedTuple):
     api_version: str
@@ -21,15 +23,14 @@ class Resource(NamedTuple):
         return self.path(namespace, name, subresource)
 
 
-_KUEUE = "kueue.x-k8s.io/v1beta2"
-ADMISSION_CHECKS = Resource(_KUEUE, "AdmissionCheck", "admissionchecks")
-CLUSTER_QUEUES = Resource(_KUEUE, "ClusterQueue", "clusterqueues")
-COHORTS = Resource(_KUEUE, "Cohort", "cohorts")
-LOCAL_QUEUES = Resource(_KUEUE, "LocalQueue", "localqueues")
-RESOURCE_FLAVORS = Resource(_KUEUE, "ResourceFlavor", "resourceflavors")
-TOPOLOGIES = Resource(_KUEUE, "Topology", "topologies")
-WORKLOAD_PRIORITY_CLASSES = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
-WORKLOADS = Resource(_KUEUE, "Workload", "workloads")
+ADMISSION_CHECKS = Resource(KUEUE_VERSION, "AdmissionCheck", "admissionchecks")
+CLUSTER_QUEUES = Resource(KUEUE_VERSION, "ClusterQueue", "clusterqueues")
+COHORTS = Resource(KUEUE_VERSION, "Cohort", "cohorts")
+LOCAL_QUEUES = Resource(KUEUE_VERSION, "LocalQueue", "localqueues")
+RESOURCE_FLAVORS = Resource(KUEUE_VERSION, "ResourceFlavor", "resourceflavors")
+TOPOLOGIES = Resource(KUEUE_VERSION, "Topology", "topologies")
+WORKLOAD_PRIORITY_CLASSES = Resource(KUEUE_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses")
+WORKLOADS = Resource(KUEUE_VERSION, "Workload", "workloads")
 
 EVENTS = Resource("events.k8s.io/v1", "Event", "events")
 JOBS = Resource("batch/v1", "Job", "jobs")

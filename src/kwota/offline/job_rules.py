@@ -7,8 +7,8 @@ import msgspec
 from kwota.api.names import decoding_problem, dns_label_problem, suggestion
 from kwota.api.pods import PodTemplate
 from kwota.api.quantity import parse_quantity
+from kwota.api.unstructured import Doc, dig
 from kwota.builtin_fields import shape_problems
-from kwota.jobs.documents import Doc, dig
 
 _PARTS = ("apiVersion", "kind", "metadata", "spec", "status")
 _MOST = {"parallelism": 100_000, "completions": 2**31, "backoffLimit": 2**31, "activeDeadlineSeconds": 2**31}

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.admission import decode
 from kwota.api.cluster import LimitRange, Namespace, Node, PriorityClass, RuntimeClass
 from kwota.api.config import Configuration
@@ -15,12 +16,12 @@ from kwota.api.meta import KUEUE_VERSION, Object, ObjectMeta
 from kwota.api.names import decoding_problem
 from kwota.api.quantity import ResourceList, amounts_of
 from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
-from kwota.api.support import configuration_warnings, unsupported
 from kwota.api.topology import HOSTNAME
+from kwota.api.unstructured import Doc, dig, labels_of, put
 from kwota.errors import KwotaError
-from kwota.jobs import keys, webhooks
-from kwota.jobs.cluster import Cluster
-from kwota.jobs.documents import Doc, dig, labels_of, put
+from kwota.jobs import webhooks
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.support import configuration_warnings, unsupported
 from kwota.manifests import Manifest, configuration_from, load_configuration, load_manifests, refuse
 from kwota.offline.job_rules import endless, job_problems
 from kwota.offline.wording import some_of
@@ -131,7 +132,7 @@ def _as_registered(node: Doc) -> Doc:
 
 
 def _receive_jobs(setup: Setup) -> list[str]:
-    cluster = Cluster(setup.config)
+    cluster = ClusterFacts(setup.config)
     for namespace in setup.of_type(Namespace):
         cluster.observe(namespace)
     queues = {queue.key for queue in setup.of_type(LocalQueue)}

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import durationpy
 import msgspec
 
-from kwota.api import annotations
+from kwota.api import annotations, keys
 from kwota.api.config import Configuration
-from kwota.api.config_file import CONFIG_GROUP
-from kwota.api.meta import KUEUE_GROUP
 from kwota.api.pods import PodTemplate
+from kwota.api.unstructured import Doc, annotations_of, dig, put, true_condition
 from kwota.api.workload import ADMITTED, FINISHED, PODS_READY
-from kwota.jobs.documents import Doc, annotations_of, dig, put, true_condition
+from kwota.config_file import CONFIG_GROUP
 from kwota.offline.wording import counted, some_of
 
 _OF_OBJECT = ("apiVersion", "kind", "spec", "value", "globalDefault", "overhead")
@@ -165,6 +164,6 @@ def _copy_template(template: Doc) -> Doc:
     for field in ("initContainers", "containers"):
         if containers := dig(template, "spec", field):
             spec[field] = [_only(container, _OF_CONTAINER) for container in containers]
-    steering = {key: value for key, value in annotations_of(template).items() if key.startswith(f"{KUEUE_GROUP}/")}
+    steering = {key: value for key, value in annotations_of(template).items() if key.startswith(keys.PREFIX)}
     metadata = _only((template.get("metadata") or {}) | {"annotations": steering}, ("labels", "annotations"))
     return _only({"metadata": metadata, "spec": spec}, ("metadata", "spec"))

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from kwota.api.reports import JobFinished, JobStopped, PodsReadiness
+from kwota.api.unstructured import Doc, dig, patched
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, Workload
-from kwota.jobs.actions import Action
-from kwota.jobs.cluster import Cluster
-from kwota.jobs.documents import Doc, dig, patched
+from kwota.jobs.framework.actions import Action
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.lifecycle import reconcile
+from kwota.jobs.framework.suspendable import SuspendableJob
+from kwota.jobs.framework.templates import CannotStart, placed, pod_set_infos, template_of
 from kwota.jobs.kind import Outcome
 from kwota.jobs.kinds.batch import JOB, pods_at_once
-from kwota.jobs.lifecycle import reconcile
-from kwota.jobs.suspendable import SuspendableJob
-from kwota.jobs.templates import Conflict, placed, placements, template_of
 
 
-class PodGroup(NamedTuple):
+class PodSetTemplate(NamedTuple):
     """The pods of one pod set, as admission has steered them."""
 
     name: str
@@ -38,7 +38,7 @@ class Pods(Protocol):
     @property
     def succeeded(self) -> int: ...
 
-    def start(self, count: int, groups: Callable[[], list[PodGroup]]) -> None:
+    def start(self, count: int, groups: Callable[[], list[PodSetTemplate]]) -> None:
         """`groups` is a function because most simulated jobs never need their templates."""
 
     def stop(self) -> None: ...
@@ -52,7 +52,7 @@ class Tenant(ABC):
         self.warning = ""  # the life cycle's latest
 
     @abstractmethod
-    def reconcile(self, cluster: Cluster) -> Sequence[Action]: ...
+    def reconcile(self, cluster: ClusterFacts) -> Sequence[Action]: ...
 
     def patch(self, patch: Doc) -> None:
         raise NotImplementedError
@@ -80,7 +80,7 @@ class JobTenant(Tenant):
         super().__init__(pods, None)
         self.doc = doc
 
-    def reconcile(self, cluster: Cluster) -> Sequence[Action]:
+    def reconcile(self, cluster: ClusterFacts) -> Sequence[Action]:
         self._follow_spec()
         pods = self.pods
         doc = self.doc | {"status": {"active": pods.active, "ready": pods.ready, "succeeded": pods.succeeded}}
@@ -95,7 +95,7 @@ class JobTenant(Tenant):
             self.started = not self.started
             if self.started:
                 count = pods_at_once(spec)
-                self.pods.start(count, lambda: [PodGroup("main", count, spec["template"])])
+                self.pods.start(count, lambda: [PodSetTemplate("main", count, spec["template"])])
             else:
                 self.pods.stop()
 
@@ -106,7 +106,7 @@ class WorkloadTenant(Tenant):
     The life cycle has no object to edit, so this does what is expected of such a Workload's own controller.
     """
 
-    def reconcile(self, cluster: Cluster) -> Sequence[Action]:
+    def reconcile(self, cluster: ClusterFacts) -> Sequence[Action]:
         workload = self.workload
         if workload is None or (admission := workload.status.admission) is None:
             return ()
@@ -119,7 +119,7 @@ class WorkloadTenant(Tenant):
             count = sum(1 if each.count is None else each.count for each in admission.pod_set_assignments)
             try:
                 self.pods.start(count, lambda: _groups(workload, cluster))
-            except Conflict as conflict:
+            except CannotStart as conflict:
                 return [JobFinished(workload.key, "FailedToStart", str(conflict))]
             self.started = True
         ready = self.started and self.pods.ready == self.pods.active
@@ -128,9 +128,9 @@ class WorkloadTenant(Tenant):
         return ()
 
 
-def _groups(workload: Workload, cluster: Cluster) -> list[PodGroup]:
-    where = placements(workload, cluster)
+def _groups(workload: Workload, cluster: ClusterFacts) -> list[PodSetTemplate]:
+    where = pod_set_infos(workload, cluster)
     return [
-        PodGroup(each.name, where[each.name].count, placed(template_of(each), where[each.name]))
+        PodSetTemplate(each.name, where[each.name].count, placed(template_of(each), where[each.name]))
         for each in workload.spec.pod_sets
     ]

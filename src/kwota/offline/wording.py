@@ -6,15 +6,15 @@ from typing import NamedTuple
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-class Unit(NamedTuple):
+class DisplayUnit(NamedTuple):
     label: str
     size: int  # in the engine's amounts
 
 
-def unit_of(resource: str) -> Unit:
+def unit_of(resource: str) -> DisplayUnit:
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
-        return Unit(f"{resource} (GiB)", 2**30)
-    return Unit(resource, 1000 if resource == "cpu" else 1)
+        return DisplayUnit(f"{resource} (GiB)", 2**30)
+    return DisplayUnit(resource, 1000 if resource == "cpu" else 1)
 
 
 def span(seconds: float) -> str:

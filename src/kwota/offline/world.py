@@ -15,8 +15,16 @@ from kwota.api.queues import QueueStatus, WorkloadPriorityClass
 from kwota.api.workload import FINISHED, Workload
 from kwota.engine.core import Engine
 from kwota.engine.messages import Deactivate, Deleted, Event, Observed, Review, Save, Saved
-from kwota.jobs.actions import Action, CreateWorkload, DeletePod, DeleteWorkload, Notify, PatchJob, UpdateWorkload
-from kwota.jobs.cluster import Cluster
+from kwota.jobs.framework.actions import (
+    Action,
+    CreateWorkload,
+    DeletePod,
+    DeleteWorkload,
+    Notify,
+    PatchJob,
+    UpdateWorkload,
+)
+from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.offline.tenants import Tenant
 
 T = TypeVar("T", bound=Tenant)
@@ -44,7 +52,7 @@ class World(Generic[T]):
         self.now = now
         self.engine = Engine(config, terse=terse)
         self.tenants: dict[T, None] = {}  # dicts stand in for sets, whose order would vary between runs
-        self._cluster = Cluster(config)
+        self._cluster = ClusterFacts(config)
         self._on_change, self._on_leave = on_change, on_leave
         self._owners: dict[str, T] = {}
         self._touched: dict[T, None] = {}

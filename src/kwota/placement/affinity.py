@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 
-from kwota.placement.demand import Demand, Tenant, Term
+from kwota.placement.demand import AssignedPod, Demand, Term
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import AFFINITY, Refusal, refusal
 
@@ -18,7 +18,7 @@ Search = tuple[tuple[Term, ...], bool]  # terms that must all select a pod, and 
 
 
 class Neighbours:
-    def __init__(self, hosts: Mapping[str, Host], booked: Mapping[str, tuple[Tenant, str]]) -> None:
+    def __init__(self, hosts: Mapping[str, Host], booked: Mapping[str, tuple[AssignedPod, str]]) -> None:
         self._hosts, self._booked = hosts, booked
         self._namespace_labels: dict[str, dict[str, str]] = {}
         self._repelling: dict[Term, Counter[str]] = {}
@@ -33,33 +33,33 @@ class Neighbours:
         self._found.clear()
         return True
 
-    def count(self, tenant: Tenant, node: str, sign: int) -> None:
-        for term in tenant.repels:
+    def count(self, assigned: AssignedPod, node: str, sign: int) -> None:
+        for term in assigned.repels:
             _tally(self._repelling.setdefault(term, Counter()), node, sign)
             if not self._repelling[term]:
                 del self._repelling[term]
         for search, nodes in self._found.items():
-            if self._finds(search, tenant):
+            if self._finds(search, assigned):
                 _tally(nodes, node, sign)
 
-    def selects(self, terms: Iterable[Term], tenant: Tenant) -> bool:
+    def selects(self, terms: Iterable[Term], assigned: AssignedPod) -> bool:
         """Whether any of the terms selects the pod."""
-        return any(term.selects(tenant, self._namespace_labels) for term in terms)
+        return any(term.selects(assigned, self._namespace_labels) for term in terms)
 
     def filter_for(self, demand: Demand) -> Callable[[Host], Refusal | None] | None:
-        tenant, attracts = demand.tenant, demand.attracts
-        if not (attracts or tenant.repels or self._repelling):
+        assigned, attracts = demand.assigned, demand.attracts
+        if not (attracts or assigned.repels or self._repelling):
             return None
         friends = {domain for term in attracts for domain in self._domains(term, self._nodes_with((attracts, False)))}
-        foes = {domain for term in tenant.repels for domain in self._domains(term, self._nodes_with(((term,), True)))}
+        foes = {domain for term in assigned.repels for domain in self._domains(term, self._nodes_with(((term,), True)))}
         unwelcoming = {
             domain
             for term, nodes in self._repelling.items()
-            if term.selects(tenant, self._namespace_labels)
+            if term.selects(assigned, self._namespace_labels)
             for domain in self._domains(term, nodes)
         }
         # The first of a set of pods that seek each other has nobody to join.
-        first = not friends and self._finds((attracts, True), tenant)
+        first = not friends and self._finds((attracts, True), assigned)
 
         def refuses(host: Host) -> Refusal | None:
             for term in attracts:
@@ -72,14 +72,18 @@ class Neighbours:
 
         return refuses
 
-    def _finds(self, search: Search, tenant: Tenant) -> bool:
+    def _finds(self, search: Search, assigned: AssignedPod) -> bool:
         terms, tentative_too = search
-        return (tentative_too or not tenant.tentative) and all(t.selects(tenant, self._namespace_labels) for t in terms)
+        return (tentative_too or not assigned.tentative) and all(
+            t.selects(assigned, self._namespace_labels) for t in terms
+        )
 
     def _nodes_with(self, search: Search) -> Counter[str]:
         """One walk over all pods, which `count` then keeps true for the next pod with the same terms."""
         if search not in self._found:
-            self._found[search] = Counter(node for tenant, node in self._booked.values() if self._finds(search, tenant))
+            self._found[search] = Counter(
+                node for assigned, node in self._booked.values() if self._finds(search, assigned)
+            )
             if len(self._found) > SEARCHES_KEPT:
                 self._found.popitem(last=False)
         self._found.move_to_end(search)

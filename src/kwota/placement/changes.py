@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kwota.placement.demand import Tenant
+from kwota.placement.demand import AssignedPod
 
 NODE = "Node"
 POD_ARRIVED = "PodArrived"
@@ -17,10 +17,10 @@ def about(kind: str, key: str) -> str:
     return f"{kind}/{key}"
 
 
-class Change(msgspec.Struct, frozen=True, gc=False):
+class ClusterChange(msgspec.Struct, frozen=True, gc=False):
     """`event` is kube-scheduler's name for it, which the metrics use."""
 
     topic: str
     event: str
     node: str = ""
-    tenant: Tenant | None = None
+    assigned: AssignedPod | None = None

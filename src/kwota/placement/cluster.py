@@ -7,18 +7,27 @@ from kwota.api.devices import DeviceClass, ResourceClaim, ResourceSlice
 from kwota.api.meta import Object
 from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
 from kwota.placement.affinity import Neighbours
-from kwota.placement.changes import ATTACHMENTS, DEVICE_SUPPLY, NAMESPACE, NODE, POD_ARRIVED, POD_LEFT, Change, about
-from kwota.placement.demand import Tenant
+from kwota.placement.changes import (
+    ATTACHMENTS,
+    DEVICE_SUPPLY,
+    NAMESPACE,
+    NODE,
+    POD_ARRIVED,
+    POD_LEFT,
+    ClusterChange,
+    about,
+)
+from kwota.placement.demand import AssignedPod
 from kwota.placement.devices.inventory import Inventory
 from kwota.placement.devices.ledger import Ledger
 from kwota.placement.nodes import Nodes
 from kwota.placement.volumes import Volumes
 
 T = TypeVar("T", bound=Object)
-Booking = tuple[Tenant, str]  # who, and on which node
+Booking = tuple[AssignedPod, str]  # who, and on which node
 
 
-class Cluster:
+class SchedulerCache:
     def __init__(self) -> None:
         self.booked: dict[str, Booking] = {}
         self.nodes = Nodes()
@@ -27,7 +36,7 @@ class Cluster:
         self.inventory = Inventory()
         self.ledger = Ledger(lambda pool: self._count_spare_devices(self.inventory.nodes_of(pool)))
         self.device_classes: dict[str, DeviceClass] = {}
-        self.news: list[Change] = []
+        self.news: list[ClusterChange] = []
 
     def put(self, obj: Object, exists: bool) -> None:
         """Take in an object other than a pod."""
@@ -35,13 +44,13 @@ class Cluster:
         match obj:
             case Node() if exists:
                 if changed := self.nodes.observe(obj):
-                    self.news.append(Change(NODE, changed, obj.key))
+                    self.news.append(ClusterChange(NODE, changed, obj.key))
             case Node():
                 self.nodes.delete(obj.key)
-                self.news.append(Change(NODE, event, obj.key))
+                self.news.append(ClusterChange(NODE, event, obj.key))
             case Namespace():
                 if self.neighbours.label_namespace(obj.key, obj.metadata.labels if exists else {}):
-                    self.news.append(Change(NAMESPACE, event))
+                    self.news.append(ClusterChange(NAMESPACE, event))
             case PersistentVolumeClaim():
                 self._keep(self.volumes.claims, obj, exists, about(obj.kind, obj.key), ATTACHMENTS)
             case PersistentVolume():
@@ -52,18 +61,18 @@ class Cluster:
                 self._keep(self.device_classes, obj, exists, DEVICE_SUPPLY)
             case ResourceSlice():
                 self._count_spare_devices(self.inventory.put(obj.key, obj if exists else None))
-                self.news.append(Change(DEVICE_SUPPLY, event))
+                self.news.append(ClusterChange(DEVICE_SUPPLY, event))
             case ResourceClaim():
                 if self.ledger.put(obj.key, obj if exists else None):
-                    self.news.append(Change(DEVICE_SUPPLY, event))
-                self.news.append(Change(about(obj.kind, obj.key), event))
+                    self.news.append(ClusterChange(DEVICE_SUPPLY, event))
+                self.news.append(ClusterChange(about(obj.kind, obj.key), event))
 
-    def settle(self, tenant: Tenant, node: str) -> None:
+    def settle(self, assigned: AssignedPod, node: str) -> None:
         """The pod is on this node now, wherever and however it was booked before."""
-        if self.booked.get(tenant.key) != (tenant, node):
-            self.vacate(tenant.key)
-            self.book(tenant, node)
-            self.announce_arrival(tenant, node)
+        if self.booked.get(assigned.key) != (assigned, node):
+            self.vacate(assigned.key)
+            self.book(assigned, node)
+            self.announce_arrival(assigned, node)
 
     def vacate(self, key: str) -> None:
         if key in self.booked:
@@ -71,30 +80,30 @@ class Cluster:
 
     def withdraw_promises(self, pod_uid: str) -> None:
         for reservation in self.ledger.withdraw(pod_uid):
-            self.news.append(Change(about(ResourceClaim.kind, reservation.claim.key), "ResourceClaimUpdate"))
+            self.news.append(ClusterChange(about(ResourceClaim.kind, reservation.claim.key), "ResourceClaimUpdate"))
             results = reservation.allocation.devices.results
             if any((result.driver, result.pool, result.device) not in self.ledger.taken for result in results):
-                self.news.append(Change(DEVICE_SUPPLY, "ResourceClaimUpdate"))
+                self.news.append(ClusterChange(DEVICE_SUPPLY, "ResourceClaimUpdate"))
 
-    def book(self, tenant: Tenant, node: str) -> None:
+    def book(self, assigned: AssignedPod, node: str) -> None:
         """Like `unbook`, it makes no news, so that a what-if wakes nobody."""
-        self.booked[tenant.key] = tenant, node
-        self.nodes.book(tenant, node)
-        self.neighbours.count(tenant, node, +1)
-        self.volumes.count(tenant, +1)
+        self.booked[assigned.key] = assigned, node
+        self.nodes.book(assigned, node)
+        self.neighbours.count(assigned, node, +1)
+        self.volumes.count(assigned, +1)
 
     def unbook(self, key: str) -> Booking:
-        tenant, node = self.booked.pop(key)
-        self.nodes.unbook(tenant, node)
-        self.neighbours.count(tenant, node, -1)
-        self.volumes.count(tenant, -1)
-        return tenant, node
+        assigned, node = self.booked.pop(key)
+        self.nodes.unbook(assigned, node)
+        self.neighbours.count(assigned, node, -1)
+        self.volumes.count(assigned, -1)
+        return assigned, node
 
-    def announce_arrival(self, tenant: Tenant, node: str) -> None:
-        self.news.append(Change(POD_ARRIVED, "AssignedPodAdd", node, tenant))
+    def announce_arrival(self, assigned: AssignedPod, node: str) -> None:
+        self.news.append(ClusterChange(POD_ARRIVED, "AssignedPodAdd", node, assigned))
 
-    def announce_departure(self, tenant: Tenant, node: str) -> None:
-        self.news.append(Change(POD_LEFT, "AssignedPodDelete", node, tenant))
+    def announce_departure(self, assigned: AssignedPod, node: str) -> None:
+        self.news.append(ClusterChange(POD_LEFT, "AssignedPodDelete", node, assigned))
 
     def _count_spare_devices(self, nodes: set[str]) -> None:
         for node in sorted(nodes):
@@ -106,4 +115,4 @@ class Cluster:
         store[obj.key] = obj
         if not exists:
             del store[obj.key]
-        self.news += [Change(topic, f"{obj.kind}{action}") for topic in topics]
+        self.news += [ClusterChange(topic, f"{obj.kind}{action}") for topic in topics]

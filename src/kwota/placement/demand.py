@@ -26,17 +26,17 @@ class Term:
     identity: bytes
     spec: PodAffinityTerm = field(compare=False)
 
-    def selects(self, tenant: "Tenant", namespace_labels: Mapping[str, Mapping[str, str]]) -> bool:
+    def selects(self, assigned: "AssignedPod", namespace_labels: Mapping[str, Mapping[str, str]]) -> bool:
         spec = self.spec
-        if spec.label_selector is None or not spec.label_selector.matches(tenant.labels):
+        if spec.label_selector is None or not spec.label_selector.matches(assigned.labels):
             return False
-        if tenant.namespace in spec.namespaces:
+        if assigned.namespace in spec.namespaces:
             return True
-        labels = namespace_labels.get(tenant.namespace, {})
+        labels = namespace_labels.get(assigned.namespace, {})
         return spec.namespace_selector is not None and spec.namespace_selector.matches(labels)
 
 
-class Tenant(msgspec.Struct, frozen=True, gc=False):
+class AssignedPod(msgspec.Struct, frozen=True, gc=False):
     """All that other pods need to know of a pod on a node. A `tentative` one has room kept for it, but may not come."""
 
     key: str
@@ -62,30 +62,32 @@ class Shape(msgspec.Struct, frozen=True, gc=False):
 
 class Demand(msgspec.Struct, frozen=True, gc=False):
     pod: Pod
-    tenant: Tenant
+    assigned: AssignedPod
     shape: Shape
     attracts: tuple[Term, ...]
 
     @property
     def has_claims(self) -> bool:
-        return bool(self.tenant.volume_claims or self.pod.spec.resource_claims)
+        return bool(self.assigned.volume_claims or self.pod.spec.resource_claims)
 
 
-def tenant_of(pod: Pod, tentative: bool = False) -> Tenant:
+def tenant_of(pod: Pod, tentative: bool = False) -> AssignedPod:
     meta, spec = pod.metadata, pod.spec
     requests = _requests(pod) | {"pods": 1}
     repels = _terms(spec.affinity.pod_anti_affinity, meta.namespace) if spec.affinity else ()
     claims = tuple(key for _, key in volume_claims(pod))
-    return Tenant(pod.key, meta.namespace, meta.labels, requests, tuple(_host_ports(spec)), repels, claims, tentative)
+    return AssignedPod(
+        pod.key, meta.namespace, meta.labels, requests, tuple(_host_ports(spec)), repels, claims, tentative
+    )
 
 
 def demand_of(pod: Pod, tentative: bool = False) -> Demand:
-    spec, tenant = pod.spec, tenant_of(pod, tentative)
+    spec, assigned = pod.spec, tenant_of(pod, tentative)
     affinity = spec.affinity or Affinity()
     node_affinity = affinity.node_affinity or NodeAffinity()
-    needs = (tenant.requests, tenant.ports, spec.node_selector, node_affinity, spec.tolerations)
+    needs = (assigned.requests, assigned.ports, spec.node_selector, node_affinity, spec.tolerations)
     shape = Shape(msgspec.json.encode(needs), *needs)
-    return Demand(pod, tenant, shape, _terms(affinity.pod_affinity, tenant.namespace))
+    return Demand(pod, assigned, shape, _terms(affinity.pod_affinity, assigned.namespace))
 
 
 def volume_claims(pod: Pod) -> Iterator[tuple[int, str]]:

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kwota.placement.cluster import Cluster
+from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import Demand
 from kwota.placement.devices.allocator import Allocator
-from kwota.placement.messages import Placement, Reservation
+from kwota.placement.messages import ClaimReservation, Placement
 from kwota.placement.nodes import Host
-from kwota.placement.refusals import Blocked, Refusal, refuse_unsupported
+from kwota.placement.refusals import Refusal, Unplaceable, refuse_unsupported
 
 
 class Fit:
     """`refusers` gathers the plugins that refuse something for a reason beyond the node's own state."""
 
-    def __init__(self, cluster: Cluster, demand: Demand, refusers: set[str]) -> None:
+    def __init__(self, cluster: SchedulerCache, demand: Demand, refusers: set[str]) -> None:
         self.demand = demand
         self._cluster, self._refusers = cluster, refusers
         self._refused: Counter[Refusal] = Counter()
@@ -26,7 +26,7 @@ class Fit:
             self._filters = [refuses for refuses in filters if refuses]
             if demand.pod.spec.resource_claims:
                 self._allocator = Allocator(demand.pod, cluster.ledger, cluster.inventory, cluster.device_classes)
-        except Blocked as blocked:
+        except Unplaceable as blocked:
             self._blocked = blocked.refusal
             refusers.add(blocked.refusal.plugin)
 
@@ -65,7 +65,7 @@ class Fit:
         self._refusers.add(outcome.plugin)
         return None
 
-    def _check(self, host: Host) -> tuple[Reservation, ...] | Refusal:
+    def _check(self, host: Host) -> tuple[ClaimReservation, ...] | Refusal:
         for refuses in self._filters:
             if refusal := refuses(host):
                 return refusal

@@ -11,7 +11,7 @@ from itertools import chain, count
 
 from kwota.api.queues import ResourceFlavor
 from kwota.api.workload import Workload
-from kwota.placement.cluster import Cluster
+from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import Demand
 from kwota.placement.lineup import Lineup, Roles, is_ours, line_up, role_name, roles_of, stand_in
 from kwota.placement.messages import Placement
@@ -21,7 +21,9 @@ from kwota.placement.search import Search
 
 
 class Gangs:
-    def __init__(self, name: str | None, cluster: Cluster, queue: PodQueue[Pending | Gang], roster: Roster) -> None:
+    def __init__(
+        self, name: str | None, cluster: SchedulerCache, queue: PodQueue[Pending | Gang], roster: Roster
+    ) -> None:
         self._name, self._cluster, self._queue, self._roster = name, cluster, queue, roster
         self._roles: dict[str, Roles] = {}
         self._flavors: dict[str, ResourceFlavor] = {}
@@ -60,13 +62,13 @@ class Gangs:
         """Place a pod of a started gang in the room that is kept for it, or failing that in any kept for the gang."""
         own = gang.stand_ins.get(role_name(self._roles.get(gang.key, {}), pod_set_of(demand.pod)), [])
         for making_way in (own[-1:], list(chain.from_iterable(gang.stand_ins.values()))):
-            lifted = [(each, self._cluster.unbook(each.tenant.key)[1]) for each in making_way]
+            lifted = [(each, self._cluster.unbook(each.assigned.key)[1]) for each in making_way]
             search = Search(self._cluster)
             if placement := search.place_one(demand, prefer=lifted[0][1] if lifted else None):
                 self._move_stand_ins(gang, lifted, replaced=own[-1] if own else None)
                 break
             for each, node in lifted:
-                self._cluster.book(each.tenant, node)
+                self._cluster.book(each.assigned, node)
         return search, placement
 
     def requeue_changed(self, now: datetime) -> None:
@@ -84,7 +86,7 @@ class Gangs:
 
     def _move_stand_ins(self, gang: Gang, lifted: list[tuple[Demand, str]], replaced: Demand | None) -> None:
         for each, node in lifted:
-            self._cluster.announce_departure(each.tenant, node)
+            self._cluster.announce_departure(each.assigned, node)
             if each is replaced or Search(self._cluster).place_one(each, prefer=node) is None:
                 gang.stand_ins[pod_set_of(each.pod)].remove(each)
 
@@ -109,7 +111,7 @@ class Gangs:
         placed = Counter(role_name(roles, label) for label in gang.placed.values())
         for label, kept in gang.stand_ins.items():
             while kept and len(kept) + placed[label] > (roles[label].size if label in roles else 0):
-                self._cluster.vacate(kept.pop().tenant.key)
+                self._cluster.vacate(kept.pop().assigned.key)
         if gang.waiting:
             return
         seen = placed.keys() | {role_name(roles, label) for label in gang.succeeded.values()}

@@ -7,26 +7,35 @@ import msgspec
 from kwota.api.devices import ResourceClaim
 from kwota.api.pods import Pod
 from kwota.api.volumes import PersistentVolume, PersistentVolumeClaim
-from kwota.placement.changes import ATTACHMENTS, DEVICE_SUPPLY, NAMESPACE, NODE, POD_ARRIVED, POD_LEFT, Change, about
-from kwota.placement.cluster import Cluster
+from kwota.placement.changes import (
+    ATTACHMENTS,
+    DEVICE_SUPPLY,
+    NAMESPACE,
+    NODE,
+    POD_ARRIVED,
+    POD_LEFT,
+    ClusterChange,
+    about,
+)
+from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import Demand
 from kwota.placement.devices.ledger import claim_keys
 from kwota.placement.queue import Wait
-from kwota.placement.refusals import AFFINITY, DEVICES, UNSUPPORTED, VOLUME_LIMITS, Blocked
+from kwota.placement.refusals import AFFINITY, DEVICES, UNSUPPORTED, VOLUME_LIMITS, Unplaceable
 
 
-def claim_gate(cluster: Cluster, pod: Pod) -> Wait | None:
+def claim_gate(cluster: SchedulerCache, pod: Pod) -> Wait | None:
     """Holds a pod whose ResourceClaims are not there. The name of a generated one comes with the pod's own update."""
     if pod.spec.resource_claims:
         try:
             cluster.ledger.claims_of(pod)
-        except Blocked:
+        except Unplaceable:
             return Wait(frozenset({DEVICES}), own_topics=frozenset(_claim_topics(pod)))
     return None
 
 
 def wait_after_refusal(
-    cluster: Cluster, demands: Sequence[Demand], refusers: set[str], plugins: frozenset[str], holds_room: bool
+    cluster: SchedulerCache, demands: Sequence[Demand], refusers: set[str], plugins: frozenset[str], holds_room: bool
 ) -> Wait:
     """`holds_room` says that room is kept for these pods, which the nodes do not show as free."""
     if UNSUPPORTED in refusers:
@@ -48,18 +57,18 @@ def wait_after_refusal(
 
 
 class _Hint:
-    def __init__(self, cluster: Cluster, demands: Sequence[Demand], by_affinity: bool, holds_room: bool) -> None:
+    def __init__(self, cluster: SchedulerCache, demands: Sequence[Demand], by_affinity: bool, holds_room: bool) -> None:
         self._cluster, self._by_affinity, self._holds_room = cluster, by_affinity, holds_room
         self._shapes = list({demand.shape.identity: demand.shape for demand in demands}.values())
-        self._tenants = [demand.tenant for demand in demands]
+        self._tenants = [demand.assigned for demand in demands]
         self._attracts = {term for demand in demands for term in demand.attracts}
-        self._terms = self._attracts.union(term for tenant in self._tenants for term in tenant.repels)
-        self._volume_claims = {key for tenant in self._tenants for key in tenant.volume_claims}
+        self._terms = self._attracts.union(term for assigned in self._tenants for term in assigned.repels)
+        self._volume_claims = {key for assigned in self._tenants for key in assigned.volume_claims}
 
-    def __call__(self, change: Change) -> bool:
+    def __call__(self, change: ClusterChange) -> bool:
         if change.topic == NODE:  # its labels also decide which pods share a domain with other nodes
             return self._by_affinity or self._has_room(change.node)
-        other, selects = change.tenant, self._cluster.neighbours.selects
+        other, selects = change.assigned, self._cluster.neighbours.selects
         if other is None:
             return True
         if not self._volume_claims.isdisjoint(other.volume_claims):
@@ -68,7 +77,7 @@ class _Hint:
             return selects(self._attracts, other)
         return self._has_room(change.node) or (
             self._by_affinity
-            and (selects(self._terms, other) or any(selects(other.repels, tenant) for tenant in self._tenants))
+            and (selects(self._terms, other) or any(selects(other.repels, assigned) for assigned in self._tenants))
         )
 
     def _has_room(self, node: str) -> bool:
@@ -76,16 +85,16 @@ class _Hint:
         return host is not None and (self._holds_room or any(not host.refuses(shape) for shape in self._shapes))
 
 
-def _likeness(cluster: Cluster, demands: Sequence[Demand], beyond_nodes: bool) -> Hashable | None:
+def _likeness(cluster: SchedulerCache, demands: Sequence[Demand], beyond_nodes: bool) -> Hashable | None:
     """Equal for sets of pods of which, as long as one is refused in this way, all would be."""
-    first, tenant = demands[0], demands[0].tenant
+    first, assigned = demands[0], demands[0].assigned
     if not beyond_nodes:
         return tuple(sorted(demand.shape.identity for demand in demands))
-    if len(demands) > 1 or tenant.volume_claims:
+    if len(demands) > 1 or assigned.volume_claims:
         return None
     try:
         claims = cluster.ledger.claims_of(first.pod)
-    except Blocked:
+    except Unplaceable:
         return None
     if any(cluster.ledger.allocation_of(claim) is not None for claim in claims):
         return None
@@ -93,9 +102,9 @@ def _likeness(cluster: Cluster, demands: Sequence[Demand], beyond_nodes: bool) -
     return (
         first.shape.identity,
         first.attracts,
-        tenant.repels,
-        tenant.namespace,
-        frozenset(tenant.labels.items()),
+        assigned.repels,
+        assigned.namespace,
+        frozenset(assigned.labels.items()),
         asked,
     )
 
@@ -104,8 +113,8 @@ def _claim_topics(pod: Pod) -> Iterator[str]:
     return (about(ResourceClaim.kind, key) for key, _ in claim_keys(pod) if key)
 
 
-def _volume_topics(cluster: Cluster, demand: Demand) -> Iterator[str]:
-    for key in demand.tenant.volume_claims:
+def _volume_topics(cluster: SchedulerCache, demand: Demand) -> Iterator[str]:
+    for key in demand.assigned.volume_claims:
         yield about(PersistentVolumeClaim.kind, key)
         if claim := cluster.volumes.claims.get(key):
             yield about(PersistentVolume.kind, claim.spec.volume_name)

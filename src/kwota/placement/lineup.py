@@ -7,8 +7,9 @@ from datetime import timedelta
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.meta import ObjectMeta
-from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION, Pod, PodTemplate
+from kwota.api.pods import Pod, PodTemplate
 from kwota.api.queues import ResourceFlavor
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSet, Workload
 from kwota.placement.demand import Demand, demand_of
@@ -18,7 +19,7 @@ PATIENCE = timedelta(seconds=5)
 """How long a gang must have been unchanged before pods that may never come are no longer waited for."""
 
 
-class Role(msgspec.Struct, frozen=True):
+class GangRole(msgspec.Struct, frozen=True):
     """One pod set of an admitted Workload. `size` pods of it should run now."""
 
     pod_set: PodSet
@@ -27,7 +28,7 @@ class Role(msgspec.Struct, frozen=True):
     flavors: tuple[str, ...]
 
 
-Roles = dict[str, Role]
+Roles = dict[str, GangRole]
 
 
 def roles_of(workload: Workload) -> Roles | None:
@@ -43,7 +44,7 @@ def roles_of(workload: Workload) -> Roles | None:
             done = reclaimable.get(pod_set.name, 0)
             # An admission that was made after pods had finished has left them out already.
             size = min(pod_set.count - done, pod_set.count if assignment.count is None else assignment.count)
-            roles[pod_set.name] = Role(pod_set, max(size, 0), done, tuple(sorted(set(assignment.flavors.values()))))
+            roles[pod_set.name] = GangRole(pod_set, max(size, 0), done, tuple(sorted(set(assignment.flavors.values()))))
     return roles
 
 
@@ -92,11 +93,11 @@ def line_up(gang: Gang, roles: Roles | None, scheduler: str | None) -> Lineup:
     return lineup
 
 
-def is_ours(role: Role, scheduler: str | None) -> bool:
+def is_ours(role: GangRole, scheduler: str | None) -> bool:
     return scheduler in (None, _template(role).spec.scheduler_name)
 
 
-def stand_in(gang: Gang, role: Role, number: int, flavors: Mapping[str, ResourceFlavor]) -> Demand:
+def stand_in(gang: Gang, role: GangRole, number: int, flavors: Mapping[str, ResourceFlavor]) -> Demand:
     """What a pod that does not exist yet will ask for, but for its volumes and devices."""
     template = _template(role)
     selector, tolerations = template.spec.node_selector, template.spec.tolerations
@@ -107,12 +108,12 @@ def stand_in(gang: Gang, role: Role, number: int, flavors: Mapping[str, Resource
     )
     namespace, _, workload = gang.key.partition("/")
     name = f"{workload}/{role.pod_set.name}/{number}"  # no pod can have this name
-    labels = template.metadata.labels | {POD_SET_LABEL: role.pod_set.name}
-    meta = ObjectMeta(name=name, namespace=namespace, labels=labels, annotations={WORKLOAD_ANNOTATION: workload})
+    labels = template.metadata.labels | {keys.POD_SET: role.pod_set.name}
+    meta = ObjectMeta(name=name, namespace=namespace, labels=labels, annotations={keys.WORKLOAD: workload})
     return demand_of(Pod(metadata=meta, spec=spec), tentative=True)
 
 
-def _template(role: Role) -> PodTemplate:
+def _template(role: GangRole) -> PodTemplate:
     try:
         return role.pod_set.read_template()
     except msgspec.ValidationError:  # no pod can be made from it either

@@ -5,11 +5,11 @@ from datetime import datetime
 import msgspec
 
 from kwota.api.devices import Allocation, ResourceClaim
-from kwota.api.meta import Object
+from kwota.api.events import Deleted, Observed
 from kwota.api.pods import Pod
 
 
-class Reservation(msgspec.Struct, frozen=True):
+class ClaimReservation(msgspec.Struct, frozen=True):
     """A claim that must hold this allocation, and name the pod as a consumer, before the pod is bound."""
 
     claim: ResourceClaim
@@ -19,7 +19,7 @@ class Reservation(msgspec.Struct, frozen=True):
 class Placement(msgspec.Struct, frozen=True):
     pod: Pod
     node: str
-    reservations: tuple[Reservation, ...] = ()
+    reservations: tuple[ClaimReservation, ...] = ()
 
 
 class Bind(msgspec.Struct, frozen=True):
@@ -45,14 +45,6 @@ class Deallocate(msgspec.Struct, frozen=True):
 
 
 Decision = Bind | Unschedulable | Deallocate
-
-
-class Observed(msgspec.Struct, frozen=True):
-    obj: Object
-
-
-class Deleted(msgspec.Struct, frozen=True):
-    obj: Object
 
 
 class Bound(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ from kwota.api.cluster import Node, NodeSpec
 from kwota.api.quantity import Amounts, amount_of
 from kwota.api.selectors import Taint, untolerated
 from kwota.api.topology import HOSTNAME
-from kwota.placement.demand import ANY_ADDRESS, Port, Shape, Tenant
+from kwota.placement.demand import ANY_ADDRESS, AssignedPod, Port, Shape
 from kwota.placement.refusals import Refusal, refusal
 
 RANKINGS_KEPT = 64
@@ -37,7 +37,7 @@ class Host:
     spare_devices: int = 0
     free: Amounts = field(default_factory=dict)
     ports: list[Port] = field(default_factory=list)
-    tenants: dict[str, Tenant] = field(default_factory=dict)
+    assigned_pods: dict[str, AssignedPod] = field(default_factory=dict)
 
     def refuses(self, shape: Shape) -> Refusal | None:
         spec, free = self.spec, self.free
@@ -155,18 +155,18 @@ class Nodes:
         host.spare_devices = count
         self._touch(host)
 
-    def book(self, tenant: Tenant, name: str) -> None:
+    def book(self, assigned: AssignedPod, name: str) -> None:
         host = self._host(name)
-        host.tenants[tenant.key] = tenant
-        host.add(tenant.requests, -1)
-        host.ports += tenant.ports
+        host.assigned_pods[assigned.key] = assigned
+        host.add(assigned.requests, -1)
+        host.ports += assigned.ports
         self._touch(host)
 
-    def unbook(self, tenant: Tenant, name: str) -> None:
+    def unbook(self, assigned: AssignedPod, name: str) -> None:
         host = self._hosts[name]
-        del host.tenants[tenant.key]
-        host.add(tenant.requests, +1)
-        for port in tenant.ports:
+        del host.assigned_pods[assigned.key]
+        host.add(assigned.requests, +1)
+        for port in assigned.ports:
             host.ports.remove(port)
         self._touch(host)
 
@@ -228,5 +228,5 @@ class Nodes:
             self._changes += 1
             self._changed_at[host.name] = self._changes
             self._changed_at.move_to_end(host.name)
-        elif not host.tenants and not host.spare_devices:
+        elif not host.assigned_pods and not host.spare_devices:
             del self._hosts[host.name]

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from kwota.placement.changes import Change
+from kwota.placement.changes import ClusterChange
 from kwota.placement.heap import Heap
 
 FIRST_BACKOFF = timedelta(seconds=1)
@@ -21,7 +21,7 @@ SWEEP_AFTER = timedelta(minutes=5)
 T = TypeVar("T")
 
 
-class Pool(StrEnum):
+class SubQueue(StrEnum):
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
@@ -45,14 +45,14 @@ class Wait(NamedTuple):
 
     plugins: frozenset[str]
     topics: frozenset[str] = frozenset()
-    hint: Callable[[Change], bool] | None = None
+    hint: Callable[[ClusterChange], bool] | None = None
     likeness: Hashable | None = None
     until: datetime | None = None
     own_topics: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True, eq=False)
-class Entry(Generic[T]):
+class QueueEntry(Generic[T]):
     """One pod or one gang. Its `rank` and `pods` may change only while it is in no pool."""
 
     subject: T
@@ -62,9 +62,9 @@ class Entry(Generic[T]):
     attempts: int = 0
     errors: int = 0  # in a row
     ready_at: datetime | None = None
-    pool: Pool | None = None
+    pool: SubQueue | None = None
     wait: Wait | None = None
-    counted: tuple[Pool, int] | None = None  # so that staying in a pool does not count as entering it
+    counted: tuple[SubQueue, int] | None = None  # so that staying in a pool does not count as entering it
     file: "File[T] | None" = None
     scouts_for: "File[T] | None" = None
 
@@ -73,7 +73,7 @@ class Entry(Generic[T]):
 class File(Generic[T]):
     key: Hashable
     wait: Wait
-    entries: Heap[Entry[T]] = field(default_factory=Heap)
+    entries: Heap[QueueEntry[T]] = field(default_factory=Heap)
     woken_by: str | None = None  # the event, while a scout is out
 
 
@@ -81,16 +81,18 @@ class PodQueue(Generic[T]):
     """`gate` is PreEnqueue: it is asked before an entry may become active."""
 
     def __init__(self, gate: Callable[[T, datetime], Wait | None], sweep: bool = True) -> None:
-        self.pending: Counter[Pool] = Counter()
-        self.incoming: Counter[tuple[Pool, str]] = Counter()
+        self.pending: Counter[SubQueue] = Counter()
+        self.incoming: Counter[tuple[SubQueue, str]] = Counter()
         self.held_by_plugin: Counter[str] = Counter()
         self._gate, self._sweep = gate, sweep
-        self._active: Heap[Entry[T]] = Heap()
-        self._refused: Heap[Entry[T]] = Heap()  # backing off after a refusal, so free to go when nothing else waits
-        self._timers: Heap[Entry[T]] = Heap()
+        self._active: Heap[QueueEntry[T]] = Heap()
+        self._refused: Heap[QueueEntry[T]] = (
+            Heap()
+        )  # backing off after a refusal, so free to go when nothing else waits
+        self._timers: Heap[QueueEntry[T]] = Heap()
         self._files: dict[Hashable, File[T]] = {}
         self._by_topic: dict[str, dict[File[T], None]] = {}
-        self._by_own_topic: dict[str, dict[Entry[T], None]] = {}
+        self._by_own_topic: dict[str, dict[QueueEntry[T], None]] = {}
         self._sweeps: Heap[File[T]] = Heap()
 
     @property
@@ -101,20 +103,20 @@ class PodQueue(Generic[T]):
     def next_timer(self) -> datetime | None:
         return min((heap.peek()[0] for heap in (self._timers, self._sweeps) if heap), default=None)
 
-    def enqueue(self, entry: Entry[T], now: datetime, event: str) -> None:
+    def enqueue(self, entry: QueueEntry[T], now: datetime, event: str) -> None:
         self._take_out(entry)
         if wait := self._gate(entry.subject, now):
-            self._hold(entry, Pool.GATED, wait, now, event)
+            self._hold(entry, SubQueue.GATED, wait, now, event)
         elif entry.ready_at is not None and entry.ready_at > now:
-            self._enter(entry, Pool.BACKOFF, event)
+            self._enter(entry, SubQueue.BACKOFF, event)
             self._timers.push(entry, entry.ready_at)
             if not entry.errors:
                 self._refused.push(entry, entry.rank)
         else:
-            self._enter(entry, Pool.ACTIVE, event)
+            self._enter(entry, SubQueue.ACTIVE, event)
             self._active.push(entry, entry.rank)
 
-    def pop(self) -> Entry[T]:
+    def pop(self) -> QueueEntry[T]:
         """Backoff never lets a lower priority go first: with no preemption, it would keep the room for good."""
         heap = self._active or self._refused
         if self._refused and self._refused.peek()[0][:2] < heap.peek()[0][:2]:
@@ -122,26 +124,26 @@ class PodQueue(Generic[T]):
         entry = heap.peek()[1]
         self._take_out(entry)
         if heap is self._refused:
-            self.incoming[Pool.ACTIVE, "PopFromBackoffQ"] += entry.pods
+            self.incoming[SubQueue.ACTIVE, "PopFromBackoffQ"] += entry.pods
         entry.attempts += 1
         entry.counted = None
         return entry
 
-    def refuse(self, entry: Entry[T], wait: Wait, now: datetime) -> None:
+    def refuse(self, entry: QueueEntry[T], wait: Wait, now: datetime) -> None:
         entry.errors, entry.ready_at = 0, now + _backoff(entry.attempts)
-        self._hold(entry, Pool.UNSCHEDULABLE, wait, now, "ScheduleAttemptFailure")
+        self._hold(entry, SubQueue.UNSCHEDULABLE, wait, now, "ScheduleAttemptFailure")
 
-    def note_error(self, entry: Entry[T], now: datetime) -> None:
+    def note_error(self, entry: QueueEntry[T], now: datetime) -> None:
         """Once enqueued again it is retried after its backoff, whatever has or has not happened meanwhile."""
         entry.errors += 1
         entry.ready_at = now + _backoff(entry.errors)
 
-    def remove(self, entry: Entry[T], now: datetime) -> None:
+    def remove(self, entry: QueueEntry[T], now: datetime) -> None:
         """It has been placed, or is gone."""
         self._take_out(entry)
         self._recall(entry, now)
 
-    def notify(self, change: Change, now: datetime) -> None:
+    def notify(self, change: ClusterChange, now: datetime) -> None:
         for entry in list(self._by_own_topic.get(change.topic, ())):
             self.enqueue(entry, now, change.event)
         for file in list(self._by_topic.get(change.topic, ())):
@@ -160,10 +162,10 @@ class PodQueue(Generic[T]):
         while file.entries and not file.woken_by:
             scout = file.entries.peek()[1]
             self.enqueue(scout, now, event)
-            if scout.pool is not Pool.GATED:
+            if scout.pool is not SubQueue.GATED:
                 scout.scouts_for, file.woken_by = file, event
 
-    def _recall(self, scout: Entry[T], now: datetime) -> None:
+    def _recall(self, scout: QueueEntry[T], now: datetime) -> None:
         """Unless the scout has come back to its file, the others there have their chance still to take."""
         file, scout.scouts_for = scout.scouts_for, None
         if file is not None:
@@ -171,7 +173,7 @@ class PodQueue(Generic[T]):
             if event and file.entries and scout.file is not file:
                 self._wake(file, now, event)
 
-    def _hold(self, entry: Entry[T], pool: Pool, wait: Wait, now: datetime, event: str) -> None:
+    def _hold(self, entry: QueueEntry[T], pool: SubQueue, wait: Wait, now: datetime, event: str) -> None:
         self._enter(entry, pool, event)
         entry.wait = wait
         for plugin in wait.plugins:
@@ -180,7 +182,7 @@ class PodQueue(Generic[T]):
             self._timers.push(entry, wait.until)
         for topic in wait.own_topics:
             self._by_own_topic.setdefault(topic, {})[entry] = None
-        if wait.own_topics or pool is Pool.UNSCHEDULABLE:
+        if wait.own_topics or pool is SubQueue.UNSCHEDULABLE:
             key = entry if wait.likeness is None else wait.likeness
             file = self._files.get(key) or File(key, wait)
             self._unfile(file)
@@ -192,14 +194,14 @@ class PodQueue(Generic[T]):
                 self._sweeps.push(file, now + SWEEP_AFTER)
         self._recall(entry, now)
 
-    def _enter(self, entry: Entry[T], pool: Pool, event: str) -> None:
+    def _enter(self, entry: QueueEntry[T], pool: SubQueue, event: str) -> None:
         stayed = entry.counted[1] if entry.counted and entry.counted[0] is pool else 0
         entry.pool, entry.counted = pool, (pool, entry.pods)
         self.pending[pool] += entry.pods
         if entry.pods > stayed:
-            self.incoming[Pool.UNSCHEDULABLE if pool is Pool.GATED else pool, event] += entry.pods - stayed
+            self.incoming[SubQueue.UNSCHEDULABLE if pool is SubQueue.GATED else pool, event] += entry.pods - stayed
 
-    def _take_out(self, entry: Entry[T]) -> None:
+    def _take_out(self, entry: QueueEntry[T]) -> None:
         if entry.pool is None:
             return
         self.pending[entry.pool] -= entry.pods

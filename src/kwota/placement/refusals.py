@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kwota.api.pods import WORKLOAD_ANNOTATION, Pod
+from kwota.api import keys
+from kwota.api.pods import Pod
 
 AFFINITY = "InterPodAffinity"
 DEVICES = "DynamicResources"
@@ -27,7 +28,7 @@ def refusal(plugin: str, reason: str) -> Refusal:
     return Refusal(plugin, (reason,))
 
 
-class Blocked(Exception):
+class Unplaceable(Exception):
     """No node can take the pod, whatever its state."""
 
     def __init__(self, plugin: str, reason: str) -> None:
@@ -41,7 +42,7 @@ def not_supported(field: str) -> str:
 
 def refuse_unsupported(pod: Pod) -> None:
     if fields := list(unsupported_fields(pod)):
-        raise Blocked(UNSUPPORTED, not_supported(", ".join(fields)))
+        raise Unplaceable(UNSUPPORTED, not_supported(", ".join(fields)))
 
 
 def unsupported_fields(pod: Pod) -> Iterator[str]:
@@ -54,7 +55,7 @@ def unsupported_fields(pod: Pod) -> Iterator[str]:
             yield f"spec.volumes[{position}].{disk}"
     if spec.scheduling_group is not None:
         yield "spec.schedulingGroup"
-    if COSCHEDULING_LABEL in pod.metadata.labels and WORKLOAD_ANNOTATION not in pod.metadata.annotations:
+    if COSCHEDULING_LABEL in pod.metadata.labels and keys.WORKLOAD not in pod.metadata.annotations:
         yield f"metadata.labels[{COSCHEDULING_LABEL}]"
     # The last two need a node that declares the feature.
     if spec.host_network and spec.host_users is False:

@@ -5,10 +5,11 @@ from datetime import datetime
 
 import msgspec
 
-from kwota.api.pods import POD_SET_LABEL, WORKLOAD_ANNOTATION, Pod
-from kwota.placement.cluster import Cluster
+from kwota.api import keys
+from kwota.api.pods import Pod
+from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import Demand, tenant_of
-from kwota.placement.queue import Entry, PodQueue, Rank
+from kwota.placement.queue import PodQueue, QueueEntry, Rank
 
 
 @dataclass(slots=True, eq=False)
@@ -21,7 +22,7 @@ class Pending:
 
     pod: Pod
     gang: "Gang | None"
-    entry: "Entry[Pending | Gang]" = field(init=False)
+    entry: "QueueEntry[Pending | Gang]" = field(init=False)
     placed: bool = False
     held: bool = False
     unsent: bool = False
@@ -34,7 +35,7 @@ class Gang:
 
     key: str
     changed_at: datetime
-    entry: "Entry[Pending | Gang]" = field(init=False)
+    entry: "QueueEntry[Pending | Gang]" = field(init=False)
     waiting: dict[str, Pending] = field(default_factory=dict)
     placed: dict[str, str] = field(default_factory=dict)
     succeeded: dict[str, str] = field(default_factory=dict)
@@ -43,7 +44,7 @@ class Gang:
 
 
 def pod_set_of(pod: Pod) -> str:
-    return pod.metadata.labels.get(POD_SET_LABEL, "")
+    return pod.metadata.labels.get(keys.POD_SET, "")
 
 
 def rank_of(pod: Pod, now: datetime, ordinary: bool = True) -> Rank:
@@ -53,7 +54,7 @@ def rank_of(pod: Pod, now: datetime, ordinary: bool = True) -> Rank:
 class Roster:
     """It queues the pods that are in no gang. A gang that has changed is left in `changed` for its owner to queue."""
 
-    def __init__(self, name: str | None, cluster: Cluster, queue: PodQueue[Pending | Gang]) -> None:
+    def __init__(self, name: str | None, cluster: SchedulerCache, queue: PodQueue[Pending | Gang]) -> None:
         self.pending: dict[str, Pending] = {}
         self.gangs: dict[str, Gang] = {}
         self.changed: dict[Gang, None] = {}
@@ -108,8 +109,8 @@ class Roster:
         """Keep the room of a pod whose binding has failed. Nobody may count on its company meanwhile."""
         pending.held = True
         pending.entry.rank = pending.entry.rank._replace(ordinary=pending.gang is None)
-        tenant, node = self._cluster.booked[pending.pod.key]
-        self._cluster.settle(msgspec.structs.replace(tenant, tentative=True), node)
+        assigned, node = self._cluster.booked[pending.pod.key]
+        self._cluster.settle(msgspec.structs.replace(assigned, tentative=True), node)
 
     def regroup(self, gang: Gang, now: datetime) -> None:
         """Let the gang's `unsent` pods wait as one again."""
@@ -124,7 +125,7 @@ class Roster:
         if pending is None or pending.pod.metadata.uid != pod.metadata.uid:
             self.forget(key, now)
             pending = self.pending[key] = Pending(pod, None)
-            pending.entry = Entry(pending, rank_of(pod, now), now)
+            pending.entry = QueueEntry(pending, rank_of(pod, now), now)
             condition = pod.status.condition("PodScheduled")
             pending.told, event = condition.message if condition else "", "UnschedulablePodAdd"
         else:
@@ -148,7 +149,7 @@ class Roster:
                 self._cluster.withdraw_promises(pending.pod.metadata.uid)
 
     def _join(self, pod: Pod, now: datetime) -> Gang | None:
-        name = pod.metadata.annotations.get(WORKLOAD_ANNOTATION)
+        name = pod.metadata.annotations.get(keys.WORKLOAD)
         key = f"{pod.metadata.namespace}/{name}"
         gang = self._gang_of.get(pod.key)
         if gang and name and gang.key == key:
@@ -158,7 +159,7 @@ class Roster:
             return None
         if (gang := self.gangs.get(key)) is None:
             gang = self.gangs[key] = Gang(key, now)
-            gang.entry = Entry(gang, rank_of(pod, now), now)
+            gang.entry = QueueEntry(gang, rank_of(pod, now), now)
         owner = pod.metadata.controller
         gang.one_by_one |= owner is not None and owner.kind == "StatefulSet"
         self._gang_of[pod.key] = gang
@@ -179,6 +180,6 @@ def _asks_the_same(before: Pod, after: Pod) -> bool:
     return (
         before.spec == after.spec
         and before.metadata.labels == after.metadata.labels
-        and before.metadata.annotations.get(WORKLOAD_ANNOTATION) == after.metadata.annotations.get(WORKLOAD_ANNOTATION)
+        and before.metadata.annotations.get(keys.WORKLOAD) == after.metadata.annotations.get(keys.WORKLOAD)
         and before.status.resource_claim_statuses == after.status.resource_claim_statuses
     )

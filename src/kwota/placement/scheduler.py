@@ -8,28 +8,18 @@ from collections.abc import Container, Iterable
 from datetime import datetime
 from itertools import islice
 
+from kwota.api.events import Deleted, Observed
 from kwota.api.meta import Object
 from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor
 from kwota.api.workload import Workload
-from kwota.placement.cluster import Cluster
+from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import demand_of
 from kwota.placement.gangs import Gangs
 from kwota.placement.hints import claim_gate, wait_after_refusal
 from kwota.placement.lineup import PATIENCE, Lineup
-from kwota.placement.messages import (
-    Bind,
-    BindFailed,
-    Bound,
-    Deallocate,
-    Decision,
-    Deleted,
-    Event,
-    Observed,
-    Placement,
-    Unschedulable,
-)
-from kwota.placement.queue import Entry, PodQueue, Wait
+from kwota.placement.messages import Bind, BindFailed, Bound, Deallocate, Decision, Event, Placement, Unschedulable
+from kwota.placement.queue import PodQueue, QueueEntry, Wait
 from kwota.placement.refusals import GANG, SCHEDULING_GATES
 from kwota.placement.roster import Gang, Pending, Roster
 from kwota.placement.search import Search
@@ -45,7 +35,7 @@ class Scheduler:
 
     def __init__(self, name: str | None = "kwota", *, sweep: bool = True) -> None:
         self.queue: PodQueue[Pending | Gang] = PodQueue(self._gate, sweep)
-        self.cluster = Cluster()
+        self.cluster = SchedulerCache()
         self.pods_refused = 0  # summed over all attempts
         self.wake_at: datetime | None = None
         self._roster = Roster(name, self.cluster, self.queue)
@@ -148,7 +138,7 @@ class Scheduler:
         self._give_up_claims(everyone, search.confining_claims(demands))
 
     def _bind(
-        self, entry: Entry[Pending | Gang], pods: list[Pending], placements: list[Placement], now: datetime
+        self, entry: QueueEntry[Pending | Gang], pods: list[Pending], placements: list[Placement], now: datetime
     ) -> None:
         self.queue.remove(entry, now)
         for pending in pods:
@@ -156,7 +146,7 @@ class Scheduler:
         self._decisions.append(Bind(tuple(placements), entry.attempts, entry.queued_at))
 
     def _refuse(
-        self, entry: Entry[Pending | Gang], pods: list[Pending], wait: Wait, message: str, now: datetime
+        self, entry: QueueEntry[Pending | Gang], pods: list[Pending], wait: Wait, message: str, now: datetime
     ) -> None:
         self.pods_refused += len(pods)
         self.queue.refuse(entry, wait, now)

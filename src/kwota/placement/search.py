@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, permutations
 
-from kwota.placement.cluster import Cluster
+from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import Demand
 from kwota.placement.fit import Fit
 from kwota.placement.messages import Placement
@@ -39,7 +39,7 @@ class _Level:
 
 
 class Search:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: SchedulerCache) -> None:
         self.refusers: set[str] = set()
         self.failure: Failure | None = None
         self._cluster = cluster
@@ -60,7 +60,7 @@ class Search:
             self._note(0, Fit(self._cluster, refused, self.refusers))
             return None
         kinds = self._kinds(demands)
-        if len(kinds) == 1 and not (demands[0].attracts or demands[0].tenant.repels or demands[0].has_claims):
+        if len(kinds) == 1 and not (demands[0].attracts or demands[0].assigned.repels or demands[0].has_claims):
             self._effort = EFFORT  # the first try is exact
         for order in islice(permutations(kinds), MAX_ORDERS):
             pods = list(chain.from_iterable(order))
@@ -95,16 +95,16 @@ class Search:
         """Pods that are alike, the hardest to place first: those with the fewest nodes to go to, then the largest."""
         kinds: dict[Hashable, list[Demand]] = {}
         for demand in demands:
-            tenant = demand.tenant
-            kind = demand.shape.identity, demand.attracts, tenant.repels, demand.has_claims, tenant.tentative
+            assigned = demand.assigned
+            kind = demand.shape.identity, demand.attracts, assigned.repels, demand.has_claims, assigned.tentative
             kinds.setdefault(kind, []).append(demand)
 
         def difficulty(kind: list[Demand]) -> tuple[object, ...]:
             first, requests = kind[0], kind[0].shape.requests
-            follows = bool(first.attracts) and not self._cluster.neighbours.selects(first.attracts, first.tenant)
+            follows = bool(first.attracts) and not self._cluster.neighbours.selects(first.attracts, first.assigned)
             options = self._cluster.nodes.count_takers(first.shape)
             size = -requests.get("cpu", 0), -requests.get("memory", 0)
-            return options > 0, first.tenant.tentative, follows, not first.has_claims, options, size
+            return options > 0, first.assigned.tentative, follows, not first.has_claims, options, size
 
         return sorted(kinds.values(), key=difficulty)
 
@@ -122,7 +122,7 @@ class Search:
         domains: dict[tuple[str | None, ...], list[Placement]] = {}
         for option in options:
             domains.setdefault(tuple(map(hosts[option.node].labels.get, keys)), []).append(option)
-        one_a_node = self._cluster.neighbours.selects(demand.tenant.repels, demand.tenant)
+        one_a_node = self._cluster.neighbours.selects(demand.assigned.repels, demand.assigned)
 
         def misfit(domain: Iterable[Placement]) -> tuple[bool, int]:
             room = sum(1 if one_a_node else hosts[option.node].copies(demand.shape) for option in domain)
@@ -157,14 +157,14 @@ class Search:
         levels.pop()
         while levels:
             demand = levels[-1].fit.demand
-            self._cluster.unbook(demand.tenant.key)
+            self._cluster.unbook(demand.assigned.key)
             self._cluster.ledger.withdraw(demand.pod.metadata.uid)
             if self._effort < EFFORT / 2:
                 return
             levels.pop()
 
     def _book(self, demand: Demand, placement: Placement) -> None:
-        self._cluster.book(demand.tenant, placement.node)
+        self._cluster.book(demand.assigned, placement.node)
         self._cluster.ledger.promise(demand.pod.metadata.uid, placement.reservations)
 
     def _note(self, placed: int, fit: Fit) -> None:
@@ -177,6 +177,6 @@ def _twins(one: Demand, other: Demand) -> bool:
     return (
         one.shape.identity == other.shape.identity
         and not (one.has_claims or other.has_claims or one.attracts or other.attracts)
-        and one.tenant.repels == other.tenant.repels
-        and one.tenant.labels == other.tenant.labels
+        and one.assigned.repels == other.assigned.repels
+        and one.assigned.labels == other.assigned.labels
     )

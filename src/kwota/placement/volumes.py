@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 
 from kwota.api.pods import Pod
 from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
-from kwota.placement.demand import Demand, Tenant, volume_claims
+from kwota.placement.demand import AssignedPod, Demand, volume_claims
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import (
     VOLUME_BINDING,
     VOLUME_LIMITS,
     VOLUME_RESTRICTIONS,
     VOLUME_ZONE,
-    Blocked,
     Refusal,
+    Unplaceable,
     refusal,
 )
 
@@ -48,14 +48,14 @@ class Volumes:
         self.csi_nodes: dict[str, CSINode] = {}
         self._users: Counter[str] = Counter()
 
-    def count(self, tenant: Tenant, sign: int) -> None:
-        for key in tenant.volume_claims:
+    def count(self, assigned: AssignedPod, sign: int) -> None:
+        for key in assigned.volume_claims:
             self._users[key] += sign
             if not self._users[key]:
                 del self._users[key]
 
     def filter_for(self, demand: Demand) -> Callable[[Host], Refusal | None] | None:
-        if not demand.tenant.volume_claims:
+        if not demand.assigned.volume_claims:
             return None
         volumes = [self._volume(demand.pod, position, key) for position, key in volume_claims(demand.pod)]
 
@@ -73,23 +73,23 @@ class Volumes:
     def _volume(self, pod: Pod, position: int, key: str) -> PersistentVolume:
         claim, named = self.claims.get(key), f'persistentvolumeclaim "{key.partition("/")[2]}"'
         if claim is None:
-            raise Blocked(VOLUME_BINDING, f"{named} not found")
+            raise Unplaceable(VOLUME_BINDING, f"{named} not found")
         if claim.metadata.deletion_timestamp:
-            raise Blocked(VOLUME_BINDING, f"{named} is being deleted")
+            raise Unplaceable(VOLUME_BINDING, f"{named} is being deleted")
         owner = claim.metadata.controller
         if pod.spec.volumes[position].ephemeral is not None and (owner is None or owner.uid != pod.metadata.uid):
-            raise Blocked(VOLUME_BINDING, f"{named} was not created for this pod")
+            raise Unplaceable(VOLUME_BINDING, f"{named} was not created for this pod")
         if not claim.bound:
-            raise Blocked(
+            raise Unplaceable(
                 VOLUME_BINDING,
                 f"pod has unbound PersistentVolumeClaims: {named} of spec.volumes[{position}]. If its StorageClass has "
                 "volumeBindingMode=WaitForFirstConsumer, which the kwota scheduler does not support, "
                 "use default-scheduler for this pod",
             )
         if "ReadWriteOncePod" in claim.spec.access_modes and key in self._users:
-            raise Blocked(VOLUME_RESTRICTIONS, _IN_USE)
+            raise Unplaceable(VOLUME_RESTRICTIONS, _IN_USE)
         if claim.spec.volume_name not in self.volumes:
-            raise Blocked(VOLUME_BINDING, _NO_VOLUME)
+            raise Unplaceable(VOLUME_BINDING, _NO_VOLUME)
         return self.volumes[claim.spec.volume_name]
 
     def _over_limit(self, volumes: list[PersistentVolume], host: Host) -> bool:
@@ -103,8 +103,8 @@ class Volumes:
         return False
 
     def _attached(self, host: Host) -> Iterator[PersistentVolume]:
-        for tenant in host.tenants.values():
-            for key in tenant.volume_claims:
+        for assigned in host.assigned_pods.values():
+            for key in assigned.volume_claims:
                 if (claim := self.claims.get(key)) and (volume := self.volumes.get(claim.spec.volume_name)):
                     yield volume
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kwota.errors import KwotaError
-from kwota.kube.survey import Survey
+from kwota.state_reader import StateReader
 from kwota.web.overview import Overview
 from kwota.web.page import asset, render_page
 
@@ -30,17 +30,17 @@ _REST_FACTOR = 3  # on a large cluster it works for at most a quarter of the tim
 class _Feed:
     """One overview at a time, shared by all open pages. With none open it only watches."""
 
-    def __init__(self, survey: Survey, namespace: str, tasks: asyncio.TaskGroup) -> None:
-        self._survey, self._overview, self._tasks = survey, Overview(namespace), tasks
+    def __init__(self, reader: StateReader, namespace: str, tasks: asyncio.TaskGroup) -> None:
+        self._reader, self._overview, self._tasks = reader, Overview(namespace), tasks
         self._lock = asyncio.Lock()
         self._latest, self._stale_at = b"", 0.0
 
     async def latest(self) -> bytes:
         async with self._lock:
             if (began := time.monotonic()) >= self._stale_at:
-                sight = await self._survey.look()
-                self._survey.watch(self._tasks)
-                self._latest = msgspec.json.encode(await asyncio.to_thread(self._overview.of, sight))
+                state = await self._reader.look()
+                self._reader.watch(self._tasks)
+                self._latest = msgspec.json.encode(await asyncio.to_thread(self._overview.of, state))
                 ended = time.monotonic()
                 self._stale_at = ended + max(_FRESH_SECONDS, _REST_FACTOR * (ended - began))
             return self._latest
@@ -78,18 +78,18 @@ def _app(feed: _Feed, root: str) -> web.Application:
     return app
 
 
-async def serve_dashboard(survey: Survey, namespace: str, port: int, announce: Callable[[str], None]) -> None:
+async def serve_dashboard(reader: StateReader, namespace: str, port: int, announce: Callable[[str], None]) -> None:
     """Until it is cancelled. The address has a secret in it, since other users of the machine share its loopback."""
     try:
         listener = socket.create_server((_LOOPBACK, port))
     except OSError as error:
         raise KwotaError(f"--port: cannot listen on {_LOOPBACK}:{port}: {error.strerror}") from error
     with listener:
-        await survey.look()  # so that a cluster out of reach is an error here, and not on a page
+        await reader.look()  # so that a cluster out of reach is an error here, and not on a page
         root = f"/{secrets.token_urlsafe(16)}/"
         async with asyncio.TaskGroup() as tasks:
-            survey.watch(tasks)
-            runner = web.AppRunner(_app(_Feed(survey, namespace, tasks), root), access_log=None, shutdown_timeout=1)
+            reader.watch(tasks)
+            runner = web.AppRunner(_app(_Feed(reader, namespace, tasks), root), access_log=None, shutdown_timeout=1)
             await runner.setup()
             try:
                 await web.SockSite(runner, listener).start()

@@ -6,14 +6,14 @@ from datetime import datetime
 
 import msgspec
 
+from kwota.api.cluster_state import ClusterState
 from kwota.api.cohort_tree import Branch, cohort_tree
 from kwota.api.quantity import format_amount
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
-from kwota.api.sight import Sight
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, Workload
-from kwota.offline.explain.answers import Explanation
-from kwota.offline.explain.inquiry import Inquiry
-from kwota.offline.explain.phrases import job_name
+from kwota.explain.answers import Explanation
+from kwota.explain.inquiry import Inquiry
+from kwota.explain.phrases import job_name
 
 MOST_JOBS = 200
 _FORECAST_SECONDS = 2
@@ -21,7 +21,7 @@ _MOST_PREEMPTIONS = 50
 _PREEMPTION = re.compile(r"\(UID: ([^,]+),.*? due to ([^;]+)")
 
 
-class Preemption(msgspec.Struct):
+class PreemptionRow(msgspec.Struct):
     job: str
     by: str | None
     grounds: str
@@ -34,19 +34,19 @@ class Overview:
 
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
-        self._preemptions: dict[tuple[str, int], Preemption] = {}
+        self._preemptions: dict[tuple[str, int], PreemptionRow] = {}
 
-    def of(self, sight: Sight) -> dict[str, object]:
-        everyone = sight.of_type(Workload)
+    def of(self, state: ClusterState) -> dict[str, object]:
+        everyone = state.of_type(Workload)
         workloads = [each for each in everyone if self._namespace in ("", each.metadata.namespace)]
         waiting = list(filter(_waits, workloads))
         self._remember(workloads, {each.metadata.uid: each for each in everyone})
         return {
-            "now": sight.now,
-            "notes": sight.notes,
-            "tree": [row for root in _roots(sight) for row in _rows(root, 0)],
+            "now": state.now,
+            "notes": state.notes,
+            "tree": [row for root in _roots(state) for row in _rows(root, 0)],
             "waitingCount": len(waiting),
-            "waiting": _first_in_line(sight, waiting),
+            "waiting": _first_in_line(state, waiting),
             "preemptions": list(self._preemptions.values()),
         }
 
@@ -58,7 +58,7 @@ class Overview:
             uid, grounds = told.groups() if told else ("", preempted.message)
             times = sum(each.count for each in stats.evictions if each.reason == PREEMPTED) if stats else 0
             by = job_name(by_uid[uid]) if uid in by_uid else None
-            seen = Preemption(job_name(workload), by, grounds, preempted.last_transition_time, preempted.holds)
+            seen = PreemptionRow(job_name(workload), by, grounds, preempted.last_transition_time, preempted.holds)
             self._preemptions.setdefault((workload.metadata.uid, times), seen)
         newest = sorted(self._preemptions.items(), key=lambda pair: pair[1].time, reverse=True)
         self._preemptions = dict(newest[:_MOST_PREEMPTIONS])
@@ -71,11 +71,11 @@ def _waits(workload: Workload) -> bool:
     return not workload.holds(ADMITTED) or workload.holds(EVICTED) or bool(readiness and not readiness.holds)
 
 
-def _first_in_line(sight: Sight, waiting: list[Workload]) -> list[Explanation]:
+def _first_in_line(state: ClusterState, waiting: list[Workload]) -> list[Explanation]:
     """The heads of all queues are shown before the depths of any."""
     if not waiting:
         return []
-    inquiry = Inquiry(sight)
+    inquiry = Inquiry(state)
     last = {each.key: not each.spec.active for each in waiting}
     keys = sorted(last, key=lambda key: (last[key], inquiry.position(key) or 1))[:MOST_JOBS]
     answers = inquiry.explain(keys, seconds=_FORECAST_SECONDS)
@@ -84,16 +84,16 @@ def _first_in_line(sight: Sight, waiting: list[Workload]) -> list[Explanation]:
     return sorted(answers, key=lambda each: (each.cluster_queue or "", each.position or 0))
 
 
-def _roots(sight: Sight) -> list[Branch]:
+def _roots(state: ClusterState) -> list[Branch]:
     """Where a ClusterQueue is hidden, its LocalQueues' statuses still show what the user's own jobs hold."""
-    queues = sight.of_type(ClusterQueue)
+    queues = state.of_type(ClusterQueue)
     known = {queue.key for queue in queues}
     stand_ins = [
         ClusterQueue(metadata=local.metadata, status=local.status)
-        for local in sight.of_type(LocalQueue)
-        if "ClusterQueue" in sight.hidden and local.spec.cluster_queue not in known
+        for local in state.of_type(LocalQueue)
+        if "ClusterQueue" in state.hidden and local.spec.cluster_queue not in known
     ]
-    return cohort_tree(sight.of_type(Cohort), [*queues, *stand_ins])
+    return cohort_tree(state.of_type(Cohort), [*queues, *stand_ins])
 
 
 def _rows(branch: Branch, depth: int) -> Iterator[dict[str, object]]:

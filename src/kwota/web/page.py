@@ -8,7 +8,7 @@ from importlib import resources
 
 import msgspec
 
-from kwota.offline.virtual.tables import Table
+from kwota.offline.simulate.tables import Table
 
 _POLICY = "default-src 'none'; connect-src 'self'; img-src data: blob:; style-src 'unsafe-inline'"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from kwota.offline.results import JobResult, Levels, Simulation
-from kwota.offline.virtual.tables import findings, headline
+from kwota.offline.simulate.tables import findings, headline
 from kwota.offline.wording import span, unit_of
 from kwota.web.page import asset, render_notes, render_page, render_table
 

@@ -27,8 +27,8 @@ def check(
     It reads files or a cluster, and changes nothing. The exit status is 1 if there is a problem.
     """
     from kwota.api.names import plain
-    from kwota.cli.everyday.inspection import Inspection
-    from kwota.cli.everyday.session import Place
+    from kwota.cli.kueuectl.inspection import Inspection
+    from kwota.cli.kueuectl.session import Place
 
     inspection = Inspection()
     if files or config:

@@ -30,10 +30,10 @@ def controller(
     gc.disable()  # until the caches are full: starting up makes little garbage, and nothing is admitted meanwhile
     import structlog
 
-    from kwota.api.support import configuration_warnings
-    from kwota.kube.controller.app import Controller
+    from kwota.controller.app import Controller
+    from kwota.jobs.support import configuration_warnings
     from kwota.kube.credentials import load_credentials
-    from kwota.kube.observe.logs import configure_logging
+    from kwota.kube.logs import configure_logging
     from kwota.kube.process import run_until_signalled
     from kwota.manifests import load_configuration
 

@@ -7,7 +7,7 @@ import typer
 from kwota.cli.options import add_verb, names_of, writing
 
 if TYPE_CHECKING:
-    from kwota.cli.everyday.changes import Change
+    from kwota.cli.kueuectl.changes import Change
 
 Quotas = Annotated[list[str] | None, typer.Option(metavar="FLAVOR:cpu=9;memory=36Gi", help="May be repeated.")]
 Labels = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE,...")]
@@ -38,7 +38,7 @@ def cluster_queue(
     lending_limit: Quotas = None,
 ) -> None:
     """Create a ClusterQueue. It serves every namespace unless a selector is given."""
-    from kwota.cli.everyday import flag_values
+    from kwota.cli.kueuectl import flag_values
 
     served = flag_values.labels("--namespace-selector", namespace_selector or ())
     policies = {"reclaimWithinCohort": reclaim_within_cohort, "withinClusterQueue": preemption_within_cluster_queue}
@@ -74,7 +74,7 @@ def flavor(
     tolerations: Annotated[list[str] | None, typer.Option(metavar="[KEY][=VALUE][:EFFECT],...")] = None,
 ) -> None:
     """Create a ResourceFlavor."""
-    from kwota.cli.everyday import flag_values
+    from kwota.cli.kueuectl import flag_values
 
     spec = {
         "nodeLabels": flag_values.labels("--node-labels", node_labels or ()),

@@ -10,7 +10,7 @@ from kwota.cli.options import Everywhere, add_verb, names_of, writing
 from kwota.errors import KwotaError
 
 if TYPE_CHECKING:
-    from kwota.cli.everyday.changes import Change
+    from kwota.cli.kueuectl.changes import Change
 
 _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 

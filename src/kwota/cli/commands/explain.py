@@ -37,10 +37,10 @@ def explain(
     """Say why a job waits, and when it will start."""
     if bool(job) == bool(files):
         raise KwotaError("give either a job's name or -f FILE")
-    from kwota.cli.everyday.session import Place
     from kwota.cli.explain.asking import explain_files, explain_job
     from kwota.cli.explain.printing import print_explanations
-    from kwota.kube.observe.logs import configure_logging
+    from kwota.cli.kueuectl.session import Place
+    from kwota.kube.logs import configure_logging
     from kwota.manifests import load_configuration
 
     configure_logging(_QUIET)
@@ -61,10 +61,10 @@ def dashboard(
     """Serve a live, read-only page of queues and waiting jobs."""
     import contextlib
 
-    from kwota.cli.everyday.session import Place
-    from kwota.kube.observe.logs import configure_logging
-    from kwota.kube.survey import Survey
+    from kwota.cli.kueuectl.session import Place
+    from kwota.kube.logs import configure_logging
     from kwota.manifests import load_configuration
+    from kwota.state_reader import StateReader
     from kwota.web.dashboard import serve_dashboard
 
     def announce(url: str) -> None:
@@ -73,4 +73,4 @@ def dashboard(
     configure_logging(_QUIET)
     place, rules = Place(kubeconfig, context, namespace), load_configuration(config) if config else None
     with contextlib.suppress(KeyboardInterrupt):
-        place.run(lambda s: serve_dashboard(Survey(s.client, [s.namespace], rules), namespace, port, announce))
+        place.run(lambda s: serve_dashboard(StateReader(s.client, [s.namespace], rules), namespace, port, announce))

@@ -18,8 +18,8 @@ def hand_back(
     context: Context = None,
 ) -> None:
     """Prepare the cluster for Kueue, once Kwota has stopped."""
-    from kwota.cli.everyday.session import Place
-    from kwota.kube.install.hand_back import hand_back
+    from kwota.cli.kueuectl.session import Place
+    from kwota.install.hand_back import hand_back
     from kwota.manifests import load_configuration
 
     settings = load_configuration(config)

@@ -8,7 +8,7 @@ import typer
 from kwota.cli.options import Context, Everywhere, Kubeconfig, Namespace, Output, add_verb, names_of, sharing
 
 if TYPE_CHECKING:
-    from kwota.cli.everyday.listing import Listing
+    from kwota.cli.kueuectl.listing import Listing
 
 
 class State(StrEnum):
@@ -63,8 +63,8 @@ def _reading(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> "Listing":
-    from kwota.cli.everyday.listing import Listing
-    from kwota.cli.everyday.session import Place
+    from kwota.cli.kueuectl.listing import Listing
+    from kwota.cli.kueuectl.session import Place
 
     return Listing(Place(kubeconfig, context, namespace, everywhere), labels, fields, output)
 

@@ -27,7 +27,7 @@ def manifests(
 ) -> None:
     """Print an installation, for `kubectl apply --server-side -f -`."""
     from kwota.documents import read_documents
-    from kwota.kube.install.release import DEFAULT_CONFIGURATION, DEFAULT_IMAGE, Release, to_yaml
+    from kwota.install.release import DEFAULT_CONFIGURATION, DEFAULT_IMAGE, Release, to_yaml
     from kwota.manifests import configuration_from
 
     source = str(config or "--namespace")

@@ -23,9 +23,9 @@ def scheduler(
 ) -> None:
     """Place the pods that have `schedulerName: kwota` on nodes."""
     from kwota.kube.credentials import load_credentials
-    from kwota.kube.observe.logs import configure_logging
+    from kwota.kube.logs import configure_logging
     from kwota.kube.process import run_until_signalled
-    from kwota.kube.scheduler.app import Settings, run_scheduler
+    from kwota.scheduler.app import Settings, run_scheduler
 
     configure_logging()
     settings = Settings(leader_elect, health_address, metrics_address)

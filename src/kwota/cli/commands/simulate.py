@@ -39,7 +39,7 @@ def simulate(
 ) -> None:
     """Try queues and quotas on jobs in virtual time."""
     from kwota.cli.offline.simulation_view import show
-    from kwota.offline.virtual.study import Study
+    from kwota.offline.simulate.study import Study
 
     study = Study(files, trace, config, queue)
     show(study, study.changed(compare) if compare else None, output == "json", report)
@@ -56,7 +56,7 @@ def snapshot(
 
     It only reads, and leaves out commands and environment.
     """
-    from kwota.cli.everyday.session import Place
+    from kwota.cli.kueuectl.session import Place
     from kwota.cli.offline.snapshot import take_snapshot
 
     take_snapshot(Place(kubeconfig, context, namespace), folder, nodes)

@@ -7,7 +7,7 @@ import typer
 from kwota.cli.options import Command, add_verb, names_of, writing
 
 if TYPE_CHECKING:
-    from kwota.cli.everyday.changes import Change
+    from kwota.cli.kueuectl.changes import Change
 
 
 def register(app: typer.Typer) -> None:

@@ -17,7 +17,7 @@ def top(
     context: Context = None,
 ) -> None:
     """Show the cohort tree: use, borrowing and waiting jobs."""
-    from kwota.cli.everyday.session import Place
-    from kwota.cli.everyday.tree import show_tree
+    from kwota.cli.kueuectl.session import Place
+    from kwota.cli.kueuectl.tree import show_tree
 
     Place(kubeconfig, context).run(lambda session: show_tree(session, Format(output) if output else None))

@@ -4,29 +4,29 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from kwota.api import keys
+from kwota.api.cluster_state import ClusterState
 from kwota.api.config import Configuration
 from kwota.api.names import suggestion
-from kwota.api.sight import Sight
+from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of
 from kwota.api.workload import ADMITTED, FINISHED, PODS_READY, Workload
-from kwota.cli.everyday.session import Json, Session
+from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
-from kwota.jobs import keys
+from kwota.explain.answers import Explanation
+from kwota.explain.holding import PodNews, not_acted_on
+from kwota.explain.inquiry import Inquiry
+from kwota.explain.phrases import job_name
+from kwota.explain.submissions import Outcome, Submissions, is_job
 from kwota.jobs.catalogue import KINDS, MAX_OWNER_DEPTH
-from kwota.jobs.documents import annotations_of, dig, metadata_of
-from kwota.jobs.job import named_by
+from kwota.jobs.framework.job import named_by
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import DEPLOYMENT
 from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.resources import PODS, Resource
-from kwota.kube.survey import PRIORITIES, Survey
 from kwota.manifests import read_manifests, refuse, sort_out
-from kwota.offline.explain.answers import Explanation
-from kwota.offline.explain.holding import PodNews, not_acted_on
-from kwota.offline.explain.inquiry import Inquiry
-from kwota.offline.explain.phrases import job_name
-from kwota.offline.explain.submissions import Outcome, Submissions, is_job
 from kwota.offline.wording import some_of
+from kwota.state_reader import PRIORITIES, StateReader
 
 _EVENTS = Resource("v1", "Event", "events")
 _WORKLOAD_WORDS = ("workload", "workloads", "wl", "kwl")
@@ -43,10 +43,10 @@ async def explain_files(session: Session, files: Iterable[str], config: Configur
     if not (jobs := [each for each in manifests if is_job(each)]):
         raise KwotaError(f"{', '.join(files)}: there is no job to explain")
     namespaces = [dig(job.body, "metadata", "namespace", default=session.namespace) for job in jobs]
-    sight = await Survey(session.client, namespaces, config).look(PRIORITIES)
+    state = await StateReader(session.client, namespaces, config).look(PRIORITIES)
     if others := [f"{each.kind} {each.key}" for each in manifests if not is_job(each)]:
-        sight = replace(sight, notes=[*sight.notes, f"Only jobs count, so this is left out: {some_of(others)}."])
-    return await _explained(session, sight, Submissions(sight).submit(jobs))
+        state = replace(state, notes=[*state.notes, f"Only jobs count, so this is left out: {some_of(others)}."])
+    return await _explained(session, state, Submissions(state).submit(jobs))
 
 
 async def explain_job(session: Session, typed: str, config: Configuration | None) -> list[Explanation]:
@@ -54,16 +54,16 @@ async def explain_job(session: Session, typed: str, config: Configuration | None
     if not name:
         raise KwotaError(f"{typed!r} is neither NAME nor KIND/NAME")
     kinds = _kinds_called(word)
-    survey = Survey(session.client, [session.namespace], config)
-    sight = await survey.look()
-    finder = _Finder(session, sight)
+    reader = StateReader(session.client, [session.namespace], config)
+    state = await reader.look()
+    finder = _Finder(session, state)
     found: Sequence[Outcome] = finder.workloads(name, kinds, by_own_name=not (word and kinds))
     if not found:
         found, docs = await finder.through_objects(name, kinds)
         if not found:
-            sight = await survey.look(PRIORITIES)
-            return [_unseen(each) for each in Submissions(sight).outcomes(docs)]
-    return await _explained(session, sight, found)
+            state = await reader.look(PRIORITIES)
+            return [_unseen(each) for each in Submissions(state).outcomes(docs)]
+    return await _explained(session, state, found)
 
 
 def _kinds_called(word: str) -> list[Kind]:
@@ -84,8 +84,8 @@ def _unseen(outcome: Outcome) -> Explanation:
     return Explanation(job=job_name(outcome), state="unqueued", cause=cause, local_queue=outcome.spec.queue_name)
 
 
-async def _explained(session: Session, sight: Sight, outcomes: Sequence[Outcome]) -> list[Explanation]:
-    stored = {workload.key for workload in sight.of_type(Workload)}
+async def _explained(session: Session, state: ClusterState, outcomes: Sequence[Outcome]) -> list[Explanation]:
+    stored = {workload.key for workload in state.of_type(Workload)}
     workloads = {each.key: each for each in outcomes if isinstance(each, Workload)}
     news, notes = {}, []
     try:
@@ -93,7 +93,7 @@ async def _explained(session: Session, sight: Sight, outcomes: Sequence[Outcome]
     except Forbidden:
         notes.append("You may not list its pods, so their state is left out.")
     drafts = [workload for key, workload in workloads.items() if key not in stored]
-    inquiry = Inquiry(replace(sight, notes=[*sight.notes, *notes]), drafts)
+    inquiry = Inquiry(replace(state, notes=[*state.notes, *notes]), drafts)
     answers = dict(zip(workloads, inquiry.explain(list(workloads), news), strict=True))
     return [answers[each.key] if isinstance(each, Workload) else each for each in outcomes]
 
@@ -122,7 +122,7 @@ async def _pod_news(session: Session, workloads: Sequence[Workload]) -> dict[str
     return news
 
 
-def _belongs(pod: Json, workload: str, owners: set[str]) -> bool:
+def _belongs(pod: Doc, workload: str, owners: set[str]) -> bool:
     """Pods that Kueue started may lack the annotation."""
     meta = metadata_of(pod)
     owned = not owners.isdisjoint([meta.uid, *(owner.uid for owner in meta.owner_references)])
@@ -130,9 +130,9 @@ def _belongs(pod: Json, workload: str, owners: set[str]) -> bool:
 
 
 class _Finder:
-    def __init__(self, session: Session, sight: Sight) -> None:
+    def __init__(self, session: Session, state: ClusterState) -> None:
         self._session = session
-        self._workloads = [each for each in sight.of_type(Workload) if each.metadata.namespace == session.namespace]
+        self._workloads = [each for each in state.of_type(Workload) if each.metadata.namespace == session.namespace]
 
     def workloads(self, name: str, kinds: Sequence[Kind], *, by_own_name: bool) -> list[Workload]:
         """Of a job that was submitted again under one name, the newest."""
@@ -148,7 +148,7 @@ class _Finder:
             raise KwotaError(f"{name} is ambiguous: say {' or '.join(f'{kind}/{name}' for kind in by_kind)}")
         return list(by_kind.values())[:1]
 
-    async def through_objects(self, name: str, kinds: Sequence[Kind]) -> tuple[list[Workload], list[Json]]:
+    async def through_objects(self, name: str, kinds: Sequence[Kind]) -> tuple[list[Workload], list[Doc]]:
         """The Workloads of the job that this object is a part of or has pods of, or else the objects without one."""
         doc = await self._get(name, kinds)
         pods = []
@@ -176,7 +176,7 @@ class _Finder:
                 docs = [doc]
         return [], docs
 
-    async def _get(self, name: str, kinds: Sequence[Kind]) -> Json | None:
+    async def _get(self, name: str, kinds: Sequence[Kind]) -> Doc | None:
         for kind in kinds:
             try:
                 return await self._session.get(Resource(kind.api_version, kind.kind, kind.plural), name)
@@ -187,7 +187,7 @@ class _Finder:
                     raise
         return None
 
-    async def _pods_of_group(self, group: str) -> list[Json]:
+    async def _pods_of_group(self, group: str) -> list[Doc]:
         try:
             return [
                 pod for pod in await self._session.list(PODS) if named_by(metadata_of(pod), keys.GROUP_NAME) == group

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 import msgspec
 
 from kwota.api.names import plain
-from kwota.cli.everyday.printing import print_data
+from kwota.cli.kueuectl.printing import print_data
 from kwota.cli.options import Format
-from kwota.offline.explain.answers import Explanation
-from kwota.offline.explain.phrases import when
+from kwota.explain.answers import Explanation
+from kwota.explain.phrases import when
 from kwota.offline.wording import span
 
 _MARGIN = 10

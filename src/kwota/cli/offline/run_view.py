@@ -19,9 +19,9 @@ from rich.text import Text
 from kwota.api.names import plain
 from kwota.api.queues import ClusterQueue
 from kwota.errors import KwotaError
-from kwota.offline.local import gpus
-from kwota.offline.local.checks import check
-from kwota.offline.local.runner import LocalJob, Runner
+from kwota.offline.run import gpus
+from kwota.offline.run.checks import check
+from kwota.offline.run.runner import LocalJob, Runner
 from kwota.offline.setup import Setup, build_setup, read_files
 from kwota.offline.wording import counted, span
 

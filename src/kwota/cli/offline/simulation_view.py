@@ -17,8 +17,8 @@ from kwota.cli.extras import require_extra
 from kwota.errors import KwotaError
 from kwota.offline.results import Simulation
 from kwota.offline.setup import Setup
-from kwota.offline.virtual.study import Study
-from kwota.offline.virtual.tables import Table, findings, headline
+from kwota.offline.simulate.study import Study
+from kwota.offline.simulate.tables import Table, findings, headline
 from kwota.web.report import render_report
 
 _QUIET_SECONDS = 1

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import yaml
 
-from kwota.api.config_file import CONFIG_GROUP
 from kwota.api.names import plain
-from kwota.cli.everyday.session import Json, Place, Session, resource_of
+from kwota.api.unstructured import Doc, dig
+from kwota.cli.kueuectl.session import Place, Session, resource_of
+from kwota.config_file import CONFIG_GROUP
 from kwota.documents import Dumper, parse_documents
 from kwota.errors import KwotaError
-from kwota.jobs.documents import dig
+from kwota.install.published_rules import published_rules
 from kwota.kube import resources
 from kwota.kube.errors import Forbidden
-from kwota.kube.install.objects import CONFIG_MAPS
-from kwota.kube.published import published_rules
+from kwota.kube.objects import CONFIG_MAPS
 from kwota.kube.resources import Resource
 from kwota.offline.snapshot import copy_rules, copy_setup, copy_workloads
 from kwota.offline.wording import counted
@@ -47,7 +47,7 @@ def take_snapshot(place: Place, folder: Path, with_nodes: bool) -> None:
     print(f"Play them with: kwota simulate {folder}")
 
 
-def _text(name: str, docs: list[Json]) -> str:
+def _text(name: str, docs: list[Doc]) -> str:
     if name.endswith(".json"):  # many times quicker to read
         return '{"apiVersion": "v1", "kind": "List", "items": [\n' + ",\n".join(map(json.dumps, docs)) + "\n]}\n"
     return yaml.dump_all(docs, Dumper=Dumper, sort_keys=False)
@@ -55,7 +55,7 @@ def _text(name: str, docs: list[Json]) -> str:
 
 class _Reader:
     def __init__(self, with_nodes: bool) -> None:
-        self.files: dict[str, list[Json]] = {}
+        self.files: dict[str, list[Doc]] = {}
         self.notes: list[str] = []
         self._with_nodes = with_nodes
 
@@ -74,18 +74,18 @@ class _Reader:
         for number, first in enumerate(range(0, len(workloads), _WORKLOADS_PER_FILE), 1):
             self.files[f"workloads-{number:03}.json"] = workloads[first : first + _WORKLOADS_PER_FILE]
 
-    def _add(self, name: str, objects: list[Json]) -> None:
+    def _add(self, name: str, objects: list[Doc]) -> None:
         self.files[name], notes = copy_setup(objects)
         self.notes += notes
 
-    async def _if_allowed(self, session: Session, resource: Resource) -> list[Json]:
+    async def _if_allowed(self, session: Session, resource: Resource) -> list[Doc]:
         try:
             return await session.list(resource)
         except Forbidden:
             self.notes.append(f"Left out {resource.plural}, which you may not list")
             return []
 
-    async def _configuration(self, session: Session) -> list[Json]:
+    async def _configuration(self, session: Session) -> list[Doc]:
         """Kwota publishes the rules that it runs with. Kueue's are in its ConfigMap."""
         with suppress(Forbidden):
             if rules := await published_rules(session.client):

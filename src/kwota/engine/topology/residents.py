@@ -5,7 +5,8 @@ from functools import lru_cache
 
 import msgspec
 
-from kwota.api.pods import WORKLOAD_ANNOTATION, Pod, held_requests
+from kwota.api import keys
+from kwota.api.pods import Pod, held_requests
 from kwota.engine.topology.cells import on_a_node
 
 Requests = tuple[tuple[str, int], ...]
@@ -22,7 +23,7 @@ class Resident(msgspec.Struct, frozen=True, gc=False):
 def placed_for(pod: Pod) -> str:
     """The key of the Workload that gave the pod its place in a topology, if any."""
     annotations = pod.metadata.annotations
-    name = annotations.get(WORKLOAD_ANNOTATION)
+    name = annotations.get(keys.WORKLOAD)
     placed = name and any(key.startswith("kueue.x-k8s.io/podset-") and "topology" in key for key in annotations)
     return sys.intern(f"{pod.metadata.namespace}/{name}") if placed else ""
 

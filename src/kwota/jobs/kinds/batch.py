@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from kwota.api import keys
 from kwota.api.config import Configuration
-from kwota.jobs import keys
-from kwota.jobs.documents import Doc, annotations_of, dig, parse_bool, parse_count, put, true_condition
+from kwota.api.unstructured import Doc, annotations_of, dig, parse_bool, parse_count, put, true_condition
 from kwota.jobs.kind import Adapter, Outcome, Role
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kwota.jobs.documents import Doc, dig, true_condition
+from kwota.api.unstructured import Doc, dig, true_condition
 from kwota.jobs.kind import Adapter, Outcome, Role
 from kwota.jobs.kinds.batch import COMPLETION_INDEX, pods_at_once
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from kwota.api import keys
 from kwota.api.config import Configuration
-from kwota.jobs import keys
-from kwota.jobs.documents import Doc, annotations_of, dig, put, true_condition
+from kwota.api.unstructured import Doc, annotations_of, dig, put, true_condition
 from kwota.jobs.kind import Adapter, Outcome, Role
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.config import Configuration
+from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, subdomain_problem
-from kwota.jobs import keys
-from kwota.jobs.documents import Doc, annotations_of, dig, labels_of, metadata_of, parse_count, put
-from kwota.jobs.job import named_by
+from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, metadata_of, parse_count, put
+from kwota.jobs.framework.job import named_by
+from kwota.jobs.framework.templates import gated, has_gate
+from kwota.jobs.framework.topology import request_problems
 from kwota.jobs.kind import Kind
-from kwota.jobs.templates import gated, has_gate
-from kwota.jobs.topology import request_problems
 
 _SHAPE = (
     "affinity",
@@ -51,6 +52,15 @@ class PodKind(Kind):
     api_version = "v1"
     kind = "Pod"
     plural = "pods"
+    watch_labels = f"{keys.MANAGED}=true"
+    follows_owner = False
+
+    def held_for_owner(self, metadata: ObjectMeta) -> bool:
+        return keys.SUSPENDING_PARENT in metadata.annotations
+
+    def has_own_settings(self, metadata: ObjectMeta) -> bool:
+        """A job's own pods only carry what its template says, and must not be held up for it."""
+        return keys.MANAGED in metadata.labels
 
     def held(self, doc: Doc, config: Configuration) -> Doc:
         annotations, finalizers = annotations_of(doc), dig(doc, "metadata", "finalizers", default=[])

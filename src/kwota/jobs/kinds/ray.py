@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kwota.api.config import Configuration
 from kwota.api.quantity import parse_quantity
-from kwota.jobs.documents import Doc, Path, annotations_of, dig, path_text, put, true_condition
+from kwota.api.unstructured import Doc, Path, annotations_of, dig, path_text, put, true_condition
 from kwota.jobs.kind import Adapter, Outcome, Role
 
 _CONTAINERS: Path = ("spec", "containers")

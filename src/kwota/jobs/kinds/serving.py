@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from kwota.api import keys
 from kwota.api.config import Configuration
-from kwota.jobs import keys
-from kwota.jobs.documents import Doc, dig, labels_of, put
+from kwota.api.unstructured import Doc, dig, labels_of, put
+from kwota.jobs.framework.topology import request_problems
 from kwota.jobs.kind import Kind
-from kwota.jobs.kinds.pod import shape
-from kwota.jobs.topology import request_problems
+from kwota.jobs.kinds.pod import POD, shape
 
 _TEMPLATE_ANNOTATIONS = ("spec", "template", "metadata", "annotations")
 
@@ -15,6 +15,7 @@ _TEMPLATE_ANNOTATIONS = ("spec", "template", "metadata", "annotations")
 class _Serving(Kind):
     api_version = "apps/v1"
     mutates_updates = True
+    needs = (POD.framework,)
 
     def held(self, doc: Doc, config: Configuration) -> Doc:
         return put(doc, (*_TEMPLATE_ANNOTATIONS, keys.SUSPENDING_PARENT), self.framework)
@@ -38,6 +39,8 @@ class DeploymentKind(_Serving):
     framework = "deployment"
     kind = "Deployment"
     plural = "deployments"
+    owns_pods_through = ("apps/v1", "ReplicaSet")
+    watched = False
 
     def held(self, doc: Doc, config: Configuration) -> Doc:
         passed_on = {key: value for key, value in labels_of(doc).items() if key in (keys.QUEUE, keys.PRIORITY_CLASS)}

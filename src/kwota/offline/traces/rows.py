@@ -8,7 +8,7 @@ MAX_PODS = 1_000_000
 MAX_SECONDS = 100 * 365 * 86400
 
 
-class Shape(msgspec.Struct, frozen=True, gc=False):
+class JobShape(msgspec.Struct, frozen=True, gc=False):
     """What a job asks for, and where. Jobs that are alike share one."""
 
     namespace: str
@@ -23,7 +23,7 @@ class Row(msgspec.Struct, gc=False):
     submit: float
     duration: float
     limit: int | None
-    shape: Shape
+    shape: JobShape
 
 
 class Vocabulary(msgspec.Struct, frozen=True):

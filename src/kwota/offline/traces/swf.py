@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from kwota.errors import KwotaError
-from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, Row, Shape, Trace, Vocabulary
+from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, JobShape, Row, Trace, Vocabulary
 from kwota.offline.wording import counted
 
 _FIELD_COUNT = 18
@@ -20,7 +20,7 @@ _READ = (  # column, name, largest value
 def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: str | None) -> Trace:
     namespace, queue = _target(source, vocabulary, queue)
     rows: list[Row] = []
-    shapes: dict[int, Shape] = {}
+    shapes: dict[int, JobShape] = {}
     skipped = 0
     for number, line in enumerate(lines, 1):
         fields = line.partition(";")[0].split()
@@ -32,7 +32,7 @@ def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: s
             skipped += 1
             continue
         if pods not in shapes:
-            shapes[pods] = Shape(namespace, queue, 0, pods, (("cpu", "1"),))
+            shapes[pods] = JobShape(namespace, queue, 0, pods, (("cpu", "1"),))
         # The log says how long the job really ran, so a limit that it overran was not enforced.
         allowed = math.ceil(max(limit, duration)) if limit > 0 else None
         rows.append(Row(f"job-{fields[0]}", submit, duration, allowed, shapes[pods]))

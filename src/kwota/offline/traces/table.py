@@ -12,7 +12,7 @@ from typing import TypeVar
 from kwota.api.quantity import parse_quantity
 from kwota.errors import KwotaError
 from kwota.offline.traces import cells
-from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, Row, Shape, Trace, Vocabulary
+from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, JobShape, Row, Trace, Vocabulary
 from kwota.offline.wording import some_of
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def read_table(source: str, lines: Iterator[str], vocabulary: Vocabulary) -> Tra
     return Trace(rows, notes)
 
 
-def _doubts(shapes: Collection[Shape], vocabulary: Vocabulary) -> Iterator[str]:
+def _doubts(shapes: Collection[JobShape], vocabulary: Vocabulary) -> Iterator[str]:
     """Traces that are valid, but in which every job would seem to fit."""
     requests = [request for shape in shapes for request in shape.requests]
     if not requests and vocabulary.resources and "pods" not in vocabulary.resources:
@@ -107,7 +107,7 @@ class _Table:
         # Data frames write their index as a first column with no title.
         self._untitled = [position for position in range(1, self._width) if not titles[position]]
         self._shape_positions = [position for name, position in columns.items() if name not in _PER_JOB]
-        self.shapes: dict[tuple[str, ...], Shape] = {}
+        self.shapes: dict[tuple[str, ...], JobShape] = {}
         self._rows: list[Row] = []
         self._clock = ""
         self._line = 0
@@ -166,14 +166,14 @@ class _Table:
         limit = cells.seconds(text, self._decimal_commas)
         return math.ceil(limit) or None
 
-    def _shape(self) -> Shape:
+    def _shape(self) -> JobShape:
         queue = self._read("queue", str)
         requests = [
             (name, self._read(name, lambda text: cells.quantity(text, self._decimal_commas)))
             for name in self._columns
             if name not in _REQUIRED + _OPTIONAL
         ]
-        return Shape(
+        return JobShape(
             namespace=self._read("namespace", lambda text: text or self._home_of(queue)),
             queue=queue,
             priority=self._read("priority", self._priority),

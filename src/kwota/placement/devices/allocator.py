@@ -21,9 +21,9 @@ from kwota.api.pods import Pod
 from kwota.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from kwota.placement.devices.inventory import DeviceId, Inventory, Offer
 from kwota.placement.devices.ledger import MAX_CONSUMERS, Ledger
-from kwota.placement.messages import Reservation
+from kwota.placement.messages import ClaimReservation
 from kwota.placement.nodes import Host
-from kwota.placement.refusals import DEVICES, Blocked, Refusal, not_supported, refusal
+from kwota.placement.refusals import DEVICES, Refusal, Unplaceable, not_supported, refusal
 
 MAX_DEVICES = 32  # for one claim, as the API server allows
 MAX_ATTRIBUTE_COMBINATIONS = 4096
@@ -49,22 +49,22 @@ class Allocator:
 
     def __init__(self, pod: Pod, ledger: Ledger, inventory: Inventory, classes: Mapping[str, DeviceClass]) -> None:
         self._taken, self._inventory = ledger.taken, inventory
-        self._allocated: list[Reservation] = []
+        self._allocated: list[ClaimReservation] = []
         self._open: list[ResourceClaim] = []
         for claim in ledger.claims_of(pod):
             if len(ledger.consumers_of(claim) - {pod.metadata.uid}) >= MAX_CONSUMERS:
-                raise Blocked(DEVICES, "resourceclaim in use")
+                raise Unplaceable(DEVICES, "resourceclaim in use")
             if (allocation := ledger.allocation_of(claim)) is None:
                 self._open.append(claim)
             elif any(result.binding_conditions for result in allocation.devices.results):
                 raise _unsupported(claim, "status.allocation.devices.results[].bindingConditions")
             else:
-                self._allocated.append(Reservation(claim, allocation))
+                self._allocated.append(ClaimReservation(claim, allocation))
         self._wants = [want for claim in self._open for want in _wants(claim, classes)]
         # Devices that are not local to a node must be looked at even so, to be named as the obstacle.
         self._fewest_spare = 0 if inventory.local_to("") else sum(want.request.count for want in self._wants)
 
-    def reserve_on(self, host: Host) -> tuple[Reservation, ...] | Refusal:
+    def reserve_on(self, host: Host) -> tuple[ClaimReservation, ...] | Refusal:
         for reservation in self._allocated:
             selector = reservation.allocation.node_selector
             if selector is not None and not selector.matches(host.labels, host.name):
@@ -76,7 +76,7 @@ class Allocator:
         chosen = self._choose([slot for want in self._wants for slot in _slots(want, offers, self._taken, obstacles)])
         if chosen is None:
             return Refusal(DEVICES, (*_CANNOT.reasons, *sorted(obstacles)))
-        return (*self._allocated, *(Reservation(claim, _allocation(claim, chosen, host)) for claim in self._open))
+        return (*self._allocated, *(ClaimReservation(claim, _allocation(claim, chosen, host)) for claim in self._open))
 
     def _choose(self, slots: list[Slot]) -> list[tuple[Want, Offer]] | None:
         """Fix a value for each matchAttribute in turn. What is left is a matching of slots to devices."""
@@ -98,8 +98,8 @@ class Allocator:
         return None
 
 
-def _unsupported(claim: ResourceClaim, field: str) -> Blocked:
-    return Blocked(DEVICES, not_supported(f'{field} of resourceclaim "{claim.metadata.name}"'))
+def _unsupported(claim: ResourceClaim, field: str) -> Unplaceable:
+    return Unplaceable(DEVICES, not_supported(f'{field} of resourceclaim "{claim.metadata.name}"'))
 
 
 def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> Iterator[Want]:
@@ -115,9 +115,11 @@ def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> Iterator
         if exactly.allocation_mode not in ("ExactCount", "All"):
             raise _unsupported(claim, f"{path}.exactly.allocationMode={exactly.allocation_mode}")
         if exactly.count > MAX_DEVICES:
-            raise Blocked(DEVICES, f"request {request.name}: a claim can have {MAX_DEVICES} devices at most")
+            raise Unplaceable(DEVICES, f"request {request.name}: a claim can have {MAX_DEVICES} devices at most")
         if exactly.device_class_name not in classes:
-            raise Blocked(DEVICES, f"request {request.name}: device class {exactly.device_class_name} does not exist")
+            raise Unplaceable(
+                DEVICES, f"request {request.name}: device class {exactly.device_class_name} does not exist"
+            )
         yield Want(claim, request.name, exactly, classes[exactly.device_class_name])
 
 

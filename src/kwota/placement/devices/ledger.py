@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Container, Iterator
 from kwota.api.devices import CLAIM_FINALIZER, Allocation, ResourceClaim
 from kwota.api.pods import Pod
 from kwota.placement.devices.inventory import DeviceId, PoolId
-from kwota.placement.messages import Reservation
-from kwota.placement.refusals import DEVICES, Blocked
+from kwota.placement.messages import ClaimReservation
+from kwota.placement.refusals import DEVICES, Unplaceable
 
 MAX_CONSUMERS = 256
 
@@ -28,7 +28,7 @@ class Ledger:
         self._on_change = on_change
         self.taken: Counter[DeviceId] = Counter()
         self._claims: dict[str, ResourceClaim] = {}
-        self._promised_to: dict[str, tuple[Reservation, ...]] = {}  # by the pod's uid
+        self._promised_to: dict[str, tuple[ClaimReservation, ...]] = {}  # by the pod's uid
         self._promises: dict[str, dict[str, Allocation]] = {}  # by the claim's uid, then the pod's
         self._deallocating: set[str] = set()
 
@@ -46,17 +46,17 @@ class Ledger:
         claims = {}
         for key, owned in claim_keys(pod):
             if key is None:
-                raise Blocked(DEVICES, "waiting for a resourceclaim to be made from its template")
+                raise Unplaceable(DEVICES, "waiting for a resourceclaim to be made from its template")
             claim, named = self._claims.get(key), f'resourceclaim "{key.partition("/")[2]}"'
             if claim is None:
-                raise Blocked(DEVICES, f"{named} not found")
+                raise Unplaceable(DEVICES, f"{named} not found")
             if claim.metadata.deletion_timestamp:
-                raise Blocked(DEVICES, f"{named} is being deleted")
+                raise Unplaceable(DEVICES, f"{named} is being deleted")
             if key in self._deallocating:
-                raise Blocked(DEVICES, f"{named} is being deallocated")
+                raise Unplaceable(DEVICES, f"{named} is being deallocated")
             owner = claim.metadata.controller
             if owned and (owner is None or owner.uid != pod.metadata.uid):
-                raise Blocked(DEVICES, f"{named} was not created for this pod")
+                raise Unplaceable(DEVICES, f"{named} was not created for this pod")
             claims[key] = claim
         return list(claims.values())
 
@@ -68,14 +68,14 @@ class Ledger:
             self._promises.get(claim.metadata.uid, ())
         )
 
-    def promise(self, pod_uid: str, reservations: tuple[Reservation, ...]) -> None:
+    def promise(self, pod_uid: str, reservations: tuple[ClaimReservation, ...]) -> None:
         if reservations:
             self._promised_to[pod_uid] = reservations
         for reservation in reservations:
             self._promises.setdefault(reservation.claim.metadata.uid, {})[pod_uid] = reservation.allocation
             self._count(reservation.allocation, +1)
 
-    def withdraw(self, pod_uid: str) -> tuple[Reservation, ...]:
+    def withdraw(self, pod_uid: str) -> tuple[ClaimReservation, ...]:
         reservations = self._promised_to.pop(pod_uid, ())
         for reservation in reservations:
             promises = self._promises[reservation.claim.metadata.uid]

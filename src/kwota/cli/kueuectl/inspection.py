@@ -1,0 +1,173 @@
+"""`kwota check`: what in some files, or in a cluster, Kwota would refuse or does not support."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kwota.api import keys
+from kwota.api.admission import accept
+from kwota.api.annotations import annotation_problems
+from kwota.api.config import Configuration, Integrations
+from kwota.api.gates import HONOURED, gate_problems, parse_gates
+from kwota.api.kinds import GROUP
+from kwota.api.unstructured import Doc, dig, true_condition
+from kwota.builtin_fields import shape_problems
+from kwota.cli.kueuectl.session import Session
+from kwota.config_file import CONFIG_GROUP, resolve
+from kwota.documents import parse_documents
+from kwota.errors import KwotaError
+from kwota.jobs import webhooks
+from kwota.jobs.catalogue import FRAMEWORKS
+from kwota.jobs.support import configuration_warnings, unsupported
+from kwota.kube.discovery import served_kinds
+from kwota.kube.errors import Forbidden, Unavailable
+from kwota.kube.resources import Resource
+from kwota.manifests import Manifest, read_manifests, sort_out
+from kwota.offline.job_rules import job_problems
+
+_CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+_CONFIG_KEY = "controller_manager_config.yaml"
+_GATES_FLAG = "--feature-gates"
+_EVERY_FRAMEWORK = Configuration(integrations=Integrations(frameworks=tuple(FRAMEWORKS)))
+
+
+@dataclass
+class Inspection:
+    config: Configuration = field(default_factory=Configuration)
+    configured: bool = False
+    objects: int = 0
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def files(self, paths: Sequence[Path], feature_gates: str) -> None:
+        written = read_manifests(paths, self.problems)
+        self._read_settings(written, feature_gates)
+        manifests = sort_out(written, self.config, self.problems)
+        self.objects += len(manifests)
+        for manifest in manifests:
+            if not manifest.body["apiVersion"].startswith(f"{CONFIG_GROUP}/"):
+                self._judge(manifest, self._job_problems(manifest.body))
+
+    async def cluster(self, session: Session, feature_gates: str) -> None:
+        """The session's namespace is the controller's."""
+        if not self.configured:
+            found = await self._list(session, _CONFIG_MAPS) + await self._list(session, _DEPLOYMENTS)
+            self._read_settings([("cluster", obj) for obj in found], feature_gates)
+        if not self.configured:
+            self.warnings.append(f"cluster: no Configuration in {session.namespace}; use -n or --config to check yours")
+        everywhere = replace(session, namespace="")
+        for resource in (await served_kinds(session.client, GROUP)).values():
+            for obj in await self._list(everywhere, resource):
+                self._judge_stored(*accept(obj, self.config))
+        for resource, labels in await self._job_collections(session):
+            for job in await self._list(everywhere, resource, labels):
+                self._judge_stored(
+                    job, annotation_problems(job["kind"], dig(job, "metadata", "annotations", default={}))
+                )
+
+    async def _job_collections(self, session: Session) -> list[tuple[Resource, str]]:
+        names = {framework.group for framework in FRAMEWORKS.values()}
+        groups = {name: await served_kinds(session.client, name) for name in names}
+        unlabelled = self.config.integrations.frameworks if self.config.manage_jobs_without_queue_name else ()
+        return [
+            (resource, "" if name in unlabelled else keys.QUEUE)
+            for name, framework in FRAMEWORKS.items()
+            if (resource := groups[framework.group].get(framework.kind))
+        ]
+
+    async def _list(self, session: Session, resource: Resource, labels: str = "") -> list[Doc]:
+        try:
+            return await session.list(resource, labels)
+        except (Forbidden, Unavailable) as error:
+            if error.status in (0, 401):
+                raise
+            self.problems.append(f"cluster: {resource.plural} were not checked: {error}")
+            return []
+
+    def _judge_stored(self, obj: Doc, problems: Iterable[str]) -> None:
+        self.objects += 1
+        if not true_condition(obj, "Finished", "Complete", "Failed"):
+            key = f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}".lstrip("/")
+            self._judge(Manifest("cluster", obj["kind"], key, obj), problems)
+
+    def _judge(self, manifest: Manifest, problems: Iterable[str]) -> None:
+        lacking = unsupported(manifest.body, self.config)
+        fields = {line.partition(": ")[0] for line in lacking}
+        others = [line for line in problems if line.partition(": ")[0] not in fields]
+        self.problems += [f"{manifest}: {line}" for line in (*others, *lacking)]
+
+    def _job_problems(self, obj: Doc) -> list[str]:
+        if problems := _own_problems(obj):
+            return problems
+        # With no Configuration at hand, any kind of job may be one that the cluster queues.
+        config = self.config if self.configured else _EVERY_FRAMEWORK
+        return webhooks.validate(webhooks.mutate(obj, None, config, False), None, config, False)
+
+    def _read_settings(self, objects: list[tuple[str, Doc]], feature_gates: str) -> None:
+        """Find Configurations, bare or in a ConfigMap, and the gates on the controller's command line."""
+        gates = self._gates(feature_gates, _GATES_FLAG)
+        for source, obj in objects:
+            if obj["kind"] == "Deployment" and (text := _gates_argument(obj)):
+                gates |= self._gates(text, f"{source}: Deployment {obj['metadata'].get('name')}: {_GATES_FLAG}")
+        usable = {name: value for name, value in gates.items() if name in HONOURED}
+        for source, obj in objects:
+            if obj["apiVersion"].startswith(f"{CONFIG_GROUP}/"):
+                self._configure(source, {name: part for name, part in obj.items() if name != "metadata"}, usable)
+            elif obj["kind"] == "ConfigMap" and (text := _configuration_text(obj)):
+                self._configure_from_text(f"{source}: ConfigMap {obj['metadata'].get('name')}", text, usable)
+
+    def _gates(self, text: str, source: str) -> dict[str, bool]:
+        try:
+            gates = parse_gates(text)
+        except ValueError as error:
+            self.problems.append(f"{source}: {error}")
+            return {}
+        self.problems += [f"{source}: {problem}" for problem in gate_problems(gates)]
+        return gates
+
+    def _configure_from_text(self, source: str, text: str, gates: dict[str, bool]) -> None:
+        try:
+            for document in parse_documents(text, source):
+                self._configure(source, document if isinstance(document, dict) else {}, gates)
+        except KwotaError as error:
+            self.problems.append(str(error))
+
+    def _configure(self, source: str, document: Doc, gates: dict[str, bool]) -> None:
+        self.config, problems = resolve(document, gates, None)
+        self.configured = True
+        self.problems += [f"{source}: {problem}" for problem in problems]
+        self.warnings += [f"{source}: {warning}" for warning in configuration_warnings(self.config)]
+
+
+def _own_problems(obj: Doc) -> list[str]:
+    """What an API server would refuse before any webhook is asked."""
+    match obj["apiVersion"], obj["kind"]:
+        case "batch/v1", "Job":
+            return job_problems(obj)
+        case "v1", "Job":
+            return ["apiVersion: must be batch/v1"]
+        case "v1", "Pod":
+            return shape_problems(obj.get("spec", {}), "PodSpec", "spec")
+    return []
+
+
+def _configuration_text(config_map: Doc) -> str:
+    data = config_map.get("data")
+    text = str(data.get(_CONFIG_KEY)) if isinstance(data, dict) else ""
+    return text if CONFIG_GROUP in text else ""
+
+
+def _gates_argument(deployment: Doc) -> str:
+    if dig(deployment, "metadata", "labels", "app.kubernetes.io/name") not in ("kueue", "kwota"):
+        return ""
+    match deployment:
+        case {"spec": {"template": {"spec": {"containers": [{"args": list(args)}, *_]}}}}:
+            words = [part for word in args for part in _split_flag(str(word))]
+            return ",".join(value for flag, value in itertools.pairwise(words) if flag == _GATES_FLAG)
+    return ""
+
+
+def _split_flag(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--") else [word]

@@ -1,0 +1,78 @@
+"""`kwota top`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from kwota.api.cohort_tree import Branch, cohort_tree
+from kwota.api.quantity import format_amount
+from kwota.api.queues import ClusterQueue, Cohort
+from kwota.api.unstructured import Doc
+from kwota.cli.kueuectl.printing import print_data, print_table
+from kwota.cli.kueuectl.session import Session
+from kwota.cli.options import Format
+from kwota.kube.resources import CLUSTER_QUEUES, COHORTS
+
+_HEADER = ("NAME", "WAITING", "ADMITTED", "FLAVOR", "RESOURCE", "USED", "QUOTA", "USE", "BORROWED")
+
+
+async def show_tree(session: Session, form: Format | None) -> None:
+    queues = await session.client.list(CLUSTER_QUEUES.path(), ClusterQueue)
+    roots = cohort_tree(await session.client.list(COHORTS.path(), Cohort), queues)
+    if form:
+        print_data([_data(root) for root in roots], form)
+    elif roots:
+        print_table(_HEADER, [row for root in roots for row in _rows(root, "", "")])
+    else:
+        print("No resources found", file=sys.stderr)
+
+
+def _keys(branch: Branch) -> list[tuple[str, str]]:
+    """Also what is still held of a flavor that has left the spec."""
+    return list(dict.fromkeys([*branch.quota, *+branch.used]))
+
+
+def _rows(branch: Branch, twig: str, stem: str) -> Iterator[Sequence[object]]:
+    """`twig` is drawn before the branch's name, and `stem` before each line under it."""
+    name = branch.name + ("/" if branch.is_cohort else "") + (f" ({branch.trouble})" if branch.trouble else "")
+    lead: Sequence[object] = (twig + name, branch.waiting, branch.admitted)
+    for cells in [_amount_cells(branch, key) for key in _keys(branch)] or [("",) * 6]:
+        yield (*lead, *cells)
+        lead = (stem + ("│" if branch.children else ""), "", "")
+    for child in branch.children:
+        last = child is branch.children[-1]
+        yield from _rows(child, stem + ("└─ " if last else "├─ "), stem + ("   " if last else "│  "))
+
+
+def _amount_cells(branch: Branch, key: tuple[str, str]) -> Sequence[str]:
+    resource, used, quota, borrowed = key[1], branch.used[key], branch.quota[key], branch.borrowed(key)
+    return (
+        *key,
+        format_amount(resource, used),
+        format_amount(resource, quota),
+        f"{used / quota:.0%}" if quota else "",
+        format_amount(resource, borrowed) if borrowed else "",
+    )
+
+
+def _data(branch: Branch) -> Doc:
+    resources = [
+        {"flavor": key[0], "resource": key[1]}
+        | {
+            name: format_amount(key[1], amount)
+            for name, amount in (
+                ("used", branch.used[key]),
+                ("quota", branch.quota[key]),
+                ("borrowed", branch.borrowed(key)),
+            )
+        }
+        for key in _keys(branch)
+    ]
+    return {
+        "kind": "Cohort" if branch.is_cohort else "ClusterQueue",
+        "name": branch.name,
+        "waiting": branch.waiting,
+        "admitted": branch.admitted,
+        "inactive": branch.trouble or None,
+        "resources": resources,
+        "children": [_data(child) for child in branch.children],
+    }

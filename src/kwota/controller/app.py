@@ -1,0 +1,111 @@
+"""The controller from start to end: serve, fill the caches, lead, hand over."""
+
+import asyncio
+import contextlib
+import gc
+
+import structlog
+
+from kwota.api.config import Configuration
+from kwota.controller import jobs
+from kwota.controller.driver import Driver
+from kwota.controller.metrics.serving import serve_observability
+from kwota.errors import KwotaError
+from kwota.install.serving import serve_webhooks
+from kwota.kube.client import Client
+from kwota.kube.credentials import Credentials
+from kwota.kube.election import Election
+from kwota.kube.health import serve_health
+from kwota.kube.informer import Informers
+from kwota.kube.process import Stopped
+
+_LAST_WRITES_SECONDS = 3
+_SYNC_SECONDS = 120
+
+log = structlog.get_logger()
+
+
+class Controller:
+    def __init__(self, config: Configuration, credentials: Credentials, *, install: bool) -> None:
+        self._config, self._credentials, self._install = config, credentials, install
+        self._ready = False
+        self._driver: Driver | None = None
+        self._election: Election | None = None
+        self._renewing: asyncio.Task[None] | None = None
+
+    async def run(self, stop: asyncio.Event) -> None:
+        limits = self._config.client_connection
+        async with Client(self._credentials, qps=limits.qps, burst=limits.burst) as client:
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._serve(client, tasks))
+                    await stop.wait()
+                    await self._hand_over()
+                    raise Stopped
+            except* Stopped:
+                log.info("stopped")
+
+    async def _serve(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        config, health = self._config, self._config.health
+        async with contextlib.AsyncExitStack() as stack:
+            address = health.health_probe_bind_address
+            endpoints = health.liveness_endpoint_name, health.readiness_endpoint_name
+            await stack.enter_async_context(serve_health(address, lambda: self._ready, *endpoints))
+            registration = await stack.enter_async_context(serve_webhooks(client, config, install=self._install))
+            election = self._election = _election(client, config)
+            driver = self._driver = Driver(config, client.fenced(election.seconds_left) if election else client, tasks)
+            driver.runtime.on_lead.append(registration.lead)
+            jobs.attach(driver.runtime)
+            await stack.enter_async_context(serve_observability(driver.runtime, client, registration))
+            self._ready = True
+            await self._fill(driver.runtime.informers)
+            _settle_heap()
+            if election:
+                log.info("standing by")
+                await election.acquire()
+                self._renewing = tasks.create_task(election.hold())
+                await driver.runtime.informers.relist()  # the last leader's writes may not have reached our watches
+            await driver.topology.list_all()
+            driver.lead()
+            _settle_heap()
+            log.info("deciding", workloads=len(driver.runtime.workloads.objects))
+            await asyncio.Future()
+
+    async def _fill(self, informers: Informers) -> None:
+        nanoseconds = self._config.controller.cache_sync_timeout
+        try:
+            await asyncio.wait_for(informers.synced(), nanoseconds / 1e9 if nanoseconds else _SYNC_SECONDS)
+        except TimeoutError:
+            missing = "; ".join(f"{each.resource.plural}: {each.problem}" for each in informers.unsynced())
+            raise KwotaError(f"cannot list within controller.cacheSyncTimeout: {missing}") from None
+
+    async def _hand_over(self) -> None:
+        self._ready = False
+        settled = not self._driver or await self._driver.stop(_LAST_WRITES_SECONDS)
+        if self._election and self._renewing:
+            self._renewing.cancel()
+            if settled:
+                await self._election.release()
+            else:
+                log.warning("leaving the lease to run out, as a write may still land")
+
+
+def _election(client: Client, config: Configuration) -> Election | None:
+    settings = config.leader_election
+    if not settings.leader_elect:
+        return None
+    return Election(
+        client,
+        settings.resource_namespace or config.namespace,
+        settings.resource_name,
+        duration=settings.lease_duration.total_seconds(),
+        renew_deadline=settings.renew_deadline.total_seconds(),
+        retry_period=settings.retry_period.total_seconds(),
+    )
+
+
+def _settle_heap() -> None:
+    """What is loaded by now mostly stays, so the collector need not walk it again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    gc.enable()

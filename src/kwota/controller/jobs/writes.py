@@ -1,0 +1,92 @@
+"""The life cycle's writes as requests. Each answer goes into the cache at once, so the next run sees it."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from kwota.api.unstructured import Doc, merge_patch
+from kwota.api.workload import Workload
+from kwota.controller.runtime import Runtime
+from kwota.jobs.framework.actions import (
+    CreateWorkload,
+    DeletePod,
+    DeleteWorkload,
+    PatchJob,
+    Target,
+    UpdateWorkload,
+    Write,
+)
+from kwota.jobs.framework.stored import Stored
+from kwota.jobs.kind import Kind
+from kwota.jobs.pods.single import TERMINATION_TARGET
+from kwota.kube.errors import Conflict, NotFound
+from kwota.kube.informer import Informer
+from kwota.kube.patches import if_unchanged
+from kwota.kube.resources import PODS, WORKLOADS
+
+
+def key_of(target: Target) -> str:
+    return f"{target.metadata.namespace}/{target.metadata.name}"
+
+
+class Writes:
+    def __init__(self, runtime: Runtime, informers: Mapping[Kind, Informer[Stored]]) -> None:
+        self._client = runtime.client
+        self._workloads = runtime.workloads
+        self._informers = informers
+
+    async def perform(self, write: Write) -> None:
+        """If the object is not as the cache had it, the cache is mended before the error is raised."""
+        try:
+            await self._send(write)
+        except (Conflict, NotFound):
+            informer, key = self._place(write)
+            await informer.refresh(key)
+            raise
+
+    def _place(self, write: Write) -> tuple[Informer[Any], str]:
+        if isinstance(write, PatchJob | DeletePod):
+            return self._informers[write.target.kind], key_of(write.target)
+        return self._workloads, (write.old if isinstance(write, UpdateWorkload) else write.workload).key
+
+    async def _send(self, write: Write) -> None:
+        informer, key = self._place(write)
+        match write:
+            case CreateWorkload(workload):
+                body = {"apiVersion": workload.api_version, "kind": workload.kind, **_edited_by_us(workload)}
+                informer.offer(await self._client.create(WORKLOADS.path(workload.metadata.namespace), body))
+            case UpdateWorkload(old, new):
+                patch = merge_patch(_edited_by_us(old), _edited_by_us(new))
+                informer.offer(await self._client.merge(WORKLOADS.at(key), if_unchanged(old, **patch)))
+            case DeleteWorkload(workload):
+                await self._client.delete(WORKLOADS.at(key), uid=workload.metadata.uid)
+                await informer.refresh(key)
+            case PatchJob(target, patch, status):
+                metadata = patch.get("metadata", {}) | {"resourceVersion": target.metadata.resource_version}
+                path = informer.resource.at(key, "status" if status else "")
+                informer.offer(await self._client.merge(path, patch | {"metadata": metadata}))
+            case DeletePod(target):
+                await self._mark_for_termination(write)
+                await self._client.delete(PODS.at(key), uid=target.metadata.uid)
+                await informer.refresh(key)
+
+    async def _mark_for_termination(self, deletion: DeletePod) -> None:
+        if not deletion.reason:
+            return
+        condition = {
+            "type": TERMINATION_TARGET,
+            "status": "True",
+            "reason": deletion.reason,
+            "message": deletion.message,
+            "lastTransitionTime": datetime.now(UTC).replace(microsecond=0),
+        }
+        patch = {"metadata": {"uid": deletion.target.metadata.uid}, "status": {"conditions": [condition]}}
+        path = PODS.at(key_of(deletion.target), "status")
+        await self._client.request("PATCH", path, patch, content_type="application/strategic-merge-patch+json")
+
+
+def _edited_by_us(workload: Workload) -> Doc:
+    doc: Doc = msgspec.json.decode(msgspec.json.encode({"metadata": workload.metadata, "spec": workload.spec}))
+    return doc

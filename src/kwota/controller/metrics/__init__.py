@@ -1,0 +1,1 @@
+"""Kueue's metrics and its visibility API."""

@@ -1,0 +1,91 @@
+"""The queues and Workloads as this replica knows them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from kwota.api.config import Configuration
+from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, QueueStatus
+from kwota.api.workload import FINISHED, REQUEUED, Workload
+from kwota.engine.conditions import queued_since
+from kwota.engine.core import Engine
+
+
+@dataclass
+class KnownQueues:
+    """The mappings are live caches. A standby has no `engine`, and reports what the leader has stored."""
+
+    config: Configuration
+    cluster_queues: Mapping[str, ClusterQueue]
+    local_queues: Mapping[str, LocalQueue]
+    cohorts: Mapping[str, Cohort]
+    workloads: Mapping[str, Workload]
+    engine: Engine | None = None
+
+    @property
+    def role(self) -> str:
+        if not self.config.leader_election.leader_elect:
+            return "standalone"
+        return "leader" if self.engine else "follower"
+
+    def status(self, queue: ClusterQueue | LocalQueue) -> QueueStatus:
+        status = self.engine.status_of(queue.kind, queue.key) if self.engine else None
+        return status if isinstance(status, QueueStatus) else queue.status
+
+    def cohort_status(self, cohort: Cohort) -> CohortStatus:
+        status = self.engine.status_of(cohort.kind, cohort.key) if self.engine else None
+        return status if isinstance(status, CohortStatus) else cohort.status
+
+    def pending_counts(self, queue: ClusterQueue | LocalQueue) -> tuple[int, int]:
+        """How many are yet to be tried, and how many were tried and did not fit."""
+        return self.engine.pending_counts(queue.kind, queue.key) if self.engine else (queue.status.pending_workloads, 0)
+
+    def pending(self, cluster_queue: str) -> Iterable[Workload]:
+        """In the order of their turns."""
+        if self.engine:
+            return self.engine.pending(cluster_queue)
+        waiting = (each for each in self.workloads.values() if _waits(each))
+        return sorted((each for each in waiting if self.cluster_queue_of(each) == cluster_queue), key=self._turn)
+
+    def local_queue_of(self, workload: Workload) -> LocalQueue | None:
+        return self.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+
+    def cluster_queue_of(self, workload: Workload) -> str:
+        if admission := workload.status.admission:
+            return admission.cluster_queue
+        local = self.local_queue_of(workload)
+        return local.spec.cluster_queue if local else ""
+
+    def measured(self, queue: LocalQueue) -> bool:
+        settings = self.config.metrics.local_queue_metrics
+        selected = settings.local_queue_selector is None or settings.local_queue_selector.matches(queue.metadata.labels)
+        return settings.enable and selected and self.config.enabled("LocalQueueMetrics")
+
+    def cohorts_above(self, cluster_queue: str) -> list[str]:
+        queue = self.cluster_queues.get(cluster_queue)
+        return self.lineage(queue.spec.cohort_name if queue else "")
+
+    def lineage(self, cohort: str) -> list[str]:
+        """The cohort, its parent, and so on to the root. Empty if that runs in a circle."""
+        names: list[str] = []
+        while cohort:
+            if cohort in names:
+                return []
+            names.append(cohort)
+            cohort = self.cohorts[cohort].spec.parent_name if cohort in self.cohorts else ""
+        return names
+
+    def all_cohorts(self) -> Iterator[str]:
+        """A cohort exists as soon as something names it."""
+        named = {queue.spec.cohort_name for queue in self.cluster_queues.values()}
+        named |= {name for cohort in self.cohorts.values() for name in (cohort.key, cohort.spec.parent_name)}
+        return (name for name in sorted(named) if self.lineage(name))
+
+    def _turn(self, workload: Workload) -> tuple[object, ...]:
+        """A standby's estimate, which leaves out admission fair sharing."""
+        return -(workload.spec.priority or 0), queued_since(workload, self.config)
+
+
+def _waits(workload: Workload) -> bool:
+    requeued = workload.condition(REQUEUED)
+    backing_off = requeued is not None and not requeued.holds
+    return workload.spec.active and not (workload.status.admission or backing_off or workload.holds(FINISHED))

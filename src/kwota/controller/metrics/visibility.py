@@ -1,0 +1,90 @@
+"""The visibility.kueue.x-k8s.io API: who waits in a queue, and in which order."""
+
+import itertools
+from collections.abc import Iterable
+
+import msgspec
+from aiohttp import web
+
+from kwota.api.unstructured import Doc
+from kwota.api.workload import Workload
+from kwota.controller.metrics.known_queues import KnownQueues
+from kwota.install.aggregation import GROUP, VERSIONS
+from kwota.kube.access import Access, failure
+
+_DEFAULT_LIMIT, _MAX_LIMIT = 1000, 100_000
+
+
+def visibility_app(queues: KnownQueues, access: Access) -> web.Application:
+    async def pending_workloads(request: web.Request) -> web.Response:
+        version, name = request.match_info["version"], request.match_info["name"]
+        namespace = request.match_info.get("namespace", "")
+        plural = "localqueues" if namespace else "clusterqueues"
+        target = {"resource": plural, "subresource": "pendingworkloads", "namespace": namespace, "name": name}
+        await access.require(request, {"group": GROUP, "version": version, **target})
+        local = queues.local_queues.get(f"{namespace}/{name}")
+        if not (local if namespace else name in queues.cluster_queues):
+            raise failure(web.HTTPNotFound, f'{plural[:-1]}.{GROUP} "{name}" not found')
+        rows = _positions(queues.pending(local.spec.cluster_queue if local else name))
+        if local:
+            rows = (row for row in rows if queues.local_queue_of(row[0]) is local)
+        offset, limit = _count(request, "offset", 0), min(_count(request, "limit", _DEFAULT_LIMIT), _MAX_LIMIT)
+        items = [_item(*row) for row in itertools.islice(rows, offset, offset + limit)]
+        summary = {"apiVersion": f"{GROUP}/{version}", "kind": "PendingWorkloadsSummary", "metadata": {}}
+        return web.Response(body=msgspec.json.encode(summary | {"items": items}), content_type="application/json")
+
+    app = web.Application()
+    root = f"/apis/{GROUP}/{{version:{'|'.join(VERSIONS)}}}"
+    app.router.add_get(f"/apis/{GROUP}", _group)
+    app.router.add_get(root, _resources)
+    app.router.add_get(root + "/clusterqueues/{name}/pendingworkloads", pending_workloads)
+    app.router.add_get(root + "/namespaces/{namespace}/localqueues/{name}/pendingworkloads", pending_workloads)
+    return app
+
+
+def _count(request: web.Request, name: str, default: int) -> int:
+    try:
+        return min(max(0, int(request.query.get(name, default))), 2**31)
+    except ValueError:
+        raise failure(web.HTTPBadRequest, f"{name} must be a whole number") from None
+
+
+def _positions(waiting: Iterable[Workload]) -> Iterable[tuple[Workload, int, int]]:
+    ahead: dict[tuple[str, str], int] = {}
+    for position, workload in enumerate(waiting):
+        local = workload.metadata.namespace, workload.spec.queue_name
+        ahead[local] = ahead.get(local, -1) + 1
+        yield workload, position, ahead[local]
+
+
+def _item(workload: Workload, in_cluster_queue: int, in_local_queue: int) -> Doc:
+    meta = workload.metadata
+    owners = [
+        {"apiVersion": o.api_version, "kind": o.kind, "name": o.name, "uid": o.uid} for o in meta.owner_references
+    ]
+    identity = {"name": meta.name, "namespace": meta.namespace, "creationTimestamp": meta.creation_timestamp}
+    return {
+        "metadata": identity | ({"ownerReferences": owners} if owners else {}),
+        "priority": workload.spec.priority or 0,
+        "localQueueName": workload.spec.queue_name,
+        "positionInClusterQueue": in_cluster_queue,
+        "positionInLocalQueue": in_local_queue,
+    }
+
+
+async def _group(_: web.Request) -> web.Response:
+    versions = [{"groupVersion": f"{GROUP}/{version}", "version": version} for version in VERSIONS]
+    group = {"name": GROUP, "versions": versions, "preferredVersion": versions[0]}
+    return web.json_response({"apiVersion": "v1", "kind": "APIGroup", **group})
+
+
+async def _resources(request: web.Request) -> web.Response:
+    resources: list[Doc] = []
+    for kind, namespaced in (("ClusterQueue", False), ("LocalQueue", True)):
+        plural, common = f"{kind.lower()}s", {"singularName": "", "namespaced": namespaced}
+        resources.append(common | {"name": plural, "kind": kind, "verbs": []})
+        resources.append(
+            common | {"name": f"{plural}/pendingworkloads", "kind": "PendingWorkloadsSummary", "verbs": ["get"]}
+        )
+    listing = {"groupVersion": f"{GROUP}/{request.match_info['version']}", "resources": resources}
+    return web.json_response({"apiVersion": "v1", "kind": "APIResourceList", **listing})

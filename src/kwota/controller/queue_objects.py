@@ -1,0 +1,142 @@
+"""Everything that the engine observes besides Workloads: its way in, and statuses and finalizers on the way out."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kwota.api import keys
+from kwota.api.cluster import LimitRange, Namespace, RuntimeClass
+from kwota.api.meta import Object
+from kwota.api.queues import (
+    AdmissionCheck,
+    AdmissionCheckStatus,
+    ClusterQueue,
+    Cohort,
+    LocalQueue,
+    ResourceFlavor,
+    Topology,
+)
+from kwota.api.unstructured import Doc
+from kwota.controller.loop import EngineLoop
+from kwota.controller.runtime import Runtime
+from kwota.engine.messages import Deleted, Observed
+from kwota.jobs.support import ABSENT_CHECK_CONTROLLERS
+from kwota.kube import resources
+from kwota.kube.informer import Informer
+from kwota.kube.patches import denied, difference, if_unchanged, with_finalizers
+from kwota.kube.resources import Resource
+from kwota.kube.writer import Priority
+
+_OBSERVED: dict[type[Object], Resource] = {
+    Namespace: resources.NAMESPACES,
+    LimitRange: resources.LIMIT_RANGES,
+    RuntimeClass: resources.RUNTIME_CLASSES,
+    Topology: resources.TOPOLOGIES,
+    ResourceFlavor: resources.RESOURCE_FLAVORS,
+    AdmissionCheck: resources.ADMISSION_CHECKS,
+    Cohort: resources.COHORTS,
+    ClusterQueue: resources.CLUSTER_QUEUES,
+    LocalQueue: resources.LOCAL_QUEUES,
+}
+_WITH_STATUS = (ClusterQueue, LocalQueue, Cohort)
+_WITH_FINALIZER = (ClusterQueue, ResourceFlavor, AdmissionCheck, Topology)
+_STATUS_PERIOD = 1.0
+
+
+class QueueObjects:
+    def __init__(self, runtime: Runtime, loop: EngineLoop, withheld: Callable[[ResourceFlavor], bool]) -> None:
+        self._withheld = withheld
+        self._runtime = runtime
+        self._loop = loop
+        self.informers: dict[str, Informer[Any]] = {
+            resource.kind: runtime.informers.of(resource, into) for into, resource in _OBSERVED.items()
+        }
+        self._cooling: dict[tuple[str, str], bool] = {}  # recently written: has it gone stale again?
+
+    def start(self) -> None:
+        for informer in self.informers.values():
+            informer.subscribe(self._changed)
+
+    def stale(self, kind: str, key: str) -> None:
+        if (kind, key) in self._cooling:
+            self._cooling[kind, key] = True
+        else:
+            self._runtime.writer.submit((kind, key), Priority.STATUS, functools.partial(self._update, kind, key))
+
+    def _changed(self, before: Object | None, after: Object | None) -> None:
+        if after is None:
+            assert before
+            self._loop.send(Deleted(before))
+            if isinstance(before, _WITH_STATUS):
+                self.stale(before.kind, before.key)
+            return
+        withheld = isinstance(after, ResourceFlavor) and self._withheld(after)
+        if not withheld and (before is None or _inputs(before) != _inputs(after)):
+            self._loop.send(Observed(_inactive_if_unanswered(after) if isinstance(after, AdmissionCheck) else after))
+        if isinstance(after, _WITH_STATUS + _WITH_FINALIZER):
+            self.stale(after.kind, after.key)
+
+    async def _update(self, kind: str, key: str) -> None:
+        self._loop.flush()
+        informer = self.informers[kind]
+        if isinstance(obj := informer.objects.get(key), _WITH_STATUS):
+            await self._write_status(informer, obj)
+        elif isinstance(obj, AdmissionCheck) and (check := _inactive_if_unanswered(obj)) is not obj:
+            await self._patch_status(informer, obj, difference(obj.status, check.status))
+        if isinstance(obj := informer.objects.get(key), _WITH_FINALIZER):
+            await self._write_finalizer(informer, obj)
+
+    async def _write_status(self, informer: Informer[Any], obj: ClusterQueue | LocalQueue | Cohort) -> None:
+        status = self._runtime.engine.status_of(obj.kind, obj.key)
+        if status is None or status == obj.status or obj.key in informer.undecodable:
+            return
+        # Whole, because a stored status that lacks a count reads as if it had a zero.
+        await self._patch_status(informer, obj, msgspec.to_builtins(status) | difference(obj.status, status))
+
+    async def _patch_status(self, informer: Informer[Any], obj: Object, status: Doc) -> None:
+        self._cool(obj.kind, obj.key)
+        patch = if_unchanged(obj, status=status)
+        informer.offer(await self._runtime.client.merge(informer.resource.at(obj.key, "status"), patch))
+
+    async def _write_finalizer(self, informer: Informer[Any], obj: Object) -> None:
+        self._loop.flush()
+        meta, engine = obj.metadata, self._runtime.engine
+        if meta.deletion_timestamp is None and keys.IN_USE not in meta.finalizers:
+            finalizers = [*meta.finalizers, keys.IN_USE]
+        elif meta.deletion_timestamp and keys.IN_USE in meta.finalizers and not engine.in_use(obj.kind, obj.key):
+            finalizers = [name for name in meta.finalizers if name != keys.IN_USE]
+        else:
+            return
+        await self._runtime.client.merge(informer.resource.at(obj.key), with_finalizers(obj, finalizers))
+
+    def _cool(self, kind: str, key: str) -> None:
+        if (kind, key) not in self._cooling:
+            self._cooling[kind, key] = False
+            asyncio.get_running_loop().call_later(_STATUS_PERIOD, self._cooled, kind, key)
+
+    def _cooled(self, kind: str, key: str) -> None:
+        if self._cooling.pop((kind, key)):
+            self.stale(kind, key)
+
+
+def _inactive_if_unanswered(check: AdmissionCheck) -> AdmissionCheck:
+    """Kueue may have left it active. Workloads would then hold quota for ever, waiting for an answer."""
+    if not (feature := ABSENT_CHECK_CONTROLLERS.get(check.spec.controller_name)):
+        return check
+    message = f"Kwota does not support {feature}, so nothing answers this check"
+    conditions = denied(check.status.conditions, "Active", "Unsupported", message)
+    return (
+        check
+        if conditions is check.status.conditions
+        else replace(check, status=AdmissionCheckStatus(conditions=conditions))
+    )
+
+
+def _inputs(obj: Object) -> object:
+    """The object without what we write ourselves, whose echo is no news to the engine."""
+    metadata = replace(obj.metadata, resource_version="", finalizers=())
+    return (metadata, obj.spec) if isinstance(obj, _WITH_STATUS) else replace(obj, metadata=metadata)

@@ -1,0 +1,82 @@
+"""Deactivates Workloads, and deletes those whose retention is over."""
+
+import contextlib
+import functools
+
+import structlog
+
+from kwota.api import keys
+from kwota.api.workload import Workload
+from kwota.controller.runtime import Runtime
+from kwota.controller.saves import Saves
+from kwota.engine.messages import Deactivate, Expire
+from kwota.jobs.catalogue import enabled_kinds
+from kwota.jobs.kind import Adapter
+from kwota.jobs.kinds.pod import POD
+from kwota.kube.errors import Conflict, NotFound
+from kwota.kube.patches import if_unchanged, with_finalizers
+from kwota.kube.resources import WORKLOADS, Resource
+from kwota.kube.writer import Priority
+
+log = structlog.get_logger()
+
+
+class Retention:
+    def __init__(self, runtime: Runtime, saves: Saves) -> None:
+        self._runtime = runtime
+        self._saves = saves
+
+    def carry_out(self, decision: Deactivate | Expire) -> None:
+        key = type(decision).__name__, decision.workload.key
+        self._runtime.writer.submit(key, Priority.NORMAL, functools.partial(self._end, decision))
+
+    async def _end(self, decision: Deactivate | Expire) -> None:
+        decided = decision.workload
+        stored = self._runtime.workloads.objects.get(decided.key)
+        if not stored or _edition(stored) != _edition(decided):
+            return  # replaced or reactivated meanwhile: the engine decides anew
+        if isinstance(decision, Deactivate):
+            await self._deactivate(stored)
+        elif decision.job:
+            await self._delete_job(stored)
+        else:
+            await self._delete(stored)
+
+    async def _deactivate(self, workload: Workload) -> None:
+        if self._saves.busy_with(workload.key):
+            raise Conflict("the cause of the deactivation must be stored first")
+        patch = if_unchanged(workload, spec={"active": False})
+        self._runtime.workloads.offer(await self._runtime.client.merge(WORKLOADS.at(workload.key), patch))
+
+    async def _delete(self, workload: Workload) -> None:
+        client, meta = self._runtime.client, workload.metadata
+        with contextlib.suppress(NotFound):
+            if keys.IN_USE in meta.finalizers:
+                others = (name for name in meta.finalizers if name != keys.IN_USE)
+                await client.merge(WORKLOADS.at(workload.key), with_finalizers(workload, others))
+            await client.delete(WORKLOADS.at(workload.key), uid=meta.uid)
+            log.info("workload deleted", workload=workload.key, reason="its retention is over")
+            self._runtime.recorder.record(WORKLOADS, workload.key, meta.uid, "Deleted", "Its retention is over")
+
+    async def _delete_job(self, workload: Workload) -> None:
+        """A StatefulSet stays, deactivated. So does a job of a kind that is not ours."""
+        client, meta = self._runtime.client, workload.metadata
+        owners = (meta.controller,) if meta.controller else meta.owner_references
+        kinds = [POD, *(kind for kind in enabled_kinds(self._runtime.config) if isinstance(kind, Adapter))]
+        jobs = {owner: kind for owner in owners for kind in kinds if kind.is_target_of(owner)}
+        if not jobs or len(jobs) < len(owners):
+            return
+        for owner, kind in jobs.items():
+            with contextlib.suppress(NotFound, Conflict):  # gone, or another object has its name
+                resource, key = Resource(kind.api_version, kind.kind, kind.plural), f"{meta.namespace}/{owner.name}"
+                await client.delete(resource.at(key), uid=owner.uid)
+                note = "The retention of its deactivated Workload is over"
+                log.info("job deleted", kind=owner.kind, job=key, reason=note)
+                self._runtime.recorder.record(resource, key, owner.uid, "Deleted", note)
+        if not meta.controller:  # a group's evicted pods keep their finalizer until their Workload is deleted
+            with contextlib.suppress(NotFound, Conflict):
+                await client.delete(WORKLOADS.at(workload.key), uid=meta.uid)
+
+
+def _edition(workload: Workload) -> tuple[str, int]:
+    return workload.metadata.uid, workload.metadata.generation

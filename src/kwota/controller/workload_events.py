@@ -1,0 +1,118 @@
+"""The Events and log lines that tell what has happened to a Workload, from its stored versions."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import structlog
+
+from kwota.api.meta import Condition
+from kwota.api.workload import (
+    ADMITTED,
+    DEACTIVATION_TARGET,
+    EVICTED,
+    FINISHED,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    Workload,
+)
+from kwota.kube.events import Recorder
+from kwota.kube.resources import WORKLOADS
+
+_PREEMPTOR = re.compile(r"\(UID: ([^,]+),")
+_DEACTIVATIONS = {
+    "AdmissionCheck": "AdmissionCheckRejected",
+    "MaximumExecutionTimeExceeded": "MaximumExecutionTimeExceeded",
+}
+_LOGGED = (QUOTA_RESERVED, ADMITTED, EVICTED, REQUEUED, DEACTIVATION_TARGET, FINISHED)
+
+log = structlog.get_logger()
+
+
+class _Event(NamedTuple):
+    reason: str
+    note: str
+    warning: bool = False
+
+
+class WorkloadEvents:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._keys: dict[str, str] = {}  # by UID
+
+    def changed(self, before: Workload | None, after: Workload | None) -> None:
+        if before and after:
+            self._tell(before, after)
+        elif after:
+            self._keys[after.metadata.uid] = after.key
+        elif before:
+            self._keys.pop(before.metadata.uid, None)
+
+    def _tell(self, before: Workload, after: Workload) -> None:
+        key, uid = after.key, after.metadata.uid
+        for condition in _turned(before, after):
+            if condition.type in _LOGGED:
+                log.info(
+                    f"{condition.type}={condition.status}",
+                    workload=key,
+                    reason=condition.reason,
+                    message=condition.message,
+                )
+            if notice := _notice(condition, before, after):
+                self._recorder.record(WORKLOADS, key, uid, notice.reason, notice.note, warning=notice.warning)
+            if condition.type == PREEMPTED and condition.holds:
+                self._tell_preemptor(after, condition)
+
+    def _tell_preemptor(self, victim: Workload, preempted: Condition) -> None:
+        found = _PREEMPTOR.search(preempted.message)
+        if found and (key := self._keys.get(found[1])):
+            place = f" in ClusterQueue {victim.status.admission.cluster_queue}" if victim.status.admission else ""
+            note = f"Preempted workload {victim.key} (UID: {victim.metadata.uid}){place}"
+            self._recorder.record(WORKLOADS, key, found[1], "PreemptedWorkload", note, related=victim.key)
+
+
+def _turned(before: Workload, after: Workload) -> Iterator[Condition]:
+    """A new message alone is no news: the condition shows it."""
+    for condition in after.status.conditions:
+        old = before.condition(condition.type)
+        if old is None or (old.status, old.reason) != (condition.status, condition.reason):
+            yield condition
+
+
+def _notice(condition: Condition, before: Workload, after: Workload) -> _Event | None:
+    kind, admission = condition.type, after.status.admission
+    if not condition.holds:
+        return _waiting(condition, before, after) if kind == QUOTA_RESERVED else None
+    if kind == QUOTA_RESERVED and admission:
+        requeued = after.condition(REQUEUED)
+        waited = _seconds(requeued.last_transition_time if requeued else after.metadata.creation_timestamp, condition)
+        note = f"Quota reserved in ClusterQueue {admission.cluster_queue}, wait time since queued was {waited}s"
+        return _Event(kind, note)
+    if kind == ADMITTED and admission and (reserved := after.condition(QUOTA_RESERVED)):
+        waited = _seconds(reserved.last_transition_time, condition)
+        note = f"Admitted by ClusterQueue {admission.cluster_queue}, wait time since reservation was {waited}s"
+        return _Event(kind, note)
+    if kind == EVICTED:
+        return _Event(f"EvictedDueTo{condition.reason}", condition.message)
+    if kind == PREEMPTED:
+        return _Event(kind, condition.message)
+    if kind == DEACTIVATION_TARGET and condition.reason in _DEACTIVATIONS:
+        return _Event(_DEACTIVATIONS[condition.reason], condition.message, warning=True)
+    return None
+
+
+def _waiting(condition: Condition, before: Workload, after: Workload) -> _Event | None:
+    old = before.condition(QUOTA_RESERVED)
+    if condition.reason == "AdmissionGated":
+        return _Event(condition.reason, condition.message)
+    if old and old.reason == "AdmissionGated":
+        return _Event("AdmissionGateCleared", "No gate holds the Workload back any more")
+    if after.holds(FINISHED) or (old and old.holds) or condition.reason == "OnHold":
+        return None
+    return _Event("Pending", condition.message, warning=True)
+
+
+def _seconds(since: datetime | None, condition: Condition) -> int:
+    return max(0, round((condition.last_transition_time - since).total_seconds())) if since else 0

@@ -1,0 +1,155 @@
+"""Fills in for what the user may not read, and knows which answers that puts in doubt."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from kwota.api.cluster import Namespace, PriorityClass
+from kwota.api.cluster_state import ClusterState
+from kwota.api.meta import Condition, Object, ObjectMeta
+from kwota.api.quantity import amount_of, format_amount
+from kwota.api.queues import (
+    AdmissionCheck,
+    AdmissionCheckSpec,
+    AdmissionCheckStatus,
+    ClusterQueue,
+    LocalQueue,
+    ResourceFlavor,
+    WorkloadPriorityClass,
+)
+from kwota.api.selectors import LabelSelector
+from kwota.api.workload import (
+    ADMITTED,
+    PODS_READY,
+    QUOTA_RESERVED,
+    Admission,
+    PodSet,
+    PodSetAssignment,
+    Workload,
+    WorkloadSpec,
+    WorkloadStatus,
+)
+from kwota.engine.conditions import holds_quota
+from kwota.engine.queues import Queue
+from kwota.engine.statuses import pending_in
+from kwota.offline.wording import counted
+
+_HIGHEST_PRIORITY = 2**31 - 1
+
+_NO_CONTAINERS = msgspec.Raw(b'{"spec":{"containers":[]}}')
+_OUTSIDE_SELECTOR = "namespace doesn't match"
+
+
+class RbacGaps:
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._hidden = state, state.hidden
+        self._holders: Counter[str] = Counter()  # those out of sight, by ClusterQueue
+
+    def completed(self) -> list[Object]:
+        """What is in sight and concerns the engine, and stand-ins for the rest."""
+        state, queues = self._state, self._state.of_type(ClusterQueue)
+        objects = [obj for obj in state.objects if not isinstance(obj, PriorityClass | WorkloadPriorityClass)]
+        if "ResourceFlavor" in self._hidden:
+            names = {flavor.name for q in queues for group in q.spec.resource_groups for flavor in group.flavors}
+            objects += [ResourceFlavor(metadata=ObjectMeta(name=name)) for name in sorted(names)]
+        if "AdmissionCheck" in self._hidden:
+            names = {rule.name for q in queues for rule in q.spec.admission_checks_strategy.admission_checks}
+            objects += [_active_check(name, state.now) for name in sorted(names)]
+        if "Namespace" in self._hidden:
+            objects += self._without_selectors(queues)
+        if "Workload" in self._hidden:
+            objects += self._stand_ins(queues)
+        return objects
+
+    def unreadable(self, queue: Queue) -> str | None:
+        """What it lacks to say anything of this queue's quota."""
+        if queue.obj is None:
+            return f"ClusterQueue {queue.name}" if "ClusterQueue" in self._hidden else None
+        if queue.parent and not self._hidden.isdisjoint(("ClusterQueue", "Cohort")):
+            return f"the quotas of cohort {queue.parent.name}"
+        return None
+
+    def waiting(self, queue: Queue) -> int:
+        """How many wait in it out of sight."""
+        if queue.obj is None or self._hidden.isdisjoint(("Workload", "LocalQueue")):
+            return 0
+        return max(0, queue.obj.status.pending_workloads - pending_in(queue))
+
+    def unforeseeable(self, queue: Queue) -> str | None:
+        """Why running this queue's tree forward would mislead."""
+        if lacking := self.unreadable(queue):
+            return f"You may not read {lacking}."
+        placed = any(each.layouts for each in queue.tree.queues)
+        if kinds := sorted(self._hidden & {"ResourceFlavor", *(("Node", "Pod", "Workload") if placed else ())}):
+            return f"It depends on {kinds[0]}s that you may not list."
+        if count := sum(self._holders[each.name] + self.waiting(each) for each in queue.tree.queues):
+            return f"It depends on {counted(count, 'job')} in namespaces that you may not read."
+        return None
+
+    def _without_selectors(self, queues: list[ClusterQueue]) -> Iterator[ClusterQueue]:
+        """A namespace whose labels are hidden is taken to match, unless the controller has said that it does not."""
+        known = {namespace.key for namespace in self._state.of_type(Namespace)}
+        locals_ = [local for local in self._state.of_type(LocalQueue) if local.metadata.namespace not in known]
+        refused = {
+            f"{workload.metadata.namespace}/{workload.spec.queue_name}"
+            for workload in self._state.of_type(Workload)
+            if (told := workload.condition(QUOTA_RESERVED)) and _OUTSIDE_SELECTOR in told.message
+        }
+        names = {local.spec.cluster_queue for local in locals_ if local.key not in refused}
+        for queue in queues:
+            if queue.key in names and queue.spec.namespace_selector:
+                yield replace(queue, spec=replace(queue.spec, namespace_selector=LabelSelector()))
+
+    def _stand_ins(self, queues: list[ClusterQueue]) -> Iterator[Workload]:
+        """A queue's status has the sum of what its Workloads hold."""
+        seen = defaultdict(list)
+        for workload in self._state.of_type(Workload):
+            if (admission := workload.status.admission) and holds_quota(workload):
+                seen[admission.cluster_queue].append(admission)
+        for queue in queues:
+            if (count := queue.status.reserving_workloads - len(seen[queue.key])) > 0:
+                self._holders[queue.key] = count
+                yield _stand_in(queue.key, _unaccounted(queue, seen[queue.key]), self._state.now)
+
+
+def _unaccounted(queue: ClusterQueue, seen: list[Admission]) -> Counter[tuple[str, str]]:
+    usage: Counter[tuple[str, str]] = Counter()
+    for flavor in queue.status.flavors_reservation:
+        for each in flavor.resources:
+            usage[flavor.name, each.name] = amount_of(each.name, each.total or 0)
+    for given in (each for admission in seen for each in admission.pod_set_assignments):
+        for resource, name in given.flavors.items():
+            usage[name, resource] -= amount_of(resource, given.resource_usage.get(resource, 0))
+    return +usage
+
+
+def _true(kind: str, now: datetime) -> Condition:
+    return Condition(type=kind, status="True", reason=kind, message="", last_transition_time=now)
+
+
+def _active_check(name: str, now: datetime) -> AdmissionCheck:
+    status = AdmissionCheckStatus(conditions=(_true("Active", now),))
+    return AdmissionCheck(metadata=ObjectMeta(name=name), spec=AdmissionCheckSpec(controller_name=""), status=status)
+
+
+def _stand_in(queue: str, usage: Counter[tuple[str, str]], now: datetime) -> Workload:
+    given = tuple(
+        PodSetAssignment(
+            name=f"{flavor} {resource}",
+            flavors={resource: flavor},
+            resource_usage={resource: format_amount(resource, amount)},
+        )
+        for (flavor, resource), amount in usage.items()
+    )
+    pod_sets = tuple(PodSet(name=each.name, template=_NO_CONTAINERS) for each in given)
+    return Workload(
+        metadata=ObjectMeta(name=queue, creation_timestamp=now),
+        spec=WorkloadSpec(pod_sets=pod_sets, priority=_HIGHEST_PRIORITY),
+        status=WorkloadStatus(
+            conditions=tuple(_true(kind, now) for kind in (QUOTA_RESERVED, ADMITTED, PODS_READY)),
+            admission=Admission(cluster_queue=queue, pod_set_assignments=given),
+        ),
+    )

@@ -1,0 +1,40 @@
+"""Installing the CRDs."""
+
+import asyncio
+
+from kwota.api.crds import crds
+from kwota.api.unstructured import Doc
+from kwota.errors import KwotaError
+from kwota.install.endpoint import Endpoint
+from kwota.kube.client import Client
+from kwota.kube.objects import CRDS, ensure, holds, stamp
+from kwota.webhooks.server import CONVERSION_PATH
+
+_ESTABLISH_SECONDS = 60
+
+
+async def ensure_crds(client: Client, endpoint: Endpoint, *, install: bool) -> None:
+    """Returns when all are served. Without `install` they must exist, and only their conversion is set."""
+    wanted = crds(endpoint.client_config(CONVERSION_PATH))
+    outcomes = await asyncio.gather(*(_ensure(client, crd, install) for crd in wanted), return_exceptions=True)
+    for outcome in outcomes:
+        if outcome is not None:
+            raise outcome
+
+
+async def _ensure(client: Client, crd: Doc, install: bool) -> None:
+    name, spec = crd["metadata"]["name"], crd["spec"]
+
+    def want(stored: Doc) -> Doc:
+        if not install:
+            return {"spec": stored["spec"] | {"conversion": spec["conversion"]}}
+        return {"metadata": {"annotations": stamp(spec["versions"])}, "spec": spec}
+
+    stored = await ensure(client, CRDS, name, want, create=install)
+    try:
+        async with asyncio.timeout(_ESTABLISH_SECONDS):
+            while not holds(stored, "Established"):
+                await asyncio.sleep(0.05)
+                stored = await client.get(CRDS.at(name), Doc)
+    except TimeoutError:
+        raise KwotaError(f"the API server does not serve {name}: see `kubectl describe crd {name}`") from None

@@ -1,0 +1,139 @@
+"""Everything that an installation consists of. `kwota manifests` prints it, and the Helm chart is made from it."""
+
+import hashlib
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import yaml
+
+from kwota.api.config import Configuration
+from kwota.api.crds import crds
+from kwota.api.unstructured import Doc
+from kwota.documents import Dumper
+from kwota.errors import KwotaError
+from kwota.install.aggregation import api_services
+from kwota.install.deployments import METRICS_LABELS, controller_objects, scheduler_objects
+from kwota.install.endpoint import VISIBILITY_SERVICE, Endpoint, service_names
+from kwota.install.hooks import STAGES, Hooks, configuration_name
+from kwota.install.published_rules import PUBLISHED
+from kwota.install.roles import CONTROLLER, controller_roles, people_roles, scheduler_roles
+from kwota.kube.objects import CONFIG_MAPS, SECRETS, manifest
+from kwota.kube.resources import NAMESPACES, Resource
+from kwota.webhooks.kinds import JOB_KINDS, job_kinds
+from kwota.webhooks.server import CONVERSION_PATH
+
+DEFAULT_IMAGE = f"kwota:{version('kwota')}"
+DEFAULT_CONFIGURATION: Doc = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "integrations": {"frameworks": list(JOB_KINDS)},
+}
+
+_CERTIFICATES = Resource("cert-manager.io/v1", "Certificate", "certificates")
+_ISSUERS = Resource("cert-manager.io/v1", "Issuer", "issuers")
+_MONITORS = Resource("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors")
+_TEN_YEARS = "87600h"
+
+
+class _Dumper(Dumper):
+    """Repeats what is shared, and keeps a file's lines as lines."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def to_yaml(*documents: object) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=120)
+
+
+@dataclass(frozen=True)
+class Release:
+    """`config` is what `config_text` resolves to."""
+
+    config: Configuration
+    config_text: str
+    image: str = DEFAULT_IMAGE
+    replicas: int = 2
+
+    def objects(self, *, scheduler: bool, cert_manager: bool, service_monitor: bool) -> list[Doc]:
+        if self.replicas > 1 and not self.config.leader_election.leader_elect:
+            raise KwotaError("leaderElection.leaderElect: must be true for more than one replica, or both would admit")
+        return [
+            manifest(NAMESPACES, self.config.namespace),
+            *self.definitions(),
+            *self.controller(),
+            *(self.own_secret() if self.config.internal_cert_management.enable else ()),
+            *(self.visibility() if self.config.enabled("VisibilityOnDemand") else ()),
+            *(self.scheduler() if scheduler else ()),
+            *(self.cert_manager() if cert_manager else ()),
+            *(self.service_monitor() if service_monitor else ()),
+        ]
+
+    @property
+    def hooks(self) -> Hooks:
+        user = f"system:serviceaccount:{self.config.namespace}:{CONTROLLER}"
+        return Hooks(self.config, Endpoint.in_cluster(self.config), user)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.config_text.encode()).hexdigest()
+
+    def definitions(self) -> list[Doc]:
+        return crds(Endpoint.in_cluster(self.config).client_config(CONVERSION_PATH))
+
+    def controller(self) -> list[Doc]:
+        """The hooks hold labelled jobs from the first moment. The controller adds the rest, and its certificate."""
+        config = self.config
+        return [
+            *people_roles(),
+            manifest(CONFIG_MAPS, PUBLISHED),
+            *controller_roles(config, job_kinds(config)),
+            *controller_objects(config, self.config_text, self.digest, self.image, self.replicas),
+            *(
+                manifest(kind, configuration_name(config, s), webhooks=self.hooks.fixed(s))
+                for s, kind in STAGES.items()
+            ),
+        ]
+
+    def own_secret(self) -> list[Doc]:
+        """Made here, empty, so that the controller needs no right to create Secrets."""
+        return [manifest(SECRETS, self._key(self.config.internal_cert_management.webhook_secret_name))]
+
+    def visibility(self) -> list[Doc]:
+        return api_services(VISIBILITY_SERVICE, self.config.namespace)
+
+    def scheduler(self) -> list[Doc]:
+        namespace = self.config.namespace
+        return [*scheduler_roles(namespace), *scheduler_objects(namespace, self.image, self.replicas)]
+
+    def cert_manager(self) -> list[Doc]:
+        """A long-lived authority signs the serving certificate, so that a renewal changes nobody's trust."""
+        root, authority = "kwota-self-signed", "kwota-authority"
+        signing = {"isCA": True, "commonName": authority, "duration": _TEN_YEARS, "secretName": authority}
+        serving = {
+            "dnsNames": [Endpoint.in_cluster(self.config).server_name, *service_names(self.config.namespace)],
+            "secretName": self.config.internal_cert_management.webhook_secret_name,
+        }
+        return [
+            manifest(_ISSUERS, self._key(root), spec={"selfSigned": {}}),
+            manifest(_CERTIFICATES, self._key(authority), spec=signing | {"issuerRef": {"name": root}}),
+            manifest(_ISSUERS, self._key(authority), spec={"ca": {"secretName": authority}}),
+            manifest(_CERTIFICATES, self._key(CONTROLLER), spec=serving | {"issuerRef": {"name": authority}}),
+        ]
+
+    def service_monitor(self) -> list[Doc]:
+        secret = {"name": self.config.internal_cert_management.webhook_secret_name, "key": "ca.crt"}
+        endpoint = {
+            "port": "https",
+            "scheme": "https",
+            "bearerTokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token",
+            "tlsConfig": {"ca": {"secret": secret}, "serverName": service_names(self.config.namespace)[0]},
+        }
+        spec = {"selector": {"matchLabels": METRICS_LABELS}, "endpoints": [endpoint]}
+        return [manifest(_MONITORS, self._key(CONTROLLER), spec=spec)]
+
+    def _key(self, name: str) -> str:
+        return f"{self.config.namespace}/{name}"

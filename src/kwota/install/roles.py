@@ -1,0 +1,150 @@
+"""Who may do what: the controller, the scheduler, and the people who use them."""
+
+from collections.abc import Iterable, Sequence
+
+from kwota.api.config import Configuration
+from kwota.api.meta import KUEUE_GROUP
+from kwota.api.unstructured import Doc
+from kwota.install import aggregation
+from kwota.install.hooks import STAGES, configuration_name
+from kwota.install.published_rules import PUBLISHED
+from kwota.kube.objects import API_SERVICES, CRDS, manifest
+from kwota.kube.resources import Resource
+from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS, QUEUE_KINDS
+
+CONTROLLER, SCHEDULER = "kwota-controller", "kwota-scheduler"
+JOBS_ROLE = "kwota-controller-jobs"
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = "get list watch"
+_EDIT = f"{_READ} create update patch delete"
+
+
+def _rule(group: str, resources: str, verbs: str, names: Iterable[str] = ()) -> Doc:
+    rule = {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+    return rule | ({"resourceNames": list(names)} if names else {})
+
+
+def _on(kind: Resource, verbs: str, subresource: str = "", names: Iterable[str] = ()) -> Doc:
+    return _rule(kind.api_version.rpartition("/")[0], f"{kind.plural}/{subresource}".rstrip("/"), verbs, names)
+
+
+def _on_published(verbs: str) -> Doc:
+    return _rule("", "configmaps", verbs, [PUBLISHED.partition("/")[2]])
+
+
+_EVENTS = _rule("events.k8s.io", "events", "create patch")
+_LEASES = _rule("coordination.k8s.io", "leases", f"{_READ} create patch")
+_REVIEWS = (
+    _rule("authentication.k8s.io", "tokenreviews", "create"),
+    _rule("authorization.k8s.io", "subjectaccessreviews", "create"),
+)
+
+
+def job_rules(kind: Resource) -> list[Doc]:
+    """What the controller needs to queue one kind of job."""
+    if kind.kind in POD_PARENTS:
+        return [_on(kind, _READ), _on(kind, "update", "finalizers")]
+    return [_on(kind, f"{_READ} patch delete"), _on(kind, "patch", "status"), _on(kind, "update", "finalizers")]
+
+
+def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[Doc]:
+    with_status = "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status"
+    queueing = [
+        _rule(KUEUE_GROUP, " ".join(kind.plural for kind in QUEUE_KINDS), _READ),
+        _rule(KUEUE_GROUP, "workloads", "create patch delete"),
+        _rule(KUEUE_GROUP, "admissionchecks clusterqueues resourceflavors topologies", "patch"),  # their finalizers
+        _rule(KUEUE_GROUP, with_status, "patch"),
+        _rule("", "limitranges namespaces nodes", _READ),
+        # Whatever the integrations: pods are placed by topology, and some may be queued from before.
+        _rule("", "pods", f"{_READ} patch delete"),
+        _rule("", "pods/status", "patch"),
+        _rule("", "pods/finalizers", "update"),
+        _rule("node.k8s.io", "runtimeclasses", _READ),
+        _rule("scheduling.k8s.io", "priorityclasses", _READ),
+        _rule("apps", "replicasets", "get"),
+        *(_on(kind, "get") for kind in JOB_KINDS.values()),  # any of them may stand between a pod and its job
+    ]
+    installing = [
+        _on(CRDS, "get create update patch", names=[f"{kind.plural}.{KUEUE_GROUP}" for kind in QUEUE_KINDS]),
+        *(_on(kind, "get create update patch", names=[configuration_name(config, s)]) for s, kind in STAGES.items()),
+        _on(API_SERVICES, "delete", names=[f"{version}.{aggregation.GROUP}" for version in aggregation.VERSIONS]),
+    ]
+    home, lease_home = config.namespace, config.leader_election.resource_namespace or config.namespace
+    secret = _rule("", "secrets", "get update", [config.internal_cert_management.webhook_secret_name])
+    front_proxy = _rule("", "configmaps", "get", ["extension-apiserver-authentication"])
+    return [
+        *_granted(CONTROLLER, home, CONTROLLER, [*queueing, *installing, _EVENTS, *_REVIEWS]),
+        *_granted(CONTROLLER, home, JOBS_ROLE, [rule for kind in kinds for rule in job_rules(kind)]),
+        *_granted(CONTROLLER, home, f"{home}/{CONTROLLER}-certificate", [secret]),
+        *_granted(CONTROLLER, home, f"{lease_home}/{CONTROLLER}-lease", [_LEASES]),
+        *_granted(CONTROLLER, home, f"kube-system/{CONTROLLER}-front-proxy", [front_proxy]),
+        *_granted(CONTROLLER, home, f"{PUBLISHED}-writer", [_on_published("get update")]),
+    ]
+
+
+def scheduler_roles(namespace: str) -> list[Doc]:
+    rules = [
+        _rule("", "namespaces nodes persistentvolumeclaims persistentvolumes pods", _READ),
+        _rule("", "pods/binding", "create"),
+        _rule("", "pods/status", "patch"),
+        _rule("storage.k8s.io", "csinodes", _READ),
+        _rule("resource.k8s.io", "deviceclasses resourceclaims resourceslices", _READ),
+        _rule("resource.k8s.io", "resourceclaims resourceclaims/status", "patch"),
+        _rule("resource.k8s.io", "resourceclaims/binding", "patch update"),
+        _rule(KUEUE_GROUP, "resourceflavors workloads", _READ),
+    ]
+    return [
+        *_granted(SCHEDULER, namespace, SCHEDULER, [*rules, _EVENTS, *_REVIEWS]),
+        *_granted(SCHEDULER, namespace, f"{namespace}/{SCHEDULER}-lease", [_LEASES]),
+    ]
+
+
+def people_roles() -> list[Doc]:
+    """Those meant to be bound have Kueue's names, and gather other roles by Kueue's labels."""
+    admin, user = (f"rbac.{KUEUE_GROUP}/batch-{who}" for who in ("admin", "user"))
+    built_in = [f"{_RBAC}/aggregate-to-{name}" for name in ("view", "edit", "admin")]
+    everyone = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
+    viewing = [
+        _rule(KUEUE_GROUP, "localqueues localqueues/status workloads workloads/status", _READ),
+        _rule(aggregation.GROUP, "localqueues/pendingworkloads", "get"),
+    ]
+    submitting = [_on(kind, _EDIT) for kind in JOB_KINDS.values() if kind.api_version not in ("v1", "apps/v1")]
+    managing = [
+        _rule(KUEUE_GROUP, " ".join(kind.plural for kind in QUEUE_KINDS), _EDIT),
+        _rule(aggregation.GROUP, "clusterqueues/pendingworkloads", "get"),
+    ]
+    return [
+        _gathering("kueue-batch-admin-role", admin),
+        _gathering("kueue-batch-user-role", user),
+        _part("kwota-view-queues", viewing, [admin, user, *built_in]),
+        _part("kwota-submit-jobs", submitting, [admin, user]),
+        _part("kwota-manage-queues", managing, [admin]),
+        *_bound(everyone, f"{PUBLISHED}-reader", [_on_published("get")]),
+        _object("Role", "kueue-metrics-reader", rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]),
+    ]
+
+
+def _object(kind: str, key: str, **fields: object) -> Doc:
+    """A key without a namespace makes it the cluster-wide kind."""
+    return manifest(Resource(f"{_RBAC}/v1", kind if "/" in key else f"Cluster{kind}", ""), key, **fields)
+
+
+def _granted(account: str, namespace: str, key: str, rules: Sequence[Doc]) -> tuple[Doc, Doc]:
+    return _bound({"kind": "ServiceAccount", "name": account, "namespace": namespace}, key, rules)
+
+
+def _bound(subject: Doc, key: str, rules: Sequence[Doc]) -> tuple[Doc, Doc]:
+    role = _object("Role", key, rules=rules)
+    reference = {"apiGroup": _RBAC, "kind": role["kind"], "name": role["metadata"]["name"]}
+    return role, _object("RoleBinding", key, roleRef=reference, subjects=[subject])
+
+
+def _gathering(name: str, label: str) -> Doc:
+    return _object("Role", name, aggregationRule={"clusterRoleSelectors": [{"matchLabels": {label: "true"}}]})
+
+
+def _part(name: str, rules: Sequence[Doc], labels: Iterable[str]) -> Doc:
+    role = _object("Role", name, rules=rules)
+    role["metadata"]["labels"] = dict.fromkeys(labels, "true")
+    return role

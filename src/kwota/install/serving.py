@@ -1,0 +1,70 @@
+"""Starting the webhooks: certificate, server, CRDs and webhook configurations."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+import structlog
+
+from kwota.api.config import Configuration
+from kwota.api.conversion import convert
+from kwota.errors import KwotaError
+from kwota.install.endpoint import Endpoint
+from kwota.install.registration import Registration
+from kwota.kube.client import Client
+from kwota.kube.errors import NotFound, Unavailable, UnknownFate
+from kwota.kube.listening import listening
+from kwota.webhooks.reviewers import reviewers
+from kwota.webhooks.server import webhook_app
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def serve_webhooks(client: Client, config: Configuration, *, install: bool) -> AsyncIterator[Registration]:
+    """Inside the block the CRDs are served and every webhook answers.
+
+    `install` creates what is missing and points it here. Without it, the address that was installed stays.
+    """
+    client = client.unthrottled()
+    here = None
+    if install:
+        credentials = client.credentials
+        here = Endpoint.in_cluster(config) if credentials.in_cluster else Endpoint.outside(config, credentials.server)
+    registration = Registration(client, config, await _patiently(lambda: _who_we_are(client)), here)
+    await _patiently(registration.prepare)
+    # The server comes first, as even our own lists may need its conversion.
+    app = webhook_app(reviewers(client, config, registration.default_queues), convert)
+    async with listening(app, config.webhook.host, config.webhook.port, "webhook.port", registration.tls):
+        await _patiently(lambda: registration.register(create=install))
+        tasks = [asyncio.create_task(registration.default_queues.run()), asyncio.create_task(registration.keep_up())]
+        log.info("serving webhooks", port=config.webhook.port)
+        try:
+            yield registration
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+
+async def _patiently(step: Callable[[], Awaitable[T]], attempts: int = 60) -> T:
+    """Every step can be repeated, so a busy or restarting API server only delays the start."""
+    for _ in range(attempts - 1):
+        try:
+            return await step()
+        except (Unavailable, UnknownFate) as error:
+            log.warning("waiting for the API server", error=str(error))
+            await asyncio.sleep(0.5)
+    return await step()
+
+
+async def _who_we_are(client: Client) -> str:
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    try:
+        answer = await client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+    except NotFound as error:
+        raise KwotaError("this cluster is too old: Kwota needs Kubernetes 1.30 or later") from error
+    return str(msgspec.json.decode(answer)["status"]["userInfo"]["username"])

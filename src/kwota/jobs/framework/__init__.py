@@ -1,0 +1,1 @@
+"""The life cycle that every kind of job shares."""

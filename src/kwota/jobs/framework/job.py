@@ -1,0 +1,159 @@
+"""A job as the life cycle sees it: a suspendable object, a pod, or a group of pods."""
+
+import hashlib
+from abc import ABC, abstractmethod
+
+from kwota.api import keys
+from kwota.api.config import Configuration
+from kwota.api.meta import ObjectMeta, OwnerReference
+from kwota.api.unstructured import parse_count
+from kwota.api.workload import PodSet, Workload
+from kwota.jobs.framework.actions import Action, Notify, Target
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.kind import Kind, Outcome
+
+WORKLOAD_DELETED = "WorkloadDeleted"
+
+
+def workload_name(kind: Kind, name: str, uid: str, config: Configuration) -> str:
+    digest = hashlib.sha1("\n".join((kind.kind, kind.group, name, uid)).encode(), usedforsecurity=False)
+    stem = f"{kind.kind.lower()}-{name}"[: 57 if config.enabled("ShortWorkloadNames") else 247]
+    return f"{stem}-{digest.hexdigest()[:5]}"
+
+
+def named_by(metadata: ObjectMeta, key: str) -> str:
+    """A name given as an annotation or, failing that, as a label."""
+    return metadata.annotations.get(key) or metadata.labels.get(key, "")
+
+
+def reference_to(target: Target, *, controller: bool) -> OwnerReference:
+    return OwnerReference(
+        api_version=target.kind.api_version,
+        kind=target.kind.kind,
+        name=target.metadata.name,
+        uid=target.metadata.uid,
+        controller=controller or None,
+        block_owner_deletion=controller or None,
+    )
+
+
+def started(target: Target, workload: Workload) -> Notify:
+    admission = workload.status.admission
+    return Notify(target, "Started", f"Admitted by clusterQueue {admission.cluster_queue if admission else ''}")
+
+
+class Job(ABC):
+    """A view of stored objects, made for one run of the life cycle. The defaults suit a job that is one object."""
+
+    def __init__(self, target: Target, cluster: ClusterFacts) -> None:
+        self.target = target
+        self.metadata = target.metadata
+        self.cluster = cluster
+
+    @property
+    def queue(self) -> str:
+        return self.metadata.labels.get(keys.QUEUE, "")
+
+    @property
+    def time_limit(self) -> int | None:
+        text = self.metadata.labels.get(keys.MAX_EXEC_TIME)
+        return parse_count(text) if text else None
+
+    @property
+    def prebuilt(self) -> str:
+        """The name of a Workload that somebody else makes for this job."""
+        return named_by(self.metadata, keys.PREBUILT_WORKLOAD)
+
+    @property
+    def workload_name(self) -> str:
+        meta = self.metadata
+        return self.prebuilt or workload_name(self.target.kind, meta.name, meta.uid, self.cluster.config)
+
+    @property
+    def owners(self) -> list[OwnerReference]:
+        """The references that its Workload must carry."""
+        return [reference_to(self.target, controller=True)]
+
+    @property
+    def workload_labels(self) -> dict[str, str]:
+        return {keys.JOB_UID: self.metadata.uid}
+
+    @property
+    def workload_annotations(self) -> dict[str, str]:
+        return {}
+
+    def owns(self, workload: Workload) -> bool:
+        controller = workload.metadata.controller
+        return controller.uid == self.metadata.uid if controller else workload.metadata.name == self.prebuilt
+
+    @property
+    def managed(self) -> bool:
+        return True
+
+    @property
+    def leaving(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def on_hold(self) -> bool:
+        return False
+
+    @property
+    def priority_class(self) -> str:
+        """A PriorityClass that outranks those in its pod sets."""
+        return ""
+
+    @property
+    @abstractmethod
+    def running(self) -> bool:
+        """It has been let go, and has not been stopped all the way since."""
+
+    @property
+    @abstractmethod
+    def waiting(self) -> bool:
+        """Some of it has yet to be started."""
+
+    @property
+    @abstractmethod
+    def active(self) -> bool:
+        """Some pod of it may be using resources."""
+
+    @property
+    @abstractmethod
+    def ready(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def outcome(self) -> Outcome | None: ...
+
+    @abstractmethod
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        """What it asks for. Raises CannotQueue if that cannot be told yet."""
+
+    @abstractmethod
+    def fits(self, workload: Workload) -> bool:
+        """Whether the Workload still stands for it. One that holds quota is given the benefit of any doubt."""
+
+    @abstractmethod
+    def start(self, workload: Workload) -> list[Action]:
+        """Raises CannotStart if its admission contradicts what the job asks for."""
+
+    @abstractmethod
+    def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
+        """The next step in stopping it; nothing once that is done."""
+
+    def reclaimable(self, workload: Workload) -> dict[str, int]:
+        """For each pod set, how many of its pods will never be needed again."""
+        return {}
+
+    def tend(self, workload: Workload | None) -> list[Action]:
+        """Writes that are needed before it can be queued or started."""
+        return []
+
+    def remarks(self, workload: Workload) -> list[Action]:
+        """Reports and Events that only this sort of job has."""
+        return []
+
+    def release(self) -> list[Action]:
+        """Take our finalizers off its pods."""
+        return []

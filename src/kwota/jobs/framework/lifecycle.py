@@ -1,0 +1,206 @@
+"""The one life cycle of every kind of job: from what is stored to what to do next.
+
+It keeps no state. Run it whenever the job or one of its Workloads changes, our own writes included, until it asks for
+no more writes.
+"""
+
+from collections.abc import Sequence
+
+from kwota.api import keys
+from kwota.api.meta import Condition
+from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, ReclaimablePod, Workload
+from kwota.jobs.framework.actions import Action, CreateWorkload, Notify
+from kwota.jobs.framework.cluster import CannotQueue
+from kwota.jobs.framework.job import WORKLOAD_DELETED, Job
+from kwota.jobs.framework.suspendable import SuspendableJob
+from kwota.jobs.framework.templates import CannotStart
+from kwota.jobs.framework.workloads import (
+    abandon,
+    adopt,
+    cannot_queue,
+    discard,
+    drop_finalizer,
+    follow_labels,
+    new_workload,
+    rebuild,
+)
+from kwota.jobs.kind import MALFORMED, Outcome
+
+ELASTIC_REFUSAL = f"metadata.annotations[{keys.ELASTIC}]: Kwota does not support elastic jobs"
+
+
+def reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
+    """`workloads` are those that the job controls, and the one named `job.workload_name`, whoever owns it."""
+    try:
+        return _reconcile(job, workloads)
+    except CannotQueue as cause:
+        return [cannot_queue(job, cause)]
+    except MALFORMED as error:
+        return [cannot_queue(job, f"The {job.target.kind.kind} or its Workload is malformed: {error}")]
+
+
+def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -> list[Action]:
+    """A job whose owner is queued has no Workload. Its owner starts it, and it must not run ahead of the owner."""
+    admitted = any(workload.holds(ADMITTED) and not workload.holds(FINISHED) for workload in owners_workloads)
+    if admitted or job.waiting or job.leaving or job.outcome:
+        return []
+    return job.suspend_child() if job.cluster.manages_namespace(job.metadata.namespace) else []
+
+
+def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
+    own = [workload for workload in workloads if job.owns(workload)]
+    if job.leaving:
+        owned = [] if job.active else [workload for workload in own if workload.metadata.owner_references]
+        return job.release() + [action for workload in owned for action in abandon(workload)]
+    if outcome := job.outcome:
+        return [action for workload in own for action in _finish(job, workload, outcome)] or job.release()
+    if not job.managed and not any(workload.status.admission for workload in own):
+        return job.release() + [action for workload in own if not job.prebuilt for action in discard(workload)]
+    if not own:
+        return _without_workload(job, name_taken=bool(workloads))
+    if len(own) > 1:
+        own.sort(key=lambda w: (w.holds(FINISHED), w.status.admission is None, not job.fits(w), w.metadata.name))
+    return [action for extra in own[1:] for action in _discard(job, extra)] or _with_workload(job, own[0])
+
+
+def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
+    if workload.holds(FINISHED) or workload.metadata.deletion_timestamp:
+        return _let_go(job, workload)
+    return [JobFinished(workload.key, "Succeeded" if outcome.succeeded else "Failed", outcome.message)]
+
+
+def _let_go(job: Job, workload: Workload) -> list[Action]:
+    actions = job.release() + (dropped := drop_finalizer(workload))
+    if dropped and workload.holds(FINISHED):
+        actions.append(Notify(job.target, "FinishedWorkload", f"Workload '{workload.key}' is declared finished"))
+    return actions
+
+
+def _discard(job: Job, workload: Workload) -> list[Action]:
+    actions = discard(workload)
+    note = Notify(job.target, "DeletedWorkload", f"Deleted Workload {workload.key}, which does not match the job")
+    return [*actions, note] if actions else []
+
+
+def _without_workload(job: Job, *, name_taken: bool) -> list[Action]:
+    if job.running:
+        return job.stop(None, "NoMatchingWorkload", "The job has no Workload")
+    if actions := job.tend(None):
+        return actions
+    if name_taken:
+        message = f"A Workload named {job.workload_name!r} exists, but belongs to something else"
+        return [Notify(job.target, "WorkloadNameConflict", message, warning=True)]
+    if job.prebuilt:
+        raise CannotQueue(f"prebuilt Workload {job.prebuilt!r} does not exist")
+    if _elastic(job):
+        raise CannotQueue(ELASTIC_REFUSAL)
+    if job.active or job.on_hold:
+        return []
+    workload = new_workload(job)
+    return [CreateWorkload(workload), Notify(job.target, "CreatedWorkload", f"Created Workload: {workload.key}")]
+
+
+def _with_workload(job: Job, workload: Workload) -> list[Action]:
+    if workload.metadata.deletion_timestamp:
+        stopping = job.stop(workload, WORKLOAD_DELETED, "Workload is deleted")
+        return stopping or ([] if job.active else _let_go(job, workload))
+    if (finished := workload.condition(FINISHED)) and finished.holds:
+        return _after_finish(job, workload, finished)
+    if actions := adopt(job, workload):
+        return actions
+    evicted = workload.condition(EVICTED)
+    if evicted and evicted.holds and workload.status.admission:
+        stopping = job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+        return stopping or ([] if job.active else [*job.remarks(workload), JobStopped(workload.key)])
+    if job.on_hold:
+        return [] if job.active or _held(workload) else [JobOnHold(workload.key, True)]
+    # An elastic job that Kueue started may grow unnoticed, since its new pods stay gated.
+    if not (_elastic(job) and job.running) and not job.fits(workload):
+        return _replace(job, workload)
+    if _held(workload):
+        return [JobOnHold(workload.key, False)]
+    return job.tend(workload) or _step(job, workload) + follow_labels(job, workload) + _reports(job, workload)
+
+
+def _after_finish(job: Job, workload: Workload, finished: Condition) -> list[Action]:
+    """The Workload is over but the job is not. If it could not start, mending it earns it a new Workload."""
+    if job.running and finished.reason in ("FailedToStart", "OutOfSync"):
+        return job.stop(workload, "NotAdmitted", finished.message)
+    mended = finished.reason == "FailedToStart" and not job.prebuilt and not job.fits(workload)
+    if mended:
+        return _discard(job, workload)
+    name_reused = job.waiting and finished.reason == "Succeeded"
+    note = cannot_queue(job, f"Workload {workload.key} has finished. Delete it to queue under its name again")
+    return _let_go(job, workload) or ([note] if name_reused else [])
+
+
+def _elastic(job: Job) -> bool:
+    return job.metadata.annotations.get(keys.ELASTIC) == "true"
+
+
+def _held(workload: Workload) -> bool:
+    condition = workload.condition(QUOTA_RESERVED)
+    return condition is not None and condition.reason == "OnHold"
+
+
+def _replace(job: Job, workload: Workload) -> list[Action]:
+    """The job has changed. It stops, and keeps its quota until its pods are gone; then it queues as it now is."""
+    if job.running:
+        return job.stop(workload, "NoMatchingWorkload", "The job no longer matches its Workload")
+    if workload.status.admission and job.active:
+        return []
+    if job.prebuilt:
+        return [JobFinished(workload.key, "OutOfSync", "The prebuilt Workload does not match its job")]
+    if workload.status.admission:
+        return _discard(job, workload)
+    if workload.status.reclaimable_pods:  # they were counted against the old size
+        return [PodsReclaimed(workload.key, ())]
+    try:
+        return rebuild(job, workload)
+    except CannotQueue:
+        return _discard(job, workload)
+
+
+def _step(job: Job, workload: Workload) -> list[Action]:
+    if workload.holds(ADMITTED):
+        return _start(job, workload) if job.waiting else []
+    if job.running:
+        return job.stop(workload, "NotAdmitted", "Not admitted by cluster queue")
+    checks = workload.status.admission_checks if workload.status.admission else ()
+    news = "; ".join(f"{check.name}: {check.message}" for check in checks if check.state == "Pending" and check.message)
+    return [Notify(job.target, "UpdatedAdmissionCheck", news)] if news else []
+
+
+def _start(job: Job, workload: Workload) -> list[Action]:
+    try:
+        return job.start(workload)
+    except CannotStart as conflict:
+        note = Notify(job.target, "FailedToStart", str(conflict), warning=True)
+        return [note] if job.active else [JobFinished(workload.key, "FailedToStart", str(conflict)), note]
+
+
+def _reports(job: Job, workload: Workload) -> list[Action]:
+    """Only what the Workload does not say already."""
+    config, reports = job.cluster.config, job.remarks(workload)
+    if _elastic(job):
+        reports.append(cannot_queue(job, ELASTIC_REFUSAL))
+    if config.enabled("ReclaimablePods"):
+        reports += _reclaimed(job, workload)
+    if config.wait_for_pods_ready:
+        admitted = workload.holds(ADMITTED)
+        ready, stated = admitted and job.ready, workload.condition(PODS_READY)
+        if stated.holds != ready if stated else admitted:
+            reports.append(PodsReadiness(workload.key, ready))
+    return reports
+
+
+def _reclaimed(job: Job, workload: Workload) -> list[Action]:
+    stated = {pods.name: pods.count for pods in workload.status.reclaimable_pods if pods.count}
+    counts = {name: count for name, count in job.reclaimable(workload).items() if count}
+    if workload.status.admission:  # what was given back may be in use elsewhere
+        counts |= {name: count for name, count in stated.items() if count > counts.get(name, 0)}
+    about_to_finish = all(counts.get(pod_set.name, 0) >= pod_set.count for pod_set in workload.spec.pod_sets)
+    if counts == stated or about_to_finish:
+        return []
+    return [PodsReclaimed(workload.key, tuple(ReclaimablePod(name=name, count=n) for name, n in counts.items()))]

@@ -1,0 +1,196 @@
+"""A job of any kind that has an adapter."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgspec
+
+from kwota.api import keys
+from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
+from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload
+from kwota.jobs.framework.actions import Action, Notify, PatchJob, Target
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.job import Job, started
+from kwota.jobs.framework.templates import (
+    CannotStart,
+    for_workload,
+    placed,
+    pod_set_infos,
+    restored,
+    same_fields,
+    template_of,
+    unmarked,
+)
+from kwota.jobs.framework.topology import topology_request
+from kwota.jobs.kind import Adapter, Outcome, Role
+
+_STOPPING = ("metadata", "annotations", keys.STOPPING)
+_CHARGED = ("containers", "initContainers", "resources")
+# These decide only where a job may go, so they do not matter while it holds quota.
+_STEERING = ("nodeSelector", "affinity", "runtimeClassName", "overhead")
+
+
+class SuspendableJob(Job):
+    def __init__(self, adapter: Adapter, doc: Doc, cluster: ClusterFacts) -> None:
+        super().__init__(Target(adapter, metadata_of(doc)), cluster)
+        self._adapter = adapter
+        self._doc = doc
+
+    @cached_property
+    def _roles(self) -> Sequence[Role]:
+        return self._adapter.roles(self._doc)
+
+    @property
+    def managed(self) -> bool:
+        asked = self.cluster.config.queues_job(self.metadata.labels)
+        return asked and self.cluster.manages_namespace(self.metadata.namespace) and not self._adapter.exempt(self._doc)
+
+    @property
+    def running(self) -> bool:
+        return not self._adapter.suspended(self._doc) or self.metadata.annotations.get(keys.STOPPING) == "true"
+
+    @property
+    def waiting(self) -> bool:
+        return self._adapter.suspended(self._doc)
+
+    @property
+    def active(self) -> bool:
+        # An operator need not keep up the status of a job that is being deleted.
+        return not self.leaving and self._adapter.active(self._doc)
+
+    @property
+    def ready(self) -> bool:
+        return not self.waiting and self._adapter.ready(self._doc)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._adapter.outcome(self._doc)
+
+    @property
+    def on_hold(self) -> bool:
+        return self._adapter.on_hold(self._doc)
+
+    @property
+    def priority_class(self) -> str:
+        return self._adapter.priority_class(self._doc)
+
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        return tuple(self._pod_set(role, self._charged_template(role)) for role in self._roles)
+
+    def _pod_set(self, role: Role, template: Doc) -> PodSet:
+        labels = {key: value for key, value in labels_of(template).items() if key not in self._adapter.identity_labels}
+        return PodSet(
+            name=role.name,
+            count=role.count,
+            min_count=self._min_count(role, role.count),
+            template=msgspec.Raw(msgspec.json.encode(put(template, ("metadata", "labels"), labels))),
+            topology_request=topology_request(annotations_of(template), role, self.cluster.config),
+        )
+
+    def _charged_template(self, role: Role) -> Doc:
+        return for_workload(role.template or dig(self._doc, *role.path, default={}))
+
+    def _min_count(self, role: Role, count: int) -> int | None:
+        if role.min_count is None or not count or not self.cluster.config.enabled("PartialAdmission"):
+            return None
+        return min(role.min_count, count)
+
+    def fits(self, workload: Workload) -> bool:
+        if workload.spec.maximum_execution_time_seconds != self.time_limit:
+            return False
+        if self._roles_fit(self._roles, workload):
+            return True
+        inherited = self._adapter.roles_by_kueue(self._doc) if self.running else None
+        return inherited is not None and self._roles_fit(inherited, workload)
+
+    def _roles_fit(self, roles: Sequence[Role], workload: Workload) -> bool:
+        pod_sets = workload.spec.pod_sets
+        return len(roles) == len(pod_sets) and all(
+            self._role_fits(role, pod_set, workload) for role, pod_set in zip(roles, pod_sets, strict=True)
+        )
+
+    def _role_fits(self, role: Role, pod_set: PodSet, workload: Workload) -> bool:
+        if pod_set.min_count != self._min_count(role, pod_set.count):
+            return False
+        granted = _granted(pod_set, workload)
+        if role.count != granted and not (self.waiting and role.count == pod_set.count):
+            return False
+        template = self._charged_template(role)
+        fields: tuple[str, ...] = _CHARGED if workload.holds(ADMITTED) else (*_CHARGED, "tolerations")
+        if not self.prebuilt and (not workload.status.admission or workload.holds(FINISHED)):
+            fields += _STEERING
+            request = topology_request(annotations_of(template), role, self.cluster.config)
+            if (role.name, request) != (pod_set.name, pod_set.topology_request):
+                return False
+        return same_fields(template, template_of(pod_set), fields)
+
+    def start(self, workload: Workload) -> list[Action]:
+        infos = pod_set_infos(workload, self.cluster)
+        doc = put(put(self._doc, _STOPPING, None), self._adapter.suspend_path, False)
+        for role, pod_set in zip(self._roles, workload.spec.pod_sets, strict=True):
+            info = infos[pod_set.name]
+            template = dig(doc, *role.path) or role.template
+            if template is None:
+                raise CannotStart(f"pod set {role.name!r} has no pod template")
+            doc = put(doc, role.path, placed(template, info))
+            if pod_set.min_count is not None and info.count != role.count:
+                doc = self._adapter.resized(doc, role, info.count)
+        return self._unlock() or [self._patch(doc), started(self.target, workload)]
+
+    def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
+        if self._adapter.suspended(self._doc):
+            doc = put(self._restored(workload), _STOPPING, None)
+            return [] if doc == self._doc else self._unlock() or [self._patch(doc)]
+        # A locked template takes further writes. The annotation lets whoever comes next finish them.
+        doc = put(self._doc, _STOPPING, "true") if self._adapter.template_lock else self._restored(workload)
+        return [self._patch(put(doc, self._adapter.suspend_path, True)), Notify(self.target, "Stopped", message)]
+
+    def suspend_child(self) -> list[Action]:
+        doc = put(self._doc, self._adapter.suspend_path, True)
+        return [self._patch(doc), Notify(self.target, "Suspended", "Suspended, as its owner is not admitted")]
+
+    def _restored(self, workload: Workload | None) -> Doc:
+        doc = self._doc
+        for role, pod_set in self._paired(workload):
+            if (template := dig(doc, *role.path)) is None:
+                continue
+            if pod_set is None:
+                doc = put(doc, role.path, unmarked(template))
+                continue
+            doc = put(doc, role.path, restored(template, template_of(pod_set), self._adapter.identity_labels))
+            if pod_set.min_count is not None and role.count != pod_set.count:
+                doc = self._adapter.resized(doc, role, pod_set.count)
+        return doc
+
+    def _paired(self, workload: Workload | None) -> list[tuple[Role, PodSet | None]]:
+        """Each role with its pod set. A prebuilt Workload may name its pod sets as it likes."""
+        pod_sets = workload.spec.pod_sets if workload else ()
+        if self.prebuilt and len(pod_sets) == len(self._roles):
+            return list(zip(self._roles, pod_sets, strict=True))
+        by_name = {pod_set.name: pod_set for pod_set in pod_sets}
+        return [(role, by_name.get(role.name)) for role in self._roles]
+
+    def _unlock(self) -> list[Action]:
+        lock = self._adapter.template_lock
+        if lock is None or dig(self._doc, *lock) is None:
+            return []
+        return [PatchJob(self.target, merge_patch(self._doc, put(self._doc, lock, None)), status=True)]
+
+    def _patch(self, doc: Doc) -> PatchJob:
+        return PatchJob(self.target, merge_patch(self._doc, doc))
+
+    def reclaimable(self, workload: Workload) -> dict[str, int]:
+        return {
+            pod_set.name: pod_set.count - max(0, min(pod_set.count, (role.total or pod_set.count) - role.done))
+            for role, pod_set in self._paired(workload)
+            if pod_set and role.done
+        }
+
+
+def _granted(pod_set: PodSet, workload: Workload) -> int:
+    """How many pods the role has once it is started."""
+    if pod_set.min_count is not None and workload.status.admission:
+        for assignment in workload.status.admission.pod_set_assignments:
+            if assignment.name == pod_set.name and assignment.count is not None:
+                return assignment.count
+    return pod_set.count

@@ -1,0 +1,158 @@
+"""Making a job's Workload, keeping its spec true to the job, and letting it go."""
+
+from msgspec.structs import replace
+
+from kwota.api import keys
+from kwota.api.meta import ObjectMeta
+from kwota.api.reports import JobFinished, JobStopped
+from kwota.api.workload import EVICTED, FINISHED, PodSet, PriorityClassRef, Workload, WorkloadSpec
+from kwota.jobs.framework.actions import Action, DeleteWorkload, Notify, UpdateWorkload
+from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts, MissingObject
+from kwota.jobs.framework.job import Job
+from kwota.jobs.framework.templates import template_of
+
+MAX_POD_SETS = 18
+
+
+def new_workload(job: Job) -> Workload:
+    meta = job.metadata
+    pod_sets = _pod_sets(job)
+    reference, priority = _priority(job, pod_sets)
+    copied = {key: meta.labels[key] for key in job.cluster.config.integrations.label_keys_to_copy if key in meta.labels}
+    annotations = {
+        key: value for key, value in meta.annotations.items() if key.startswith(keys.CHECK_PARAMETERS_PREFIX)
+    }
+    return Workload(
+        metadata=ObjectMeta(
+            name=job.workload_name,
+            namespace=meta.namespace,
+            labels=copied | job.workload_labels,
+            annotations=_with_gates(annotations | job.workload_annotations, job),
+            finalizers=(keys.IN_USE,),
+            owner_references=tuple(job.owners),
+        ),
+        spec=WorkloadSpec(
+            pod_sets=pod_sets,
+            queue_name=job.queue,
+            priority_class_ref=reference,
+            priority=priority,
+            maximum_execution_time_seconds=job.time_limit,
+        ),
+    )
+
+
+def _pod_sets(job: Job) -> tuple[PodSet, ...]:
+    pod_sets = job.pod_sets()
+    if not 1 <= len(pod_sets) <= MAX_POD_SETS:
+        raise CannotQueue(f"a job must have between 1 and {MAX_POD_SETS} roles, but this one has {len(pod_sets)}")
+    return pod_sets
+
+
+def _priority(job: Job, pod_sets: tuple[PodSet, ...]) -> tuple[PriorityClassRef | None, int]:
+    if name := job.metadata.labels.get(keys.PRIORITY_CLASS):
+        return job.cluster.workload_priority(name)
+    in_templates = (template_of(pod_set).get("spec", {}).get("priorityClassName") for pod_set in pod_sets)
+    return job.cluster.pod_priority(job.priority_class or next(filter(None, in_templates), ""))
+
+
+def _with_gates(annotations: dict[str, str], job: Job) -> dict[str, str]:
+    if not job.cluster.config.enabled("AdmissionGatedBy"):
+        return annotations
+    others = {key: value for key, value in annotations.items() if key != keys.ADMISSION_GATED_BY}
+    gates = job.metadata.annotations.get(keys.ADMISSION_GATED_BY)
+    return others | {keys.ADMISSION_GATED_BY: gates} if gates else others
+
+
+def adopt(job: Job, workload: Workload) -> list[Action]:
+    meta = workload.metadata
+    known = {owner.uid for owner in meta.owner_references}
+    added = [owner for owner in job.owners if owner.uid not in known or (owner.controller and not meta.controller)]
+    if not added:
+        return []
+    replaced = {owner.uid for owner in added}
+    owners = (*(owner for owner in meta.owner_references if owner.uid not in replaced), *added)
+    adopted = replace(meta, owner_references=owners, labels=meta.labels | job.workload_labels)
+    return [UpdateWorkload(workload, replace(workload, metadata=adopted))]
+
+
+def rebuild(job: Job, workload: Workload) -> list[Action]:
+    """Make a Workload that holds no quota ask for what the job now asks. It keeps its place in the queue."""
+    spec = replace(new_workload(job).spec, active=workload.spec.active)
+    note = Notify(job.target, "UpdatedWorkload", f"Updated Workload {workload.key} to match the job")
+    return [UpdateWorkload(workload, replace(workload, spec=spec)), note]
+
+
+def follow_labels(job: Job, workload: Workload) -> list[Action]:
+    """Carry over a new queue, priority class or set of admission gates, as far as the Workload's state allows."""
+    meta, spec, notes = workload.metadata, workload.spec, list[Action]()
+    reserved = workload.status.admission is not None
+    if not reserved and spec.queue_name != job.queue:
+        spec = replace(spec, queue_name=job.queue)
+    if not job.prebuilt:
+        if (annotations := _with_gates(meta.annotations, job)) != meta.annotations:
+            meta = replace(meta, annotations=annotations)
+        wanted, present = job.metadata.labels.get(keys.PRIORITY_CLASS), _workload_class(workload)
+        if wanted and wanted != present and (present or not reserved):
+            try:
+                reference, priority = job.cluster.workload_priority(wanted)
+                spec = replace(spec, priority_class_ref=reference, priority=priority)
+            except CannotQueue as cause:
+                notes.append(cannot_queue(job, cause))
+    if meta is workload.metadata and spec is workload.spec:
+        return notes
+    update = UpdateWorkload(workload, replace(workload, metadata=meta, spec=spec))
+    return [update, Notify(job.target, "UpdatedWorkload", f"Updated Workload {workload.key} from the job's labels")]
+
+
+def cannot_queue(job: Job, cause: object) -> Notify:
+    missing_kind = cause.kind if isinstance(cause, MissingObject) else ""
+    return Notify(job.target, "ErrWorkloadCompose", str(cause), warning=True, missing_kind=missing_kind)
+
+
+def _workload_class(workload: Workload) -> str:
+    reference = workload.spec.priority_class_ref
+    return reference.name if reference and reference.kind == "WorkloadPriorityClass" else ""
+
+
+def reprice(workload: Workload, cluster: ClusterFacts) -> list[Action]:
+    """Give a Workload its WorkloadPriorityClass's value. Only for when that changes: users may edit priorities."""
+    if not (name := _workload_class(workload)) or workload.holds(FINISHED):
+        return []
+    try:
+        _, priority = cluster.workload_priority(name)
+    except CannotQueue:
+        return []
+    if priority == workload.spec.priority:
+        return []
+    return [UpdateWorkload(workload, replace(workload, spec=replace(workload.spec, priority=priority)))]
+
+
+def drop_finalizer(workload: Workload) -> list[Action]:
+    meta = workload.metadata
+    if keys.IN_USE not in meta.finalizers:
+        return []
+    finalizers = tuple(name for name in meta.finalizers if name != keys.IN_USE)
+    return [UpdateWorkload(workload, replace(workload, metadata=replace(meta, finalizers=finalizers)))]
+
+
+def discard(workload: Workload) -> list[Action]:
+    """The finalizer goes first: a Workload seen in deletion would be taken for a user's wish to stop the job."""
+    return drop_finalizer(workload) + ([] if workload.metadata.deletion_timestamp else [DeleteWorkload(workload)])
+
+
+def abandon(workload: Workload) -> list[Action]:
+    """Free what the Workload of a deleted job holds."""
+    if workload.metadata.deletion_timestamp or workload.holds(FINISHED):
+        return drop_finalizer(workload)
+    if keys.IS_GROUP_WORKLOAD in workload.metadata.annotations and workload.metadata.owner_references:
+        return discard(workload)  # a finished one would bar new pods from using the group's name
+    return [JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists")]
+
+
+def ownerless(workload: Workload) -> list[Action]:
+    """For a Workload with no owner references: one made by hand, or left by `kubectl delete --cascade=orphan`."""
+    meta = workload.metadata
+    if meta.deletion_timestamp or keys.JOB_UID in meta.labels:
+        return abandon(workload)
+    deactivated = not workload.spec.active and workload.holds(EVICTED) and not workload.holds(FINISHED)
+    return [JobStopped(workload.key)] if deactivated and workload.status.admission else []  # it has no job to wait for

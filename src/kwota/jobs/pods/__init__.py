@@ -1,0 +1,1 @@
+"""Pods that are queued themselves: alone, in groups and in StatefulSets."""

@@ -1,0 +1,103 @@
+"""A StatefulSet: a group of pods that is queued whole before most of them exist."""
+
+from collections.abc import Iterable
+
+from kwota.api import keys
+from kwota.api.meta import OwnerReference
+from kwota.api.unstructured import Doc, dig, metadata_of, put
+from kwota.api.workload import PodSet, Workload
+from kwota.jobs.framework.actions import Action, Notify, Target
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.job import reference_to
+from kwota.jobs.kind import Outcome, Role
+from kwota.jobs.kinds.serving import STATEFUL_SET, replicas_of
+from kwota.jobs.pods.groups import PodGroup, oldest_first
+from kwota.jobs.pods.single import QueuedPod, covers, pod_set_of
+
+_POD_INDEX = "apps.kubernetes.io/pod-index"
+
+
+class StatefulSetJob(PodGroup):
+    def __init__(self, name: str, doc: Doc, pods: Iterable[Doc], cluster: ClusterFacts) -> None:
+        super().__init__(name, Target(STATEFUL_SET, metadata_of(doc)), oldest_first(pods), cluster)
+        self._replicas = replicas_of(doc)
+        self._template: Doc = dig(doc, "spec", "template", default={})
+
+    @property
+    def prebuilt(self) -> str:
+        return ""
+
+    @property
+    def owners(self) -> list[OwnerReference]:
+        return [reference_to(self.target, controller=False), *super().owners]
+
+    @property
+    def workload_labels(self) -> dict[str, str]:
+        return {keys.JOB_UID: self.metadata.uid}
+
+    @property
+    def workload_annotations(self) -> dict[str, str]:
+        owner = {keys.OWNER_KIND: "apps/v1, Kind=StatefulSet", keys.OWNER_NAME: self.metadata.name}
+        return super().workload_annotations | owner
+
+    @property
+    def managed(self) -> bool:
+        return self.waiting or self.cluster.manages_namespace(self.metadata.namespace)
+
+    @property
+    def on_hold(self) -> bool:
+        return self._replicas == 0
+
+    @property
+    def ready(self) -> bool:
+        return sum(pod.ready for pod in self._members) >= self._replicas
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return None
+
+    def _role(self, pod: QueuedPod, workload: Workload) -> str:
+        return "main"
+
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        role = Role(name="main", count=self._replicas, path=("spec", "template"), index_label=_POD_INDEX)
+        return (pod_set_of(self._template, role, self.cluster.config),)
+
+    def fits(self, workload: Workload) -> bool:
+        """`kubectl scale` passes no webhook. Pods that serve are not stopped for it; further ones stay gated."""
+        pod_set = workload.spec.pod_sets[0]
+        as_queued = (pod_set.count, workload.spec.maximum_execution_time_seconds) == (self._replicas, self.time_limit)
+        return covers(pod_set, self._template, running=self.running) and (as_queued or self.running)
+
+    def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
+        return [action for pod in self._members for action in pod.stop(reason, message, even_gated=False)]
+
+    def tend(self, workload: Workload | None) -> list[Action]:
+        return [
+            action
+            for pod in self._members
+            for action in (pod.patch(self._marked(pod.doc)) if pod.live and pod.gated else pod.release())
+        ]
+
+    def _marked(self, pod: Doc) -> Doc:
+        """The pod as a member of the group, by which it stays known if it loses its owner."""
+        for key in (keys.QUEUE, keys.PRIORITY_CLASS):
+            if key in self.metadata.labels:
+                pod = put(pod, ("metadata", "labels", key), self.metadata.labels[key])
+        marks = {
+            keys.GROUP_NAME: self.workload_name,
+            keys.PREBUILT_WORKLOAD: self.workload_name,
+            keys.GROUP_SIZE: str(max(1, self._replicas)),
+            keys.GROUP_FAST_ADMISSION: "true",
+            keys.GROUP_SERVING: "true",
+            keys.GROUP_POD_INDEX_LABEL: _POD_INDEX,
+            keys.ROLE_HASH: "main",
+        }
+        return put(pod, ("metadata", "annotations"), dig(pod, "metadata", "annotations", default={}) | marks)
+
+    def remarks(self, workload: Workload) -> list[Action]:
+        count = workload.spec.pod_sets[0].count
+        if self._replicas <= count:
+            return []
+        message = f"It holds quota for {count} pods. To run {self._replicas}, scale it to 0 and then up again"
+        return [Notify(self.target, "ErrWorkloadCompose", message, warning=True)]

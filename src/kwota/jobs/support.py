@@ -1,0 +1,84 @@
+"""What an object or a Configuration asks for that Kwota does not do."""
+
+from collections.abc import Iterator
+
+from kwota.api import keys
+from kwota.api.config import Configuration
+from kwota.api.meta import KUEUE_GROUP
+from kwota.api.unstructured import Doc
+from kwota.jobs.catalogue import FRAMEWORKS
+
+ABSENT_CHECK_CONTROLLERS = {
+    f"{KUEUE_GROUP}/multikueue": "MultiKueue",
+    f"{KUEUE_GROUP}/provisioning-request": "ProvisioningRequest",
+}
+_STORED_ONLY = {
+    "MultiKueueCluster": "MultiKueue",
+    "MultiKueueConfig": "MultiKueue",
+    "ProvisioningRequestConfig": "ProvisioningRequest",
+}
+_LACKING = {name for name, framework in FRAMEWORKS.items() if not framework.supported}
+_FRAMEWORK_NAMES = {(framework.group, framework.kind): name for name, framework in FRAMEWORKS.items()}
+
+
+def configuration_warnings(config: Configuration) -> list[str]:
+    """What is missing but does not stop a start."""
+    lacking = [name for name in config.integrations.frameworks if name in _LACKING]
+    if not lacking:
+        return []
+    return [f"integrations.frameworks: Kwota does not support {', '.join(lacking)}; such jobs are not queued"]
+
+
+def unsupported(obj: Doc, config: Configuration) -> list[str]:
+    """One line, "field: what is lacking and what follows", for each such feature. Our kinds must be in v1beta2."""
+    group, kind = obj["apiVersion"].rpartition("/")[0], obj["kind"]
+    if group == KUEUE_GROUP:
+        return list(_of_our_kind(kind, obj))
+    name = _FRAMEWORK_NAMES.get((group, kind))
+    if name is None or not _asks_for_queueing(obj, name, config):
+        return []
+    if name in _LACKING:
+        return [f"kind: Kwota does not support {name}, so this {kind} is not queued"]
+    return list(_of_job(obj))
+
+
+def _asks_for_queueing(job: Doc, framework: str, config: Configuration) -> bool:
+    if keys.QUEUE in (job["metadata"].get("labels") or {}):
+        return True
+    return config.manage_jobs_without_queue_name and framework in config.integrations.frameworks
+
+
+def _of_our_kind(kind: str, obj: Doc) -> Iterator[str]:
+    spec = obj.get("spec") or {}
+    if kind in _STORED_ONLY:
+        yield f"kind: Kwota does not support {_STORED_ONLY[kind]}, so this {kind} has no effect"
+    if feature := ABSENT_CHECK_CONTROLLERS.get(spec.get("controllerName", "")):
+        yield f"spec.controllerName: Kwota does not support {feature}, so nothing answers this check"
+    if spec.get("concurrentAdmissionPolicy"):
+        yield "spec.concurrentAdmissionPolicy: Kwota does not support concurrent admission; one flavor is chosen, once"
+    if spec.get("preemptionGates"):
+        yield "spec.preemptionGates: Kwota does not support preemption gates, so they hold nothing back"
+    if kind == "Workload":
+        yield from _of_job(obj)
+
+
+def _of_job(job: Doc) -> Iterator[str]:
+    if (job["metadata"].get("annotations") or {}).get(keys.ELASTIC) == "true":
+        yield f"metadata.annotations[{keys.ELASTIC}]: Kwota does not support elastic jobs"
+    spec = job.get("spec")
+    if isinstance(spec, dict) and str(spec.get("managedBy")) in ABSENT_CHECK_CONTROLLERS:
+        yield "spec.managedBy: Kwota does not support MultiKueue, so nothing runs this job"
+    for path in _claims(spec, "spec"):
+        yield f"{path}: Kwota does not support quota for DRA devices"
+
+
+def _claims(value: object, path: str) -> Iterator[str]:
+    """Where pod specs, wherever the kind keeps them, list resource claims."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _claims(item, f"{path}[{index}]")
+    elif isinstance(value, dict) and "containers" not in value:
+        for name, item in value.items():
+            yield from _claims(item, f"{path}.{name}")
+    elif isinstance(value, dict) and value.get("resourceClaims"):
+        yield f"{path}.resourceClaims"

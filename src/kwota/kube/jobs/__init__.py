@@ -1,8 +1,0 @@
-"""Carries the job life cycle out on a cluster."""
-
-from kwota.kube.jobs.runner import JobRunner
-from kwota.kube.runtime import Runtime
-
-
-def attach(runtime: Runtime) -> None:
-    runtime.on_lead.append(JobRunner(runtime).lead)

@@ -1,1 +1,0 @@
-"""What operators see of a running Kwota: logs, health, metrics and the visibility API."""

@@ -1,0 +1,49 @@
+"""Before anything starts: what in the manifests cannot be run here, and what will have no effect."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from kwota.api.cluster import Node
+from kwota.errors import KwotaError
+from kwota.jobs.kinds.batch import pods_at_once
+from kwota.manifests import Manifest, refuse
+from kwota.offline.run.batch import gpus_of
+from kwota.offline.run.containers import Commands, obstacles, unused_fields
+from kwota.offline.run.gpus import VARIABLE, Gpus
+from kwota.offline.setup import Setup
+from kwota.offline.wording import counted, some_of
+
+MOST_PODS_AT_ONCE = 1000
+_CLUSTER_ONLY = ("podFailurePolicy", "successPolicy", "backoffLimitPerIndex", "maxFailedIndexes")
+
+
+def check(setup: Setup, gpus: Gpus) -> list[str]:
+    """Raises KwotaError, or returns notes for the user."""
+    if not setup.jobs:
+        raise KwotaError("nothing to run: the manifests have no Job")
+    refuse([f"{job}: {problem}" for job in setup.jobs for problem in _problems(job, gpus)])
+    unused = defaultdict(list)
+    for job in setup.jobs:
+        for field in unused_fields(job.body["spec"]["template"]["spec"]):
+            unused[field].append(job.key)
+    notes = [f"Of no effect on one machine: {field}, in {some_of(jobs)}" for field, jobs in unused.items()]
+    if setup.of_type(Node):
+        notes.append("Every pod runs on this machine, whichever Node it is meant for")
+    return notes
+
+
+def _problems(job: Manifest, gpus: Gpus) -> Iterator[str]:
+    if job.kind != "Job":
+        yield "a Workload has no pods to run; give its Job instead, or try `kwota simulate`"
+        return
+    spec = job.body["spec"]
+    yield from (f"spec.{field}: `kwota run` does not support it" for field in _CLUSTER_ONLY if field in spec)
+    if pods_at_once(spec) > MOST_PODS_AT_ONCE:
+        yield f"spec.parallelism: `kwota run` starts {MOST_PODS_AT_ONCE:,} pods of a Job at most"
+    commands = msgspec.convert(spec["template"]["spec"], Commands)
+    yield from (f"spec.template.spec.{obstacle}" for obstacle in obstacles(commands))
+    wanted = gpus_of(spec["template"])
+    if gpus.devices is not None and wanted > len(gpus.devices):
+        yield f"each pod asks for {counted(wanted, 'GPU')}, but {VARIABLE} lists {len(gpus.devices)}"

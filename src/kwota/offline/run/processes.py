@@ -1,0 +1,95 @@
+"""Starts a container's command, and sees to it that nothing of it outlives the container or the run."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from kwota.offline.run import reaper
+
+
+class Supervisor:
+    """Leaving its `with` block, or dying in it, kills every process that it started."""
+
+    def __enter__(self) -> Self:
+        self._prefix = f"{uuid.uuid4().hex}/"
+        self._serials = itertools.count()
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, self._prefix],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reaper.communicate()
+
+    def start(self, argv: Sequence[str], env: Mapping[str, str], folder: str | None, log: Path) -> "Process":
+        mark = f"{self._prefix}{next(self._serials)}/"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            child = subprocess.Popen(
+                argv,
+                env={**env, reaper.MARK: mark},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self._tell(child.pid)
+        return Process(self, child, mark)
+
+    def clear_away(self, group: int, mark: str) -> None:
+        reaper.signal_group(group, signal.SIGKILL)
+        reaper.kill_marked(mark)
+        self._tell(-group)
+
+    def _tell(self, group: int) -> None:
+        assert self._reaper.stdin
+        with suppress(BrokenPipeError):
+            self._reaper.stdin.write(b"%d\n" % group)
+
+
+class Process:
+    def __init__(self, supervisor: Supervisor, child: subprocess.Popen[bytes], mark: str) -> None:
+        self._supervisor = supervisor
+        self._child = child
+        self._mark = mark
+        self._exit_code: int | None = None
+        self._in_grace = False
+
+    def send(self, number: signal.Signals) -> None:
+        if self._exit_code is None:
+            self._in_grace = number == signal.SIGTERM
+            reaper.signal_group(self._child.pid, number)
+
+    def poll(self) -> int | None:
+        """The exit code, or 128 plus the number of a fatal signal. As in a container, children end with the command.
+
+        SIGTERM ends a wrapping shell at once, so then the program under it is left its time to save its work.
+        """
+        if self._exit_code is not None or (code := self._child.poll()) is None:
+            return self._exit_code
+        if not (self._in_grace and _lives(self._child.pid)):
+            self._supervisor.clear_away(self._child.pid, self._mark)
+            self._exit_code = code if code >= 0 else 128 - code
+        return self._exit_code
+
+
+def _lives(group: int) -> bool:
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False

@@ -1,0 +1,81 @@
+"""The jobs of manifests and traces, as arrivals."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import replace
+
+from kwota.api import annotations, keys
+from kwota.api.meta import ObjectMeta
+from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, parse_count
+from kwota.api.workload import PodSet, Workload, WorkloadSpec
+from kwota.manifests import Manifest, refuse
+from kwota.offline.simulate.pods import Arrival
+from kwota.offline.traces.rows import Row
+
+START = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def arrivals(jobs: Sequence[Manifest], rows: Sequence[Row], priorities: Mapping[str, int]) -> Iterator[Arrival]:
+    """In order of time, then in file order. A trace's Workloads are made only as they are needed."""
+    problem = f"metadata.annotations[{annotations.DURATION}]: a simulation needs it, to know how long the job runs"
+    refuse([f"{job}: {problem}" for job in jobs if _duration(job) is None])
+    when = attrgetter("at")
+    traced = (_of_row(row, position, priorities) for position, row in enumerate(rows))
+    return heapq.merge(sorted((_of_manifest(job, priorities) for job in jobs), key=when), traced, key=when)
+
+
+def _duration(job: Manifest) -> timedelta | None:
+    """A job that states only its limit is taken to use all of it."""
+    stated = annotations_of(job.body)
+    if annotations.DURATION in stated:
+        return annotations.duration(stated)
+    limit = dig(job.body, "spec", "maximumExecutionTimeSeconds")
+    if limit := limit or parse_count(labels_of(job.body).get(keys.MAX_EXEC_TIME, "")):
+        return timedelta(seconds=limit)
+    return annotations.NEVER if annotations.ready_after(stated) == annotations.NEVER else None
+
+
+def _of_manifest(job: Manifest, priorities: Mapping[str, int]) -> Arrival:
+    stated = annotations_of(job.body)
+    return Arrival(
+        name=job.body["metadata"]["name"],
+        at=START + (annotations.submit_at(stated) or timedelta()),
+        job=job.body if job.kind == "Job" else _afresh(job.body, priorities),
+        duration=_duration(job) or timedelta(),
+        ready_after=annotations.ready_after(stated) or timedelta(),
+    )
+
+
+def _afresh(body: Doc, priorities: Mapping[str, int]) -> Workload:
+    """With no past, and with the value that its priority class has in this set-up."""
+    workload = msgspec.json.decode(msgspec.json.encode(body), type=Workload)
+    meta, spec = workload.metadata, workload.spec
+    if (reference := spec.priority_class_ref) and reference.kind == "WorkloadPriorityClass":
+        spec = replace(spec, priority=priorities.get(reference.name, spec.priority))
+    gates = {key: value for key, value in meta.annotations.items() if key == keys.ADMISSION_GATED_BY}
+    return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=gates), spec=spec)
+
+
+def _of_row(row: Row, position: int, priorities: Mapping[str, int]) -> Arrival:
+    shape = row.shape
+    workload = Workload(
+        metadata=ObjectMeta(name=f"{row.name}#{position + 1}", namespace=shape.namespace),  # names may repeat
+        spec=WorkloadSpec(
+            pod_sets=_pod_sets(shape.pods, shape.requests),
+            queue_name=shape.queue,
+            priority=priorities[shape.priority] if isinstance(shape.priority, str) else shape.priority,
+            maximum_execution_time_seconds=row.limit,
+        ),
+    )
+    return Arrival(row.name, START + timedelta(seconds=row.submit), workload, timedelta(seconds=row.duration))
+
+
+@lru_cache(maxsize=4096)
+def _pod_sets(count: int, requests: tuple[tuple[str, str], ...]) -> tuple[PodSet, ...]:
+    template = {"spec": {"containers": [{"name": "main", "resources": {"requests": dict(requests)}}]}}
+    return (PodSet(count=count, template=msgspec.Raw(msgspec.json.encode(template))),)

@@ -1,0 +1,166 @@
+"""Runs a `World` on the virtual clock, which jumps to the next instant at which anything happens."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from kwota.api import keys
+from kwota.api.cluster import Node
+from kwota.api.config import Configuration
+from kwota.api.meta import Object
+from kwota.api.queues import ClusterQueue, LocalQueue
+from kwota.api.unstructured import labels_of
+from kwota.api.workload import FINISHED, Workload
+from kwota.errors import KwotaError
+from kwota.offline.results import JobResult, Simulation, State
+from kwota.offline.simulate.alarms import Alarms
+from kwota.offline.simulate.meters import Meters
+from kwota.offline.simulate.nodes import SimulatedNodes
+from kwota.offline.simulate.pods import Arrival, TimedPods
+from kwota.offline.simulate.summary import summarize
+from kwota.offline.tenants import Tenant
+from kwota.offline.world import World
+
+_FRUITLESS_TRIES = 10
+_MOST_RETRIES_PLAYED = 1000
+_MOST_YEARS = 1000
+
+
+class Playback:
+    """`Playback(config, objects, start).play(arrivals)`. Results count their seconds from `start`."""
+
+    def __init__(
+        self,
+        config: Configuration,
+        objects: Iterable[Object],
+        start: datetime,
+        on_done: Callable[[], None] | None = None,
+    ) -> None:
+        """`on_done` is called as each job leaves, to show progress."""
+        objects = list(objects)
+        self.world: World[Tenant] = World(config, objects, start, self._changed, self._left, terse=True)
+        self._alarms = Alarms(start)
+        has_nodes = any(isinstance(obj, Node) for obj in objects)
+        self._nodes = SimulatedNodes(objects, lambda: self._alarms.now) if has_nodes else None
+        self._meters = Meters(obj for obj in objects if isinstance(obj, ClusterQueue))
+        self._routes = {obj.key: obj.spec.cluster_queue for obj in objects if isinstance(obj, LocalQueue)}
+        self._on_done = on_done
+        self._results: list[JobResult] = []
+        self._pods: dict[Tenant, TimedPods] = {}
+        self._last_change = 0.0
+        self._fruitless: Counter[Tenant] = Counter()  # evictions since any job last came or went
+        self._out_of_patience = False
+        retries = config.wait_for_pods_ready and config.wait_for_pods_ready.requeuing_strategy.backoff_limit_count
+        self._patience = _FRUITLESS_TRIES + min(retries or 0, _MOST_RETRIES_PLAYED)
+
+    def play(self, arrivals: Iterable[Arrival]) -> Simulation:
+        """`arrivals` are in order of time."""
+        coming = iter(arrivals)
+        arrival = next(coming, None)
+        notes = []
+        while now := self._next_instant(arrival):
+            if arrival is None and self._going_in_circles():
+                notes.append(f"Stopped when the only jobs to start had been evicted {self._patience} times in a row")
+                break
+            self._alarms.advance(now)
+            arrived = []
+            while arrival and arrival.at <= now:
+                arrived.append(self._receive(arrival))
+                arrival = next(coming, None)
+            self.world.settle(now, arrived)
+            if self._nodes:
+                self._nodes.step()
+                self.world.settle(now)
+        end = self._last_change
+        self.world.review()
+        for tenant in self.world.tenants:
+            self._conclude(self._pods[tenant])
+        return summarize(self._results, self._meters, end, notes)
+
+    def _next_instant(self, arrival: Arrival | None) -> datetime | None:
+        times = [arrival and arrival.at, self._alarms.next_at]
+        engine = self.world.engine
+        times.append(self._nodes.wake_at if self._nodes else None)
+        if any(times) or engine.clock.next_timer():  # sampling usage goes on for ever, but alone it ends no job
+            times.append(engine.wake_at)
+        soonest = min(filter(None, times), default=None)
+        if soonest and soonest.year - self._alarms.start.year > _MOST_YEARS:
+            raise KwotaError(f"these jobs take over {_MOST_YEARS:,} years; are their times in seconds?")
+        return soonest and max(soonest, self._alarms.now)
+
+    def _going_in_circles(self) -> bool:
+        """Jobs whose pods are never ready may be requeued for ever. Play on while any other is still under way."""
+        if not self._out_of_patience:
+            return False
+        self._out_of_patience = False
+        return all(self._fruitless[tenant] >= self._patience for tenant, pods in self._pods.items() if pods.under_way)
+
+    def _receive(self, arrival: Arrival) -> Tenant:
+        job = arrival.job
+        if isinstance(job, Workload):
+            namespace, queue = job.metadata.namespace, job.spec.queue_name
+        else:
+            namespace, queue = job["metadata"]["namespace"], labels_of(job).get(keys.QUEUE, "")
+        self._last_change = self._alarms.seconds
+        result = JobResult(arrival.name, namespace, queue, self._routes.get(f"{namespace}/{queue}"), self._last_change)
+        self._results.append(result)
+        pods = TimedPods(arrival, result, self._alarms, self._nodes, self.world.touch)
+        self._pods[pods.tenant] = pods
+        self._fruitless.clear()
+        return pods.tenant
+
+    def _changed(self, tenant: Tenant, before: Workload | None) -> None:
+        old = before.status.admission if before else None
+        new = tenant.workload.status.admission if tenant.workload else None
+        if old is new:
+            return
+        self._last_change = now = self._alarms.seconds
+        if new:
+            self._meters.hold(now, new, 1)
+        if old:
+            self._meters.hold(now, old, -1)
+        if old and not new and tenant.workload and (runs := self._pods[tenant].result.runs) and runs[-1].evicted:
+            self._meters.lose(old, now - runs[-1].start)
+            self._fruitless[tenant] += 1
+            self._out_of_patience |= self._fruitless[tenant] >= self._patience
+
+    def _left(self, tenant: Tenant) -> None:
+        self._conclude(self._pods.pop(tenant))
+        self._last_change = self._alarms.seconds
+        self._fruitless.clear()
+        self._out_of_patience = False
+        if self._on_done:
+            self._on_done()
+
+    def _conclude(self, pods: TimedPods) -> None:
+        result = pods.result
+        result.state = _state(pods)
+        result.evictions = sum(run.evicted is not None for run in result.runs)
+        result.started = result.runs[0].start if result.runs else None
+        if result.state in ("finished", "failed"):
+            result.finished = self._alarms.seconds
+        if result.state != "finished":
+            result.reason = _reason(pods, result.state, self.world.hindrance(pods.tenant))
+
+
+def _state(pods: TimedPods) -> State:
+    workload = pods.tenant.workload
+    if pods.outcome:
+        return "finished" if pods.outcome.succeeded else "failed"
+    if pods.tenant.started:
+        return "running"
+    if workload is None:
+        return "pending"
+    if workload.holds(FINISHED):
+        return "failed"
+    if not workload.spec.active:
+        return "deactivated"
+    return "reserved" if workload.status.admission else "pending"
+
+
+def _reason(pods: TimedPods, state: State, hindrance: str) -> str:
+    if pods.outcome:
+        return pods.outcome.message
+    if state == "running":
+        return pods.hindrance or "It is evicted again and again"
+    return ". ".join(filter(None, (pods.hindrance.rstrip("."), hindrance)))

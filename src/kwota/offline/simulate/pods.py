@@ -1,0 +1,110 @@
+"""A simulated job's pods: placed if there are nodes, ready after a while, and done after their duration."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from kwota.api.annotations import NEVER
+from kwota.api.unstructured import Doc, dig
+from kwota.api.workload import EVICTED, Workload
+from kwota.jobs.kind import Outcome
+from kwota.offline.results import JobResult, Run
+from kwota.offline.simulate.alarms import Alarms
+from kwota.offline.simulate.nodes import Launch, SimulatedNodes
+from kwota.offline.tenants import JobTenant, PodSetTemplate, Tenant, WorkloadTenant
+
+_SUCCESS = Outcome(True)
+_TOO_LATE = Outcome(False, "It ran past its activeDeadlineSeconds")
+
+
+class Arrival(NamedTuple):
+    """A job to play. A Workload from a cluster keeps its age and its quota, and `duration` is what it has left."""
+
+    name: str
+    at: datetime
+    job: Workload | Doc
+    duration: timedelta  # from when its pods are ready, or NEVER
+    ready_after: timedelta = timedelta()
+
+
+class TimedPods:
+    """An evicted job stops at once, and later starts over. Each run is written to `result`."""
+
+    succeeded = 0
+
+    def __init__(
+        self,
+        arrival: Arrival,
+        result: JobResult,
+        alarms: Alarms,
+        nodes: SimulatedNodes | None,
+        touch: Callable[[Tenant], None],
+    ) -> None:
+        job = arrival.job
+        self.tenant = WorkloadTenant(self, job) if isinstance(job, Workload) else JobTenant(job, self)
+        self.result = result
+        self.outcome: Outcome | None = None
+        self.active = self.ready = 0
+        self.hindrance = ""  # why its latest run has not come to an end
+        self._duration, self._ready_after = arrival.duration, arrival.ready_after
+        self._deadline = None if isinstance(job, Workload) else dig(job, "spec", "activeDeadlineSeconds")
+        self._alarms, self._nodes, self._touch = alarms, nodes, touch
+        self._pending_alarms: list[int] = []
+        self._launch: Launch | None = None
+
+    @property
+    def under_way(self) -> bool:
+        return bool(self._pending_alarms)
+
+    def start(self, count: int, groups: Callable[[], list[PodSetTemplate]]) -> None:
+        if self._nodes and count:
+            self._launch = self._nodes.launch(self.result.namespace, self.tenant.workload, groups(), self._placed)
+        self.active = count
+        self.result.runs += (Run(self._alarms.seconds, None),)
+        if self._deadline:
+            self._after(timedelta(seconds=self._deadline), lambda: self._end(_TOO_LATE))
+        if not self._launch:
+            self._placed(None)
+
+    def stop(self) -> None:
+        evicted = self.tenant.workload.condition(EVICTED) if self.tenant.workload else None
+        self._halt(evicted.reason if evicted and evicted.holds else "Stopped")
+
+    def _placed(self, refusal: str | None) -> None:
+        if refusal is not None:
+            self.hindrance = f"The quota fits, but the nodes do not: {refusal}"
+        elif self._ready_after == NEVER:
+            self.hindrance = "Its pods never become ready"
+        elif self._ready_after:
+            self.hindrance = "Its pods are slow to become ready"
+            self._after(self._ready_after, self._become_ready)
+        else:
+            self._become_ready()
+
+    def _become_ready(self) -> None:
+        self.ready = self.active
+        if self._duration == NEVER:
+            self.hindrance = "Nothing says when it ends"
+        else:
+            self.hindrance = ""
+            self._after(self._duration, lambda: self._end(_SUCCESS))
+        if self.tenant.started and (self._launch or self._ready_after):  # otherwise the life cycle is looking now
+            self._touch(self.tenant)
+
+    def _after(self, delay: timedelta, call: Callable[[], None]) -> None:
+        self._pending_alarms.append(self._alarms.set(delay, call))
+
+    def _end(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self._halt(None)
+        self._touch(self.tenant)
+
+    def _halt(self, eviction: str | None) -> None:
+        self.active = self.ready = 0
+        while self._pending_alarms:
+            self._alarms.cancel(self._pending_alarms.pop())
+        if self._nodes and self._launch:
+            self._nodes.clear(self._launch)
+            self._launch = None
+        *earlier, last = self.result.runs
+        self.result.runs = (*earlier, Run(last.start, self._alarms.seconds, eviction))

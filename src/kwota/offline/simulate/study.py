@@ -1,0 +1,111 @@
+"""Jobs, read once, and the set-ups to play them in."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from kwota.api.annotations import ready_after
+from kwota.api.cluster import Node
+from kwota.api.config import Configuration
+from kwota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
+from kwota.api.unstructured import annotations_of
+from kwota.errors import KwotaError
+from kwota.manifests import Manifest
+from kwota.offline.results import Simulation
+from kwota.offline.setup import Setup, build_setup, is_job, read_files
+from kwota.offline.simulate.arrivals import START, arrivals
+from kwota.offline.simulate.playback import Playback
+from kwota.offline.traces.read import read_trace
+from kwota.offline.traces.rows import Trace, Vocabulary
+from kwota.offline.wording import counted
+
+File = str | Path
+
+_TRACE_ENDINGS = (".csv", ".swf", ".csv.gz", ".swf.gz")
+_MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
+
+
+class Study:
+    def __init__(self, files: Sequence[File], trace: File | None, config: File | None, queue: str | None) -> None:
+        if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
+            raise KwotaError(f"{stray}: a trace goes after --trace")
+        self._manifests, self._config = read_files(files, config)
+        self.setup = build_setup(self._manifests, self._config)
+        if queue and not trace:
+            raise KwotaError("--queue says where the jobs of an SWF trace go, so it needs --trace")
+        if not trace and not self.setup.jobs:
+            raise KwotaError("nothing to play: the manifests have no Job, and there is no --trace")
+        self._trace = read_trace(trace, _vocabulary(self.setup), queue) if trace else Trace([])
+
+    @property
+    def job_count(self) -> int:
+        return len(self.setup.jobs) + len(self._trace.rows)
+
+    def changed(self, files: Iterable[File]) -> Setup:
+        """The same jobs in another set-up: a whole one, or the first with some objects replaced or added."""
+        others, config = read_files(files, None, self._config)
+        changes = [manifest for manifest in others if not is_job(manifest)]
+        if not changes and config is self._config:
+            raise KwotaError("--compare: these files change nothing: they hold no queue, node or Configuration")
+        setup = build_setup(_merged(self._manifests, changes), config)
+        own = [manifest.body for manifest in self._manifests if is_job(manifest)]
+        if (jobs := [manifest.body for manifest in others if is_job(manifest)]) and jobs != own:
+            setup.notes.append(
+                f"Both set-ups play the first one's jobs: left out {counted(len(jobs), 'job')} of the second"
+            )
+        return setup
+
+    def play(self, setup: Setup, on_done: Callable[[], None] | None = None) -> Simulation:
+        trace = self._trace
+        classes = _priorities(self.setup) | _priorities(setup)
+        setup.add_namespaces({row.shape.namespace for row in trace.rows})
+        playback = Playback(_config_for(setup), setup.objects, START, on_done)
+        result = playback.play(arrivals(setup.jobs, trace.rows, classes))
+        return replace(result, notes=setup.notes + trace.notes + result.notes)
+
+
+def simulate(
+    *files: File,
+    trace: File | None = None,
+    config: File | None = None,
+    queue: str | None = None,
+) -> Simulation:
+    """Play jobs in virtual time, as `kwota simulate` does. Raises `KwotaError` for bad input.
+
+    `files` are manifests or folders of them; of two objects with one name, the later counts. `trace` is a CSV or SWF
+    file, `config` a Configuration file, and `queue` the LocalQueue for an SWF trace.
+    """
+    study = Study(files, trace, config, queue)
+    return study.play(study.setup)
+
+
+def _config_for(setup: Setup) -> Configuration:
+    """If all pods are ready as they start, no timeout can strike, and tracking readiness would only cost time."""
+    rules = setup.config.wait_for_pods_ready
+    slow = setup.of_type(Node) or any(ready_after(annotations_of(job.body)) for job in setup.jobs)
+    if slow or (rules and rules.block_admission):
+        return setup.config
+    return msgspec.structs.replace(setup.config, wait_for_pods_ready=None)
+
+
+def _merged(first: Sequence[Manifest], changes: Sequence[Manifest]) -> list[Manifest]:
+    kinds = {manifest.kind for manifest in changes}
+    dropped = (kinds | {"Cohort"}) - {"Namespace"} if kinds >= _MAKE_A_WHOLE_SETUP else set()
+    kept = [manifest for manifest in first if manifest.kind not in dropped]
+    return list({(manifest.kind, manifest.key): manifest for manifest in (*kept, *changes)}.values())
+
+
+def _vocabulary(setup: Setup) -> Vocabulary:
+    groups = [group for queue in setup.of_type(ClusterQueue) for group in queue.spec.resource_groups]
+    inputs = {each.input for each in setup.config.resources.transformations}
+    return Vocabulary(
+        frozenset((queue.metadata.namespace, queue.metadata.name) for queue in setup.of_type(LocalQueue)),
+        frozenset(inputs.union(*(group.covered_resources for group in groups))),
+        frozenset(_priorities(setup)),
+    )
+
+
+def _priorities(setup: Setup) -> dict[str, int]:
+    return {each.key: each.value for each in setup.of_type(WorkloadPriorityClass)}

@@ -1,0 +1,32 @@
+"""The kinds that have webhooks, and the paths, which are Kueue's."""
+
+from typing import Literal
+
+from kwota.api.config import Configuration
+from kwota.api.kinds import KINDS
+from kwota.api.meta import KUEUE_VERSION
+from kwota.jobs import catalogue
+from kwota.jobs.catalogue import FRAMEWORKS
+from kwota.kube.resources import Resource
+
+Stage = Literal["mutate", "validate"]
+
+QUEUE_KINDS = tuple(Resource(KUEUE_VERSION, kind.kind, kind.plural) for kind in KINDS.values())
+JOB_KINDS = {kind.framework: Resource(kind.api_version, kind.kind, kind.plural) for kind in catalogue.KINDS}
+# These are not queued themselves: their templates are marked, on every update too, and their pods are queued.
+POD_PARENTS = frozenset(kind.kind for kind in catalogue.KINDS if kind.mutates_updates)
+
+
+def job_kinds(config: Configuration) -> list[Resource]:
+    return [JOB_KINDS[kind.framework] for kind in catalogue.enabled_kinds(config)]
+
+
+def unsupported_kinds(config: Configuration) -> list[Resource]:
+    """Kinds, in any version, that the Configuration wants queued and Kwota can only warn about."""
+    lacking = (FRAMEWORKS[name] for name in config.integrations.frameworks if not FRAMEWORKS[name].supported)
+    return [Resource(f"{each.group}/*", each.kind, f"{each.kind.lower()}s") for each in lacking]
+
+
+def path_of(stage: Stage, kind: Resource) -> str:
+    group, _, version = kind.api_version.rpartition("/")
+    return f"/{stage}-{group.replace('.', '-')}-{version.replace('*', 'any')}-{kind.kind.lower()}"

@@ -1,0 +1,131 @@
+"""The wire protocol of admission and conversion reviews."""
+
+import asyncio
+import base64
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Literal, TypeVar
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from kwota.api.unstructured import Doc
+from kwota.errors import KwotaError
+
+# An admission review holds two objects of at most 3 MiB each; a conversion review holds a whole list.
+MAX_ADMISSION_BYTES = 7 << 20
+MAX_CONVERSION_BYTES = 64 << 20
+CONVERSION_PATH = "/convert"
+_READ_SECONDS = 10
+_CONVERSIONS_PER_TURN = 200
+# What code that reads JSON raises when the JSON has the wrong shape.
+_UNREADABLE = (KwotaError, LookupError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError)
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class Request(msgspec.Struct, rename="camel"):
+    uid: str
+    operation: Literal["CREATE", "UPDATE"]
+    object: Doc
+    old_object: Doc | None = None
+    namespace: str = ""
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """Any problem refuses the write. `changed` is the object to store instead of the one sent."""
+
+    problems: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    changed: Doc | None = None
+
+
+Reviewer = Callable[[Request], Awaitable[Verdict]]
+Converter = Callable[[Doc, str], Doc]
+
+
+class _AdmissionReview(msgspec.Struct):
+    request: Request
+
+
+class _Conversion(msgspec.Struct):
+    uid: str
+    objects: list[msgspec.Raw]
+    version: str = msgspec.field(name="desiredAPIVersion")
+
+
+class _ConversionReview(msgspec.Struct):
+    request: _Conversion
+
+
+def webhook_app(reviewers: Mapping[str, Reviewer], convert: Converter) -> web.Application:
+    app = web.Application()
+    app.router.add_post(CONVERSION_PATH, partial(_convert, convert))
+    for path, reviewer in reviewers.items():
+        app.router.add_post(path, partial(_admit, reviewer))
+    return app
+
+
+async def _read(http: web.Request, shape: type[T], limit: int) -> T:
+    if (http.content_length or 0) > limit:
+        raise web.HTTPRequestEntityTooLarge(limit, http.content_length or 0)
+    try:
+        async with asyncio.timeout(_READ_SECONDS):
+            return msgspec.json.decode(await http.clone(client_max_size=limit).read(), type=shape)
+    except TimeoutError:
+        raise web.HTTPRequestTimeout from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"not a review: {error}") from None
+
+
+def _reply(api_version: str, kind: str, response: Doc) -> web.Response:
+    body = msgspec.json.encode({"apiVersion": api_version, "kind": kind, "response": response})
+    return web.Response(body=body, content_type="application/json")
+
+
+async def _admit(reviewer: Reviewer, http: web.Request) -> web.Response:
+    request = (await _read(http, _AdmissionReview, MAX_ADMISSION_BYTES)).request
+    try:
+        verdict = await reviewer(request)
+    except _UNREADABLE as error:
+        verdict = Verdict(problems=[f"the object could not be reviewed: {type(error).__name__}: {error}"])
+    response: Doc = {"uid": request.uid, "allowed": not verdict.problems, "warnings": verdict.warnings}
+    if verdict.problems:
+        message = "; ".join(verdict.problems)
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": message}
+        log.info("write refused", webhook=http.path, namespace=request.namespace, reason=message)
+    elif verdict.changed is not None and verdict.changed != request.object:
+        patch = msgspec.json.encode(list(json_patch(request.object, verdict.changed)))
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+    return _reply("admission.k8s.io/v1", "AdmissionReview", response)
+
+
+def json_patch(old: Doc, new: Doc, path: str = "") -> Iterator[Doc]:
+    """Lists are replaced whole. A general differ, which looks for moves, costs more than all the rest of a review."""
+    for name in [*new, *(old.keys() - new.keys())]:
+        before, after = old.get(name, msgspec.UNSET), new.get(name, msgspec.UNSET)
+        if before is after or before == after:
+            continue
+        pointer = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from json_patch(before, after, pointer)
+        elif after is msgspec.UNSET:
+            yield {"op": "remove", "path": pointer}
+        else:
+            yield {"op": "add", "path": pointer, "value": after}
+
+
+async def _convert(convert: Converter, http: web.Request) -> web.Response:
+    request = (await _read(http, _ConversionReview, MAX_CONVERSION_BYTES)).request
+    converted = []
+    try:
+        for count, raw in enumerate(request.objects, 1):
+            converted.append(msgspec.Raw(msgspec.json.encode(convert(msgspec.json.decode(raw), request.version))))
+            if count % _CONVERSIONS_PER_TURN == 0:
+                await asyncio.sleep(0)  # a long list must not hold up admissions or the lease
+        outcome: Doc = {"result": {"status": "Success"}, "convertedObjects": converted}
+    except _UNREADABLE as error:
+        outcome = {"result": {"status": "Failure", "message": f"cannot convert to {request.version}: {error}"}}
+    return _reply("apiextensions.k8s.io/v1", "ConversionReview", {"uid": request.uid, **outcome})

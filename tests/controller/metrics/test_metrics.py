@@ -1,0 +1,158 @@
+"""The engine decides, and Prometheus' own parser reads what the metrics make of it."""
+
+import math
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from kwota.api.config import FairSharingConfig, LocalQueueMetrics, Metrics, WaitForPodsReady
+from kwota.api.selectors import LabelSelector
+from kwota.controller.metrics.gauges import Gauges
+from kwota.controller.metrics.known_queues import KnownQueues
+from kwota.controller.metrics.transitions import Transitions
+from kwota.engine.messages import Save
+from kwota.kube.metrics import new_registry
+from tests.support import objects
+from tests.support.sim import Sim
+
+URGENT = {"priorityClassRef": {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "urgent"}}
+
+
+class Watched(Sim):
+    def __init__(self, **config):
+        super().__init__(**{"metrics": Metrics(enable_cluster_queue_resources=True), **config})
+        self.queues, self.registry = KnownQueues(self.config, {}, {}, {}, {}, self.engine), new_registry()
+        self.transitions = Transitions(self.queues, self.registry)
+        self.registry.register(Gauges(self.queues))
+
+    def sync(self):
+        caches = {
+            "ClusterQueue": "cluster_queues",
+            "LocalQueue": "local_queues",
+            "Cohort": "cohorts",
+            "Workload": "workloads",
+        }
+        for kind, cache in caches.items():
+            setattr(self.queues, cache, {key: obj for (sort, key), obj in self.store.items() if sort == kind})
+
+    def carry_out(self, decision, told):
+        if isinstance(decision, Save):
+            self.sync()
+            self.transitions.workload_changed(self[decision.workload.key], decision.workload, self.now)
+        return super().carry_out(decision, told)
+
+    def samples(self, metric, /, **labels):
+        self.sync()
+        families = text_string_to_metric_families(generate_latest(self.registry).decode())
+        found = (sample for family in families for sample in family.samples if sample.name == f"kueue_{metric}")
+        return [sample for sample in found if labels.items() <= sample.labels.items()]
+
+    def value(self, metric, /, **labels):
+        (sample,) = self.samples(metric, **labels)
+        return sample.value
+
+
+def test_admission_and_waiting():
+    sim = Watched()
+    sim.queue("lab", cpu=2, memory="1Gi")
+    sim.submit("first", "lab", cpu="1500m", memory="512Mi")
+    sim.submit("second", "lab", cpu=2, spec=URGENT)
+    assert sim.value("pending_workloads", cluster_queue="lab", status="inadmissible") == 1
+    assert sim.value("local_queue_pending_workloads", name="lab", namespace="default", status="active") == 0
+    assert sim.value("cluster_queue_resource_usage", flavor="default", resource="cpu") == 1.5
+    assert sim.value("local_queue_resource_reservation", resource="memory") == 2**29
+    assert sim.value("cluster_queue_resource_pending", resource="cpu") == 2
+    assert sim.value("cluster_queue_nominal_quota", resource="memory") == 2**30
+    assert sim.value("cluster_queue_borrowing_limit", resource="cpu") == math.inf
+    assert [sample.value for sample in sim.samples("cluster_queue_status")] == [0, 1, 0]
+
+    sim.advance(29)
+    sim.finish("first")
+    (admitted,) = sim.samples("admitted_workloads_total", priority_class="urgent")
+    assert admitted.labels == {"cluster_queue": "lab", "priority_class": "urgent", "replica_role": "leader"}
+    assert admitted.value == 1
+    assert sim.value("admission_wait_time_seconds_sum", priority_class="urgent") == 30
+    buckets = sim.samples("local_queue_quota_reserved_wait_time_seconds_bucket", priority_class="urgent")
+    assert [(b.labels["le"], b.value) for b in buckets[3:6]] == [("10.0", 0), ("20.0", 0), ("40.0", 1)]
+    assert (len(buckets), len(sim.samples("admission_wait_time_seconds_bucket", priority_class=""))) == (15, 17)
+    assert sim.value("finished_workloads_total") == sim.value("local_queue_finished_workloads") == 1
+    assert sim.value("admitted_active_workloads") == sim.value("reserving_active_workloads") == 1
+
+
+def test_preemption_is_counted_for_the_victim_and_the_preemptor():
+    sim = Watched(wait_for_pods_ready=WaitForPodsReady())
+    sim.queue("owner", cohort="lab", reclaim="Any", cpu=2)
+    sim.queue("borrower", cohort="lab", cpu=0)
+    sim.submit("sweep", "borrower", cpu=2)
+    for name in ("train", "tune"):
+        sim.advance(4)
+        sim.ready("sweep")
+        sim.submit(name, "owner", cpu=2)
+        sim.advance(7)
+        sim.stopped("sweep")
+        sim.finish(name)
+    assert sim.value("preempted_workloads_total", preempting_cluster_queue="owner", reason="InCohortReclamation") == 2
+    assert sim.value("evicted_workloads_total", cluster_queue="borrower", reason="Preempted", underlying_cause="") == 2
+    assert sim.value("local_queue_evicted_workloads_total", name="borrower") == 2
+    assert sim.value("evicted_workloads_once_total") == 1
+    assert sim.value("workload_eviction_latency_seconds_sum", reason="Preempted") == 14
+    assert sim.value("admitted_until_ready_wait_time_seconds_sum") == 8
+    assert sim.value("pods_ready_to_evicted_time_seconds_sum") == 2
+    assert sim.value("cohort_subtree_admitted_workloads_total", cohort="lab") == 5
+
+
+def test_cohort_tree():
+    sim = Watched(fair_sharing=FairSharingConfig(preemption_strategies=("LessThanInitialShare",)))
+    sim.apply(objects.cohort("lab", {"default": {"cpu": {"nominal": 1, "lend": 4}}}, parent="campus"))
+    sim.queue("a", cohort="lab", cpu={"nominal": 10, "lend": 6})
+    sim.queue("b", cohort="campus", cpu=2)
+    sim.submit("big", "b", cpu=5)
+    assert {s.labels["cohort"]: s.value for s in sim.samples("cohort_subtree_quota")} == {"lab": 7, "campus": 6}
+    assert sim.value("cohort_subtree_resource_reservations", cohort="campus") == 5
+    assert sim.value("cohort_subtree_admitted_active_workloads", cohort="lab") == 0
+    assert sim.value("cluster_queue_weighted_share", cluster_queue="b") == 500
+    assert sim.value("cluster_queue_info", cluster_queue="a", parent_cohort="lab", root_cohort="campus") == 1
+    assert sim.value("cohort_info", cohort="campus", parent_cohort="", root_cohort="campus") == 1
+
+
+def test_a_cycle_of_cohorts_does_not_stop_the_scrape():
+    sim = Watched()
+    sim.apply(objects.cohort("a", parent="b"), objects.cohort("b", parent="a"))
+    sim.queue("q", cohort="a", cpu=1)
+    assert sim.value("admitted_active_workloads") == 0
+    assert not sim.samples("cohort_info")
+
+
+def test_a_deleted_queue_takes_only_its_own_series_along():
+    sim = Watched()
+    for name in ("kept", "gone"):
+        sim.queue(name, cpu=1)
+        sim.submit(name, name, cpu=1)
+    for key in (("ClusterQueue", "gone"), ("LocalQueue", "default/gone")):
+        sim.transitions.forget(sim.store.pop(key))
+    assert [s.labels["cluster_queue"] for s in sim.samples("admitted_workloads_total")] == ["kept"]
+    assert [s.labels["name"] for s in sim.samples("local_queue_admission_wait_time_seconds_count")] == ["kept"]
+
+
+def test_optional_metrics_stay_off():
+    nobody = LocalQueueMetrics(enable=True, local_queue_selector=LabelSelector(match_labels={"metrics": "on"}))
+    sim = Watched(metrics=Metrics(local_queue_metrics=nobody))
+    sim.queue("lab", cpu=1)
+    sim.submit("job", "lab", cpu=1)
+    assert sim.value("admitted_workloads_total") == 1
+    for name in ("local_queue_admitted_workloads_total", "local_queue_status", "cluster_queue_nominal_quota"):
+        assert not sim.samples(name)
+
+
+def test_a_standby_lines_workloads_up_as_the_engine_does():
+    sim = Watched(wait_for_pods_ready=WaitForPodsReady(), prompt=True)
+    sim.queue("lab", cpu=1)
+    for name, priority in (("stuck", 0), ("early", 0), ("late", 0)):
+        sim.submit(name, "lab", priority, cpu=1)
+    sim.advance(1800 + 61)
+    sim.submit("urgent", "lab", 5, cpu=1)
+    sim.sync()
+    led = [workload.metadata.name for workload in sim.queues.pending("lab")]
+    sim.queues.engine = None
+    assert [workload.metadata.name for workload in sim.queues.pending("lab")] == led == ["urgent", "late", "stuck"]
+    assert sim.samples("cluster_queue_info", replica_role="follower")

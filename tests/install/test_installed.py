@@ -1,0 +1,258 @@
+"""`kwota manifests` on a control plane of its own, with the controller under the ServiceAccount that they make.
+
+No pod can run here, so the controller is a process that listens on the cluster IP of its Service, a loopback address.
+"""
+
+import base64
+import json
+import signal
+import ssl
+import subprocess
+import sys
+
+import aiohttp
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from kwota.install.release import DEFAULT_CONFIGURATION
+from kwota.kube.client import Client
+from kwota.kube.errors import Forbidden, NotFound
+from kwota.kube.objects import API_SERVICES, SECRETS
+from kwota.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
+from tests.controller.objects import Team
+from tests.support.control_plane import ControlPlane, Daemon, client_certificate, free_port
+from tests.support.controller import Controller, eventually
+from tests.support.kubelet import kubelet_thread
+from tests.support.webhooks import POD_SPEC, in_force, job, pod, try_out
+
+KWOTA = sys.executable, "-c", "from kwota.cli.main import main; main()"
+VISIBILITY = "/apis/visibility.kueue.x-k8s.io/v1beta2"
+
+
+class AggregatingPlane(ControlPlane):
+    """Its API server can vouch for users to other servers, and polices owner references, as many do."""
+
+    def _launch(self, program, flags):
+        if program == "kube-apiserver":
+            certificate, key = self.folder / "proxy.crt", self.folder / "proxy.key"
+            pair = client_certificate("front-proxy")
+            certificate.write_bytes(pair.certificate)
+            key.write_bytes(pair.key)
+            flags = flags | {
+                "proxy-client-cert-file": certificate,
+                "proxy-client-key-file": key,
+                "requestheader-client-ca-file": certificate,
+                "requestheader-allowed-names": "front-proxy",
+                "requestheader-username-headers": "X-Remote-User",
+                "requestheader-group-headers": "X-Remote-Group",
+                "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+                "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
+            }
+        return super()._launch(program, flags)
+
+    def token_of(self, namespace, account):
+        return self.kubectl("-n", namespace, "create", "token", account).stdout.strip()
+
+    def account(self, name, role):
+        self.kubectl("create", "serviceaccount", name)
+        self.kubectl("create", "clusterrolebinding", name, f"--clusterrole={role}", f"--serviceaccount=default:{name}")
+        return self.token_of("default", name)
+
+
+def apply_manifests(plane, port):
+    """As printed, but for the port 443, which only root could listen on."""
+    command = [*KWOTA, "manifests", "--scheduler"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    plane.kubectl("label", "namespace", "kueue-system", "pod-security.kubernetes.io/warn=restricted", "--overwrite")
+    text = printed.replace("port: 443\n", f"port: {port}\n")
+    plane.kubectl("apply", "--server-side", "--warnings-as-errors", "-f", "-", stdin=text)
+    # With no pod behind them they would stall the garbage collector.
+    plane.kubectl("delete", "apiservice", *(f"{v}.visibility.kueue.x-k8s.io" for v in ("v1beta1", "v1beta2")))
+
+
+@pytest.fixture(scope="module")
+def port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory, port):
+    with AggregatingPlane(tmp_path_factory.mktemp("installed")) as plane, kubelet_thread(plane.kubeconfig):
+        plane.kubectl("create", "namespace", "kueue-system")
+        apply_manifests(plane, port)
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def controller(control_plane, port):
+    service = control_plane.kubectl("-n", "kueue-system", "get", "service", "kueue-webhook-service", "-o", "json")
+    webhook = {"host": json.loads(service.stdout)["spec"]["clusterIP"], "port": port}
+    token = control_plane.token_of("kueue-system", "kwota-controller")
+    kubeconfig = control_plane.write_kubeconfig("controller", user={"token": token})
+    config = DEFAULT_CONFIGURATION | {"webhook": webhook, "leaderElection": {"leaderElect": True}}
+    with Controller(control_plane, config, kubeconfig=kubeconfig, args=()) as running:
+        yield running
+        assert "forbidden" not in running.output().lower()
+        assert token not in running.output()
+
+
+@pytest.fixture
+async def team(client, namespace):
+    team = Team(client, namespace)
+    await team.flavor()
+    await team.queue(1, preemption={"withinClusterQueue": "LowerPriority"})
+    return team
+
+
+async def ungated(team, name):
+    return "schedulingGates" not in (await team.get(name, PODS))["spec"]
+
+
+async def suspended(team, name, value=True):
+    async def probe():
+        return (await team.get(name, JOBS))["spec"]["suspend"] == value
+
+    await eventually(probe)
+
+
+async def test_the_service_account_can_run_the_queue(controller, client, namespace, team):
+    await in_force(client, namespace)
+    await team.create(WORKLOAD_PRIORITY_CLASSES, namespace, value=10)
+    await team.job("low", 1)
+    await suspended(team, "low", False)
+    await team.job("high", 1, priority_class=namespace, annotations={"test/seconds": "0"})
+    await suspended(team, "high", False)
+    await suspended(team, "low", False)
+    await client.create(PODS.path(namespace), pod("alone", namespace))
+    await eventually(lambda: ungated(team, "alone"))
+    await client.delete(PODS.path(namespace, "alone"))
+
+    async def gone():
+        return all(each["metadata"]["name"] != "alone" for each in await client.list(PODS.path(namespace), dict))
+
+    await eventually(gone)
+
+
+async def test_the_schedulers_service_account_can_bind_pods(controller, control_plane, client, namespace):
+    room = {"cpu": "1", "pods": "1"}
+    status = {"allocatable": room, "capacity": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    await client.create(NODES.path(), {"metadata": {"name": namespace}, "status": status})
+    for name in ("first", "second"):
+        await client.create(PODS.path(namespace), pod(name) | {"spec": POD_SPEC | {"schedulerName": "kwota"}})
+
+    async def outcomes():
+        conditions = [each["status"]["conditions"] for each in await client.list(PODS.path(namespace), dict)]
+        return {c["status"] for each in conditions for c in each if c["type"] == "PodScheduled"} == {"True", "False"}
+
+    token = control_plane.token_of("kueue-system", "kwota-scheduler")
+    kubeconfig = control_plane.write_kubeconfig("scheduler", user={"token": token})
+    scheduler = Daemon([*KWOTA, "scheduler", "--kubeconfig", kubeconfig], control_plane.folder / "scheduler.log")
+    try:
+        await eventually(outcomes)
+    finally:
+        scheduler.stop()
+    assert "forbidden" not in scheduler.output().lower()
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "get secrets -n default",
+        "list secrets -n kueue-system",
+        "create pods",
+        "update crd/other.example.com",
+        "update mutatingwebhookconfigurations/other",
+        "delete clusterqueues",
+    ],
+)
+def test_the_service_account_can_do_little_else(control_plane, request_):
+    user = "--as=system:serviceaccount:kueue-system:kwota-controller"
+    assert control_plane.kubectl("auth", "can-i", user, *request_.split(), check=False).stdout.strip() == "no"
+
+
+async def test_applying_again_disturbs_nothing(controller, control_plane, port, client, namespace):
+    await in_force(client, namespace)
+    apply_manifests(control_plane, port)
+    assert (await try_out(client, namespace, job(queue="main")))["spec"]["suspend"]
+
+
+async def test_users_submit_jobs_and_administrators_edit_queues(controller, control_plane, namespace, team):
+    def connect(who):
+        token = control_plane.account(who, f"kueue-batch-{who}-role")
+        return Client.connect(control_plane.write_kubeconfig(f"batch-{who}", user={"token": token}))
+
+    hold = {"spec": {"stopPolicy": "Hold"}}
+    async with connect("user") as user, connect("admin") as admin:
+        await eventually(lambda: user.create(JOBS.path(namespace), job(queue=namespace)))
+        (workload,) = await eventually(lambda: user.list(WORKLOADS.path(namespace), dict))
+        with pytest.raises(Forbidden):
+            await user.merge(WORKLOADS.path(namespace, workload["metadata"]["name"]), {"spec": {"priority": 99}})
+        with pytest.raises(Forbidden):
+            await user.merge(CLUSTER_QUEUES.at(namespace), hold)
+        await eventually(lambda: admin.merge(CLUSTER_QUEUES.at(namespace), hold))
+
+
+async def test_metrics_need_the_reader_role(controller, control_plane, client, namespace, team):
+    await client.create(PODS.path(namespace), pod("alone", namespace))
+    await eventually(lambda: ungated(team, "alone"))
+    secret = await client.get(SECRETS.at("kueue-system/kueue-webhook-server-cert"), dict)
+    trust = ssl.create_default_context(cadata=base64.b64decode(secret["data"]["ca.crt"]).decode())
+
+    async def scrape(token):
+        async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"} if token else {}) as session:
+            name = "kueue-controller-manager-metrics-service.kueue-system.svc"
+            url = f"https://127.0.0.1:{controller.metrics_port}/metrics"
+            async with session.get(url, ssl=trust, server_hostname=name) as reply:
+                return reply.status, await reply.text()
+
+    stranger = control_plane.account("stranger", "view")
+    assert [(await scrape(token))[0] for token in ("", "made-up", stranger)] == [401, 401, 403]
+    _, text = await scrape(control_plane.account("prometheus", "kueue-metrics-reader"))
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    ours = {sample.name: sample for sample in samples if sample.labels.get("cluster_queue") == namespace}
+    for name in ("kueue_admitted_workloads_total", "kueue_admitted_active_workloads"):
+        assert (ours[name].value, ours[name].labels["replica_role"]) == (1, "leader")
+    removal = ours["kueue_pod_scheduling_gate_removal_seconds_count"]
+    assert (removal.value, removal.labels["is_group"]) == (1, "false")
+    created = (sample for sample in samples if sample.name == "kueue_workload_creation_latency_seconds_count")
+    assert {sample.labels["job_kind"]: sample.value for sample in created}["Pod"] >= 1
+
+
+async def test_the_visibility_api_is_registered_only_while_it_answers(
+    controller, control_plane, client, namespace, team
+):
+    await team.workload("running", 1, priority=9)
+    await team.wait("running", "Admitted")
+    for name, priority in (("low", 1), ("high", 3), ("middle", 2)):
+        await team.workload(name, 1, priority)
+    controller.stop(signal.SIGTERM)
+    of_cluster_queue = f"{VISIBILITY}/clusterqueues/{namespace}/pendingworkloads"
+    of_local_queue = f"{VISIBILITY}/namespaces/{namespace}/localqueues/{namespace}/pendingworkloads"
+    viewer = control_plane.write_kubeconfig("viewer", user={"token": control_plane.account("viewer", "view")})
+
+    with Controller(control_plane) as outside:
+        items = (await eventually(lambda: client.get(of_cluster_queue, dict)))["items"]
+        assert [(item["metadata"]["name"], item["priority"]) for item in items] == [
+            ("high", 3),
+            ("middle", 2),
+            ("low", 1),
+        ]
+        async with Client.connect(viewer) as user:
+            (item,) = (await user.get(of_local_queue, dict, {"offset": "1", "limit": "1"}))["items"]
+            assert (item["metadata"]["name"], item["positionInClusterQueue"], item["positionInLocalQueue"]) == (
+                "middle",
+                1,
+                1,
+            )
+            with pytest.raises(Forbidden):
+                await user.get(of_cluster_queue, dict)
+        with pytest.raises(NotFound, match="none"):
+            await client.get(f"{VISIBILITY}/clusterqueues/none/pendingworkloads", dict)
+        assert "visibility.kueue.x-k8s.io/v1beta2" in control_plane.kubectl("api-versions").stdout
+
+        direct = f"https://127.0.0.1:{outside.config['visibilityServer']['bindPort']}{of_cluster_queue}"
+        unproven = {"X-Remote-User": "tester", "X-Remote-Group": "system:masters"}
+        async with aiohttp.ClientSession() as session, session.get(direct, headers=unproven, ssl=False) as reply:
+            assert reply.status == 401
+        outside.stop(signal.SIGTERM)
+    assert "visibility" not in str(await client.list(API_SERVICES.path(), dict))
