@@ -79,7 +79,7 @@ def placing():
         shapes = list(islice(sizes, SAMPLES))
         fresh = [cluster.milliseconds(cluster.job(request, size))[0] for size in shapes]
         known = [cluster.milliseconds(cluster.job(request, size))[0] for size in shapes]
-        cluster.play([JobFinished(key, "Succeeded", "") for key in cluster.engine.workloads.records])
+        cluster.play([JobFinished(each.workload.key, "Succeeded", "") for each in cluster.engine.inspector.workloads()])
         print(
             f"{name}: {statistics.median(known):.1f} ms for a known pod shape; "
             f"{statistics.median(fresh):.1f} ms, at most {max(fresh):.1f}, for a new one"

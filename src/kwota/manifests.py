@@ -40,6 +40,8 @@ _METADATA["properties"] |= {
 
 @dataclass(frozen=True)
 class Manifest:
+    """One object of a file, and where it was read."""
+
     source: str
     kind: str
     key: str

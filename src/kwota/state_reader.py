@@ -99,8 +99,10 @@ class StateReader:
         return informer
 
     async def _by_name(self, kind: type[Object], names: Iterable[str]) -> list[Object]:
+        if kind not in self._hidden:
+            return []
         found = []
-        for name in sorted(filter(None, names)) if kind in self._hidden else ():
+        for name in sorted(filter(None, names)):
             with contextlib.suppress(Forbidden, NotFound):
                 found.append(await self._client.get(resource_for(kind).path("", name), kind))
         return found

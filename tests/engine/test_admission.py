@@ -5,7 +5,7 @@ import pytest
 from kwota.api.cluster import Namespace
 from kwota.api.reports import PodsReclaimed
 from kwota.api.workload import ReclaimablePod
-from kwota.engine.messages import Observed, Review, Save, Saved
+from kwota.engine.messages import Observed, RefreshReasons, Save, Saved
 from tests.support import objects
 
 STRICT = {"queueingStrategy": "StrictFIFO"}
@@ -152,5 +152,5 @@ def test_a_finish_rewrites_no_other_waiting_workload(sim):
     sim.apply(*(sim.make(f"w{n}", "q", cpu=f"{9000 - n}m") for n in range(20)))
     before = dict(sim.store)
     sim.finish("w0")
-    sim.settle(Review(100))
+    sim.settle(RefreshReasons(100))
     assert {key for (_, key), obj in sim.store.items() if obj is not before[_, key]} == {"default/w0", "default/w1"}

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kwota.engine.index import Index
+from kwota.engine.model.index import Index
 
 
 @settings(derandomize=True, max_examples=15, deadline=None)
@@ -12,16 +12,18 @@ def test_the_index_agrees_with_a_plain_list(pick, size, spread):
     def vector():
         return pick.randrange(spread), pick.randrange(spread)
 
-    index, entries = Index(), [SimpleNamespace(order=(n,), least=vector()) for n in pick.sample(range(size), size)]
+    index, entries = Index(), [SimpleNamespace(order=(n,), min_size=vector()) for n in pick.sample(range(size), size)]
     for entry in entries:
         index.add(entry)
     while entries:
         room, since = vector(), (pick.randrange(size),)
 
-        def fits(least, room=room):
-            return least[0] <= room[0] and least[1] <= room[1]
+        def fits(min_size, room=room):
+            return min_size[0] <= room[0] and min_size[1] <= room[1]
 
-        expected = min((e for e in entries if e.order >= since and fits(e.least)), key=lambda e: e.order, default=None)
+        expected = min(
+            (e for e in entries if e.order >= since and fits(e.min_size)), key=lambda e: e.order, default=None
+        )
         assert index.first(since, fits) is expected
         assert index.head() is index.first()
         assert [entry.order for entry in index] == sorted(entry.order for entry in entries)

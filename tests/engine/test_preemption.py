@@ -61,7 +61,7 @@ def test_a_preemptor_starts_as_soon_as_other_work_makes_room(lab):
 
 def test_an_eviction_that_failed_to_be_stored_is_made_again(lab):
     lab.submit("sweep", "guest", cpu=6)
-    lab.store["Workload", "default/train"] = train = lab.make("train", "owner", cpu=4)
+    lab.driver.workloads["default/train"] = train = lab.make("train", "owner", cpu=4)
     assert len([d for d in lab.engine.step(lab.now, [Observed(train)]) if isinstance(d, Save)]) == 2
     assert lab.settle(Observed(lab["sweep"])) == ["evict sweep: InCohortReclamation"]
 

@@ -14,16 +14,17 @@ from msgspec.structs import replace
 from kwota.api.config import FairSharingConfig, RequeuingStrategy, WaitForPodsReady
 from kwota.api.reports import JobFinished, JobStopped, PodsReadiness, PodsReclaimed
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, ReclaimablePod
-from kwota.engine.accounts import PLANNED, book, has_room
 from kwota.engine.core import Engine
-from kwota.engine.flavors import Chooser
-from kwota.engine.grants import Grants
-from kwota.engine.lanes import head_of
-from kwota.engine.messages import Deleted, Observed, Save, Saved
-from kwota.engine.victims import PREEMPTIONS_EACH, VictimFinder
+from kwota.engine.messages import Observed, Save
+from kwota.engine.quota.measures import PLANNED
+from kwota.engine.quota.tree import has_room
+from kwota.engine.quota.what_if import WhatIf
+from kwota.engine.scheduling.admitter import Admitter
+from kwota.engine.views import Stage
+from kwota.offline.memory.driver import InMemoryDriver
 from tests.support import objects
 from tests.support.oracle import Limits, charges
-from tests.support.recount import check_books
+from tests.support.recount import check_ledger, has_used_up_preemptions, next_in_line, queues_of
 from tests.support.sim import MOST_STEPS, Sim
 
 # The last two have a larger workload that can preempt where a smaller one before it cannot.
@@ -34,31 +35,58 @@ QUEUES, COHORTS = "abcd", {"root": "", "left": "root", "right": "root"}
 
 @pytest.fixture(autouse=True)
 def every_victim_is_needed(monkeypatch):
-    claim = Grants.claim
+    nominate = Admitter.nominate
 
-    def checked(grants, record, choice):
-        for victim in choice.victims:
-            book(victim.usage, PLANNED, -1)
-        assert has_room(choice.usage, PLANNED)
-        for victim in choice.victims:
-            book(victim.usage, PLANNED)
-            borrows = any(account.used[PLANNED] + n > account.quota for account, n in choice.usage.items())
-            # One that may not preempt while borrowing needs a victim whose quota it would otherwise borrow.
-            assert borrows or not has_room(choice.usage, PLANNED), f"{victim.record.key} is not needed"
-            book(victim.usage, PLANNED, -1)
-        for victim in choice.victims:
-            book(victim.usage, PLANNED)
-        claim(grants, record, choice)
+    def checked(admitter, info, assignment):
+        with WhatIf() as what_if:
+            what_if.remove_all(assignment.victims)
+            assert has_room(assignment.usage, PLANNED)
+            for victim in assignment.victims:
+                what_if.put_back(victim)
+                borrows = any(account.used[PLANNED] + n > account.quota for account, n in assignment.usage.items())
+                # One that may not preempt while borrowing needs a victim whose quota it would otherwise borrow.
+                assert borrows or not has_room(assignment.usage, PLANNED), f"{victim.info.key} is not needed"
+                what_if.remove(victim)
+        nominate(admitter, info, assignment)
 
-    monkeypatch.setattr(Grants, "claim", checked)
+    monkeypatch.setattr(Admitter, "nominate", checked)
+
+
+class SlowWrites(InMemoryDriver):
+    """Saves wait in an outbox. Any other write to a Workload makes its Save fail."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.outbox, self.check = {}, lambda workload: None
+
+    def save(self, save):
+        self.check(save.workload)
+        self.outbox[save.workload.key] = save.workload
+
+    def land(self, key):
+        super().save(Save(self.outbox.pop(key), urgent=True))
+
+    def apply(self, obj):
+        self.outbox.pop(obj.key, None)
+        super().apply(obj)
+
+    def delete(self, obj):
+        self.outbox.pop(obj.key, None)
+        super().delete(obj)
+
+    def restart(self):
+        self.outbox.clear()
+        super().restart()
 
 
 class Chaos(Sim):
-    """Writes wait in an outbox until chance lets them land or fail."""
+    """Chance says when a write lands or fails."""
+
+    driver_class = SlowWrites
 
     def __init__(self, seed):
         self.random = pick = random.Random(seed)
-        self.outbox, self.serial = {}, 0
+        self.serial = 0
         self.flavor_names = ["default", "spot"][: pick.choice([1, 1, 2])]
         self.resources = ["cpu", "gpu"][: pick.choice([1, 2])]
         self.deep, self.plans = pick.random() < 0.5, pick.random() < 0.25
@@ -69,6 +97,7 @@ class Chaos(Sim):
             fair_sharing=strategies and FairSharingConfig(preemption_strategies=strategies),
             wait_for_pods_ready=pick.choice([None, None, readiness]),
         )
+        self.outbox, self.driver.check = self.driver.outbox, self.check_admission
         cohorts = map(self.random_cohort, COHORTS) if self.deep else ()
         self.apply(objects.flavor("spot"), *cohorts, *map(self.random_queue, QUEUES), *map(objects.local_queue, QUEUES))
 
@@ -113,18 +142,11 @@ class Chaos(Sim):
         )
 
     def settle(self, *events):
-        """Takes one step only."""
-        decisions = self.engine.step(self.now, events)
-        check_books(self.engine)
-        follow_ups = []
-        for decision in decisions:
-            if isinstance(decision, Save):
-                self.check_admission(decision.workload)
-                self.outbox[decision.workload.key] = decision.workload
-            elif follow_up := self.carry_out(decision, []):
-                self.outbox.pop(decision.workload.key, None)
-                follow_ups += follow_up
-        return self.settle(*follow_ups) if follow_ups else []
+        for event in events:
+            self.driver.send(event)
+        self.driver.step()
+        check_ledger(self.engine)
+        return [] if self.driver.is_at_rest else self.settle()
 
     def held(self, but=None):
         """By what is stored or on its way to the store."""
@@ -138,12 +160,8 @@ class Chaos(Sim):
             assert Limits(self.store.values()).allow(self.held(but=key), charges(workload)), f"{key} breaks a limit"
 
     def land(self, key):
-        self.store["Workload", key] = saved = self.outbox.pop(key)
-        self.settle(Saved(saved))
-
-    def overwrite(self, workload):
-        self.outbox.pop(workload.key, None)
-        self.apply(workload)
+        self.driver.land(key)
+        self.settle()
 
     def leaving(self):
         return [w for w in self.workloads() if w.holds(EVICTED) and charges(w) and w.key not in self.outbox]
@@ -170,12 +188,11 @@ class Chaos(Sim):
             case "land":
                 self.land(pick.choice(list(self.outbox)))
             case "fail":
-                self.overwrite(self[pick.choice(list(self.outbox))])
+                self.apply(self[pick.choice(list(self.outbox))])
             case "edit":
                 name = pick.choice([*QUEUES, *(COHORTS if self.deep else ())])
                 self.apply(self.random_cohort(name) if name in COHORTS else self.random_queue(name))
             case "restart":
-                self.outbox.clear()
                 self.restart()
             case "stop":
                 self.settle(JobStopped(pick.choice(self.leaving()).key))
@@ -189,11 +206,10 @@ class Chaos(Sim):
     def change(self, workload):
         spec = workload.spec
         if self.random.random() < 0.3:
-            self.outbox.pop(workload.key, None)
-            self.settle(Deleted(self.store.pop(("Workload", workload.key))))
+            self.delete("Workload", workload.key)
         else:
             edit = self.random.choice([{"active": not spec.active}, {"priority": self.random.randint(0, 5)}])
-            self.overwrite(replace(workload, spec=replace(spec, **edit)))
+            self.apply(replace(workload, spec=replace(spec, **edit)))
 
     def report(self, workload):
         reports = [JobFinished(workload.key, "Succeeded", "")] * 3 + [PodsReadiness(workload.key, True)]
@@ -212,33 +228,25 @@ class Chaos(Sim):
                 break
         else:
             raise AssertionError("it does not come to rest")
-        assert not self.engine.books.claims
-        booked = {(q.name, *key): n for q in self.engine.setup.queues.values() for key, n in q.reserved.amounts.items()}
-        assert +Counter(booked) == self.held()
+        assert all(view.stage is not Stage.NOMINATED for view in self.engine.inspector.workloads())
+        reserved = {(q.name, *key): n for q in queues_of(self.engine).values() for key, n in q.reserved.amounts.items()}
+        assert +Counter(reserved) == self.held()
         self.check_nothing_is_left_waiting()
         self.check_a_rebuilt_engine_agrees()
 
     def check_nothing_is_left_waiting(self):
         limits, held = Limits(self.store.values()), self.held()
-        for queue in self.engine.setup.queues.values():
-            if queue.tree.holding:
-                assert any(keeper.lanes for keeper in queue.tree.keepers)
-                continue
-            waiting = [record for lane in queue.lanes.values() for record in lane]
-            for record in [head_of(queue)] if queue.strict and waiting else waiting:
-                choice = Chooser(record, record.lane, self.config, VictimFinder(self.config)).choose()
-                assert not choice.possible, f"{record.key} could start"
-                pod_set = record.demand[0]
-                for flavor in self.flavor_names:
-                    wanted = Counter(
-                        {(queue.name, flavor, r): n * pod_set.min_count for r, n in pod_set.charge.items()}
-                    )
-                    excused = limits.overdrawn(held) or queue.tree.reservations
-                    assert excused or not limits.allow(held, wanted), f"{record.key} fits {flavor}"
+        for info, assignment in next_in_line(self.engine):
+            assert not assignment.possible, f"{info.key} could start"
+            queue, pod_set = info.eq_class.queue, info.demand[0]
+            excused = limits.overdrawn(held) or self.engine.inspector.attempt(info.key).veto
+            for flavor in self.flavor_names:
+                wanted = Counter({(queue.name, flavor, r): n * pod_set.min_count for r, n in pod_set.charge.items()})
+                assert excused or not limits.allow(held, wanted), f"{info.key} fits {flavor}"
 
     def check_a_rebuilt_engine_agrees(self):
-        if any(PREEMPTIONS_EACH in q.tree.preemptions.values() for q in self.engine.setup.queues.values()):
-            return  # a restart is an outside change, after which a workload may preempt again
+        if has_used_up_preemptions(self.engine):
+            return
         rebuilt = Engine(self.config)
         decisions = rebuilt.step(self.now, map(Observed, self.store.values()))
         assert [d.workload.key for d in decisions if isinstance(d, Save) and d.urgent] == []

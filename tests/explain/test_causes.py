@@ -16,17 +16,17 @@ from tests.support.racks import Racks, pods
 from tests.support.sim import START, Sim
 
 
-def sight(sim):
+def state_of(sim):
     return ClusterState(sim.config, list(sim.store.values()), sim.now)
 
 
 def explain(sim, name, **options):
-    return Inquiry(sight(sim)).explain([sim[name].key], **options)[0]
+    return Inquiry(state_of(sim)).explain([sim[name].key], **options)[0]
 
 
 def before_submitting(sim, *args, **kwargs):
     draft = sim.make(*args, **kwargs)
-    return Inquiry(sight(sim), [draft]).explain([draft.key])[0]
+    return Inquiry(state_of(sim), [draft]).explain([draft.key])[0]
 
 
 def limit(seconds):
@@ -304,7 +304,7 @@ def test_pods_that_are_not_ready_and_the_back_off_that_follows():
 def test_a_controller_that_is_down(sim):
     sim.queue("q", gpu=4)
     unseen = sim.make("mine", "q", gpu=1)
-    sim.store["Workload", unseen.key] = unseen
+    sim.driver.workloads[unseen.key] = unseen
     assert explain(sim, "mine").cause.code == "ControllerBehind"
 
 
@@ -352,6 +352,16 @@ def test_with_an_assumed_configuration_the_controller_has_the_last_word():
 def test_a_job_in_a_file_may_preempt_an_earlier_one_in_it(sim):
     sim.queue("q", gpu=4, within="LowerPriority")
     drafts = [sim.make("low", "q", gpu=4), sim.make("high", "q", priority=1, gpu=4)]
-    low, high = Inquiry(sight(sim), drafts).explain([each.key for each in drafts])
+    low, high = Inquiry(state_of(sim), drafts).explain([each.key for each in drafts])
     assert low.cause.summary == "It would start, and at once be preempted for default/high."
     assert (low.estimate.start, high.estimate.start) == (None, sim.now)
+
+
+def test_a_missing_queue_comes_before_a_back_off_as_in_the_condition():
+    sim = Sim(prompt=True, wait_for_pods_ready=WaitForPodsReady(timeout=timedelta(seconds=10)))
+    sim.queue("q", cpu=1)
+    sim.submit("a", "q", cpu=1)
+    sim.advance(11)
+    assert explain(sim, "a").cause.code == "BackOff"
+    sim.delete("ClusterQueue", "q")
+    assert (sim.reason("a"), explain(sim, "a").cause.code) == ("ClusterQueue q doesn't exist", "ClusterQueueMissing")

@@ -68,14 +68,14 @@ def played(seed):
     setup += [*(random_queue(pick, name, flavors) for name in QUEUES), *map(objects.local_queue, QUEUES)]
     arrivals = sorted((random_arrival(pick, f"job-{n}") for n in range(16)), key=lambda arrival: arrival.at)
     playback, states = Playback(config, setup, START), []
-    settle = playback.world.settle
+    settle = playback.player.settle
 
     def settle_and_look(now, arrived=()):
         settle(now, arrived)
         if now >= arrivals[-1].at:
-            states.append(ClusterState(config, [*setup, *(tenant.workload for tenant in playback.world.tenants)], now))
+            states.append(ClusterState(config, [*setup, *(job.workload for job in playback.player.jobs)], now))
 
-    playback.world.settle = settle_and_look
+    playback.player.settle = settle_and_look
     return states, {f"default/{job.name}": job for job in playback.play(arrivals).jobs}
 
 

@@ -120,7 +120,7 @@ def test_a_stop_that_was_cut_short_is_finished_before_the_job_is_called_stopped(
     )
     world.sim.edit(admitted.key, "spec", active=False)
 
-    [action] = reconcile(SuspendableJob(JOB, half_stopped, world.cluster), [world.sim[admitted.key]])
+    [action] = reconcile(SuspendableJob(JOB, half_stopped, world.cluster.facts), [world.sim[admitted.key]])
 
     finished = patched(half_stopped, action.patch)
     assert "nodeSelector" not in finished["spec"]["template"]["spec"]
@@ -318,7 +318,7 @@ def started_with(world, pod=None, pod_meta=None, update=None, **assignment):
     status = replace(
         status, admission=replace(status.admission, pod_set_assignments=assignments), admission_checks=(check,)
     )
-    return reconcile(SuspendableJob(JOB, doc, world.cluster), [replace(world.workload("a"), status=status)])
+    return reconcile(SuspendableJob(JOB, doc, world.cluster.facts), [replace(world.workload("a"), status=status)])
 
 
 def test_checks_and_a_topology_assignment_add_to_the_template(world):
@@ -368,7 +368,7 @@ def test_a_workload_spelt_as_kueue_stores_it_still_matches_its_running_job(world
         },
         {"name": "side", "resources": {}},
     ]
-    workload, running = world.workload("a"), SuspendableJob(JOB, world["a"], world.cluster)
+    workload, running = world.workload("a"), SuspendableJob(JOB, world["a"], world.cluster.facts)
 
     def fits(containers):
         template = msgspec.Raw(msgspec.json.encode({"spec": {"containers": containers}}))

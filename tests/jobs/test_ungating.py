@@ -8,7 +8,7 @@ from kwota.api import keys
 from kwota.api.pods import Pod
 from kwota.api.topology import HOSTNAME, assignment_of
 from kwota.api.workload import Admission, PodSetAssignment, UnhealthyNode
-from kwota.engine.conditions import Draft
+from kwota.engine.workload.draft import Draft
 from kwota.jobs.pods.ungating import Ungate, topology_pod_of, ungating_steps
 from tests.support import objects
 

@@ -7,15 +7,14 @@ from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.config import Integrations
-from kwota.api.unstructured import dig, metadata_of, patched
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, Workload
+from kwota.api.unstructured import dig, patched
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED
 from kwota.jobs import webhooks
-from kwota.jobs.catalogue import KINDS, kind_of, watched_kinds
-from kwota.jobs.directory import Directory
-from kwota.jobs.framework.actions import CreateWorkload, DeletePod, DeleteWorkload, Notify, PatchJob, UpdateWorkload
-from kwota.jobs.framework.cluster import ClusterFacts
-from kwota.jobs.framework.stored import Stored
+from kwota.jobs.catalogue import KINDS
+from kwota.jobs.framework.actions import CreateWorkload, DeleteWorkload, Notify, PatchJob, UpdateWorkload
+from kwota.offline.memory.cluster import InMemoryCluster
 from tests.support import objects
+from tests.support.recount import check_ledger
 from tests.support.sim import Sim
 
 EVERY_KIND = Integrations(frameworks=tuple(kind.framework for kind in KINDS))
@@ -71,22 +70,46 @@ def owned_by(doc):
     ]
 
 
+class CheckedCluster(InMemoryCluster):
+    """Refuses the writes that Kubernetes would."""
+
+    def carry_out(self, action):
+        match action:
+            case CreateWorkload(workload):
+                assert workload.key not in self.driver.workloads
+            case UpdateWorkload(old, new):
+                stored = self.driver.workloads[old.key]
+                assert not stored.status.admission or new.spec.pod_sets == stored.spec.pod_sets
+            case DeleteWorkload(workload):
+                assert not self.driver.workloads[workload.key].metadata.finalizers
+            case PatchJob(target, patch, status):
+                doc = self.docs[target.metadata.uid]
+                assert set(patch) == {"status"} if status else "status" not in patch
+                if doc["kind"] == "Job" and "template" in patch.get("spec", {}):
+                    assert doc["spec"]["suspend"], "Kubernetes freezes the template of a Job that runs"
+                    assert not dig(doc, "status", "startTime"), "and of one that has ever started"
+        super().carry_out(action)
+
+    def step(self):
+        super().step()
+        check_ledger(self.driver.engine)
+
+
 class World:
     """One queue, `q`, whose flavor selects pool=green. Names are unique across kinds. Every call settles it."""
 
     def __init__(self, cpu=4, **config):
         self.sim = Sim(**{"integrations": EVERY_KIND, **config})
-        self.cluster = ClusterFacts(self.sim.config)
-        self.docs, self.workloads, self.events, self.writes = {}, {}, [], []
-        self._objects = {kind: {} for kind in watched_kinds(self.cluster.config)}
-        self._directory = Directory(self.cluster, self._objects, self.workloads)
-        self._due, self._serial = {}, itertools.count()
-        self.apply(
-            objects.flavor(
-                "default", nodeLabels={"pool": "green"}, tolerations=[{"key": "green", "operator": "Exists"}]
-            )
-        )
+        self.cluster = CheckedCluster(self.sim.driver, self._note)
+        self.workloads, self.events, self.writes = self.sim.driver.workloads, [], []
+        self._serial = itertools.count()
+        tolerations = [{"key": "green", "operator": "Exists"}]
+        self.apply(objects.flavor("default", nodeLabels={"pool": "green"}, tolerations=tolerations))
         self.sim.queue("q", cpu=cpu, within="LowerPriority")
+
+    @property
+    def docs(self):
+        return {doc["metadata"]["name"]: doc for doc in self.cluster.docs.values()}
 
     def __getitem__(self, name):
         return self.docs[name]
@@ -120,10 +143,7 @@ class World:
 
     def apply(self, *objs):
         for obj in objs:
-            self.cluster.observe(obj)
-        self.sim.apply(*(obj for obj in objs if not obj.kind.endswith("PriorityClass")))
-        self._touch(self._directory.jobs_in("default"))
-        self._touch(self._directory.reprice(self.workloads.values()))
+            self.cluster.apply(obj)
         self.settle()
 
     def submit(self, *docs):
@@ -136,20 +156,20 @@ class World:
             ]
             doc = webhooks.mutate(doc, None, self.sim.config, False, owners)
             assert webhooks.validate(doc, None, self.sim.config, False) == []
-            self._store(doc)
+            self.cluster.store(doc)
             self.settle()
 
     def arrive(self, doc):
         """Create it where no webhook sees it."""
-        self._store(patched(doc, {"metadata": {"namespace": "default", **self._identity()}}))
+        self.cluster.store(patched(doc, {"metadata": {"namespace": "default", **self._identity()}}))
         self.settle()
 
     def patch(self, name, **patch):
-        self._store(patched(self[name], patch))
+        self.cluster.store(patched(self[name], patch))
         self.settle()
 
     def delete(self, name):
-        self._delete(name)
+        self.cluster.delete(self[name]["metadata"]["uid"])
         self.settle()
 
     def run_pod(self, *names, phase="Running"):
@@ -162,102 +182,23 @@ class World:
 
     def edit_workload(self, name, part, **fields):
         workload = self.workload(name)
-        self._store_workload(replace(workload, **{part: replace(getattr(workload, part), **fields)}))
+        self.sim.driver.update(replace(workload, **{part: replace(getattr(workload, part), **fields)}))
         self.settle()
 
     def delete_workload(self, name):
         self.edit_workload(name, "metadata", deletion_timestamp=self.sim.now)
 
     def restart(self):
-        self._directory = Directory(self.cluster, self._objects, self.workloads)
-        for workload in self.workloads.values():
-            self._touch(self._directory.workload_changed(None, workload))
-        for kind, stored in self._objects.items():
-            for each in stored.values():
-                self._touch(self._directory.object_changed(kind, None, each))
+        self.cluster.restart()
         self.settle()
 
     def settle(self):
-        for _ in range(500):
-            self._mirror_workloads()
-            if not self._due:
-                return
-            del self._due[unit := next(iter(self._due))]
-            stored = self._directory.suspendable(unit)
-            owner = stored and stored.controller and self.docs.get(stored.controller.name)
-            for action in self._directory.plan(unit, [metadata_of(owner)] if owner else []):
-                self._carry_out(action)
-        raise AssertionError(f"no rest: {self.writes[-4:]}")
+        self.cluster.settle()
 
     def _identity(self):
         self.sim.now += timedelta(seconds=1)
         return {"uid": f"uid-{next(self._serial)}", "creationTimestamp": self.sim.now.isoformat()}
 
-    def _touch(self, units):
-        self._due.update(dict.fromkeys(units))
-
-    def _mirror_workloads(self):
-        stored = {workload.key: workload for workload in self.sim.workloads()}
-        for key in sorted(stored.keys() | self.workloads.keys()):
-            before, after = self.workloads.pop(key, None), stored.get(key)
-            if after:
-                self.workloads[key] = after
-            if before is not after:
-                self._touch(self._directory.workload_changed(before, after))
-
-    def _store(self, doc):
-        meta, kind = doc["metadata"], kind_of(doc["apiVersion"], doc["kind"])
-        gone = "deletionTimestamp" in meta and not meta.get("finalizers") and not meta.get("deletionGracePeriodSeconds")
-        self.docs[meta["name"]] = doc
-        if gone:
-            del self.docs[meta["name"]]
-        if kind in self._objects:
-            key, after = f"default/{meta['name']}", None if gone else Stored.of(doc)
-            before = self._objects[kind].pop(key, None)
-            if after:
-                self._objects[kind][key] = after
-            self._touch(self._directory.object_changed(kind, before, after))
-
-    def _delete(self, name):
-        running = dig(self[name], "spec", "nodeName") and dig(self[name], "status", "phase") == "Running"
-        marks = {"deletionTimestamp": self.sim.now.isoformat(), "deletionGracePeriodSeconds": 30 if running else 0}
-        self._store(patched(self[name], {"metadata": marks}))
-
-    def _store_workload(self, workload):
-        if workload.metadata.deletion_timestamp and not workload.metadata.finalizers:
-            self.sim.delete(Workload.kind, workload.key)
-        else:
-            self.sim.apply(workload)
-
-    def _carry_out(self, action):
-        match action:
-            case Notify():
-                self.events.append(action)
-                return
-            case CreateWorkload(workload):
-                assert workload.key not in self.workloads
-                made = replace(workload.metadata, uid=self._identity()["uid"], creation_timestamp=self.sim.now)
-                self.sim.apply(replace(workload, metadata=made))
-            case UpdateWorkload(old, new):
-                stored = self.sim[old.key]
-                assert not stored.status.admission or new.spec.pod_sets == stored.spec.pod_sets
-                self._store_workload(replace(stored, metadata=new.metadata, spec=new.spec))
-            case DeleteWorkload(workload):
-                assert not self.sim[workload.key].metadata.finalizers
-                self.sim.delete(Workload.kind, workload.key)
-            case PatchJob(target, patch, status):
-                doc = self[target.metadata.name]
-                assert set(patch) == {"status"} if status else "status" not in patch
-                if doc["kind"] == "Job" and "template" in patch.get("spec", {}):
-                    assert doc["spec"]["suspend"], "Kubernetes freezes the template of a Job that runs"
-                    assert not dig(doc, "status", "startTime"), "and of one that has ever started"
-                self._store(patched(doc, patch))
-            case DeletePod(target, reason):
-                name = target.metadata.name
-                if reason:
-                    condition = {"type": "TerminationTarget", "status": "True", "reason": reason}
-                    self._store(patched(self[name], {"status": {"conditions": [condition]}}))
-                self._delete(name)
-            case report:
-                self.sim.settle(report)
-        self.writes.append(action)
+    def _note(self, action):
+        (self.events if isinstance(action, Notify) else self.writes).append(action)
+        assert len(self.writes) < 2000, f"no rest: {self.writes[-4:]}"

@@ -103,8 +103,9 @@ async def test_an_undecodable_object_stops_nothing_else(client, namespace, infor
 async def test_an_object_that_breaks_a_decoder_stops_nothing_else(client, namespace):
     for name, n in (("a", "many"), ("b", "2")):
         await client.create(MAPS.path(namespace), counted(name, n))
-    informer = Informer(client, MAPS, int, namespace=namespace)
-    informer.decode = lambda document: int(msgspec.json.decode(document)["data"]["n"])
+    informer = Informer(
+        client, MAPS, int, namespace=namespace, decode=lambda doc: int(msgspec.json.decode(doc)["data"]["n"])
+    )
     await informer.relist()
     assert informer.objects == {f"{namespace}/b": 2}
     assert "many" in informer.undecodable[f"{namespace}/a"].why

@@ -214,7 +214,7 @@ def test_a_playback_goes_on_from_live_workloads():
     old, new = (objects.workload(name, "q", now, [objects.pod_set({"cpu": 4})]) for name in ("old", "new"))
     earlier = Playback(Configuration(), setup, now)
     earlier.play([Arrival("old", now, old, timedelta.max)])
-    (running,) = earlier.world.tenants
+    (running,) = earlier.player.jobs
     arrivals = [
         Arrival("new", now, new, timedelta(seconds=5)),
         Arrival("old", now, running.workload, timedelta(seconds=7)),

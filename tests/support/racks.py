@@ -3,11 +3,10 @@
 from datetime import timedelta
 
 from kwota.api.cluster import Node
+from kwota.api.node_pods import NodePod
 from kwota.api.queues import Topology
 from kwota.api.topology import HOSTNAME, shares_of
-from kwota.engine.core import Engine
 from kwota.engine.messages import Observed, PodChanged
-from kwota.engine.topology.residents import Resident
 from tests.support import objects
 from tests.support.sim import Sim
 
@@ -42,7 +41,7 @@ def slices(*layers):
 
 
 def stranger(node, cpu):
-    return Resident(node, (("cpu", cpu * 1000), ("pods", 1)))
+    return NodePod(node, (("cpu", cpu * 1000), ("pods", 1)))
 
 
 def places(workload, pod_set=0):
@@ -56,7 +55,7 @@ class Racks(Sim):
     """Queue `q` has ample quota of the flavor `racked`. `nodes` maps places to CPUs."""
 
     def __init__(self, nodes=None, levels=LEVELS, config=None, **queue):
-        self.residents = []
+        self.node_pods = []
         super().__init__(**(config or {}))
         self.apply(topology(levels=levels), racked_flavor(), *(node(*item) for item in (nodes or {}).items()))
         self.queue("q", {"racked": {"cpu": 1000}}, **queue)
@@ -68,17 +67,17 @@ class Racks(Sim):
     def places(self, name, pod_set=0):
         return places(self[name], pod_set)
 
-    def arrive(self, resident):
-        self.residents.append(resident)
-        return self.settle(PodChanged(None, resident))
+    def arrive(self, pod):
+        self.node_pods.append(pod)
+        return self.settle(PodChanged(None, pod))
 
-    def depart(self, resident):
-        self.residents.remove(resident)
-        return self.settle(PodChanged(resident, None))
+    def depart(self, pod):
+        self.node_pods.remove(pod)
+        return self.settle(PodChanged(pod, None))
 
     def everything(self):
-        return [*map(Observed, self.store.values()), *(PodChanged(None, pod) for pod in self.residents)]
+        return [*map(Observed, self.store.values()), *(PodChanged(None, pod) for pod in self.node_pods)]
 
     def restart(self):
-        self.engine = Engine(self.config)
-        return self.settle(*self.everything())
+        self.driver.restart()
+        return self.settle(*(PodChanged(None, pod) for pod in self.node_pods))

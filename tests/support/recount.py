@@ -1,31 +1,62 @@
-"""Recounts everything that the engine keeps incrementally."""
+"""Recounts everything that the engine keeps incrementally. Only tests look behind its door."""
 
 from collections import Counter
 
-from kwota.engine.accounts import HELD, PLANNED
-from kwota.engine.records import Stage
+from kwota.engine.preemption.finder import PREEMPTIONS_EACH, VictimFinder
+from kwota.engine.queue.classes import head_of
+from kwota.engine.quota.measures import HELD, PLANNED
+from kwota.engine.scheduling.flavors import FlavorAssigner
+from kwota.engine.views import Stage
 
 
-def check_books(engine):
+def queues_of(engine):
+    return engine._cache.queues
+
+
+def nodes_of(engine):
+    return engine._nodes
+
+
+def check_ledger(engine):
     planned, held = Counter(), Counter()
-    bookings = [record.booking for record in engine.workloads.records.values() if record.booking]
-    for booking in bookings:
-        assert booking.record.lane is None, f"{booking.record.key} waits, yet holds quota"
-        assert booking.stage is Stage.CLAIMED or booking.held == booking.usage
-        held.update(booking.held)
-        planned.update({} if booking.stage is Stage.LEAVING else booking.usage)
-    for queue in engine.setup.queues.values():
-        own = [booking for booking in bookings if booking.queue is queue]
-        assert queue.running == sorted((b for b in own if b.stage is not Stage.LEAVING), key=lambda b: b.rank)
-        assert queue.reserved.count == sum(booking.stage is not Stage.CLAIMED for booking in own)
+    reservations = [info.reservation for info in engine._tracker.infos.values() if info.reservation]
+    for reservation in reservations:
+        assert reservation.info.eq_class is None, f"{reservation.info.key} waits, yet holds quota"
+        assert reservation.stage is Stage.NOMINATED or reservation.held == reservation.usage
+        held.update(reservation.held)
+        planned.update({} if reservation.stage is Stage.RELEASING else reservation.usage)
+    for queue in queues_of(engine).values():
+        own = [reservation for reservation in reservations if reservation.queue is queue]
+        assert queue.planned == sorted((r for r in own if r.stage is not Stage.RELEASING), key=lambda r: r.rank)
+        assert queue.reserved.count == sum(reservation.stage is not Stage.NOMINATED for reservation in own)
         for account in queue.accounts.values():
             assert account.used == [planned[account], held[account]], (queue.name, account.key)
             assert sum(account.by_priority.values()) == planned[account]
-    for cohort in engine.setup.cohorts.values():
+    for cohort in engine._cache.cohorts.values():
         assert set(cohort.borrowers()) == {child for child in cohort.children if child.borrows}
         for key, account in cohort.accounts.items():
             below = [child.accounts[key] for child in cohort.children if key in child.accounts]
-            for ledger in (PLANNED, HELD):
-                assert account.used[ledger] == sum(max(0, a.used[ledger] - a.kept) for a in below), (cohort.name, key)
-    for local in engine.setup.locals.values():
-        assert local.pending == sum(record.counted for record in local.members.values())
+            for measure in (PLANNED, HELD):
+                passed_up = sum(max(0, each.used[measure] - each.guaranteed) for each in below)
+                assert account.used[measure] == passed_up, (cohort.name, key)
+    for local_queue in engine._cache.local_queues.values():
+        pending = [info for info in local_queue.members.values() if info.pending]
+        assert local_queue.pending == len(pending)
+        assert +local_queue.blocked_by == Counter(info.blocked_by for info in pending)
+
+
+def next_in_line(engine):
+    """Each Workload that its queue's strategy would let start, with the flavor assignment that it would get."""
+    for queue in queues_of(engine).values():
+        if queue.tree.has_yielded:
+            assert any(lender.classes for lender in queue.tree.strict_lenders)
+            continue
+        waiting = [info for eq_class in queue.classes.values() for info in eq_class]
+        for info in [head_of(queue)] if queue.strict and waiting else waiting:
+            finder = VictimFinder(engine.config)
+            yield info, FlavorAssigner(info, info.eq_class, engine.config, engine._policies, finder).assign()
+
+
+def has_used_up_preemptions(engine):
+    """A restart is an outside change, after which such a Workload may preempt again."""
+    return any(PREEMPTIONS_EACH in queue.tree.preemptions.values() for queue in queues_of(engine).values())

@@ -1,4 +1,4 @@
-"""A store and a clock around the engine. Every call settles it, checks its books and returns what it decided."""
+"""The in-memory driver, with builders. Every call settles it, checks its ledger and returns what it decided."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from kwota.api.config import Configuration
 from kwota.api.reports import JobFinished, JobStopped, PodsReadiness
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, Workload
-from kwota.engine.core import Engine
-from kwota.engine.messages import Deactivate, Deleted, Expire, Observed, Save, Saved
+from kwota.api.status import Phase, phase_of
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
+from kwota.engine.messages import Expire, Save
+from kwota.offline.memory.driver import InMemoryDriver
 from tests.support import objects
-from tests.support.recount import check_books
+from tests.support.recount import check_ledger
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 MOST_STEPS = 500
@@ -36,18 +37,38 @@ def describe(before, after):
 
 
 class Sim:
+    driver_class = InMemoryDriver
+
     def __init__(self, *, prompt=False, **config):
         """With `prompt`, evicted jobs stop at once."""
         self.config = Configuration(**{"wait_for_pods_ready": None, **config})
-        self.engine = Engine(self.config)
-        self.prompt, self.now, self.store = prompt, START, {}
+        self.driver = self.driver_class(self.config, START)
+        if prompt:
+            self.driver.watch(self.stop_if_evicted)
         self.apply(objects.flavor("default"))
 
+    @property
+    def engine(self):
+        return self.driver.engine
+
+    @property
+    def now(self):
+        return self.driver.now
+
+    @now.setter
+    def now(self, now):
+        self.driver.now = now
+
+    @property
+    def store(self):
+        """A copy of all that is stored, by kind and key."""
+        return self.driver.objects | {("Workload", key): each for key, each in self.driver.workloads.items()}
+
     def __getitem__(self, name):
-        return self.store["Workload", name if "/" in name else f"default/{name}"]
+        return self.driver.workloads[name if "/" in name else f"default/{name}"]
 
     def workloads(self):
-        return [obj for obj in self.store.values() if isinstance(obj, Workload)]
+        return list(self.driver.workloads.values())
 
     def running(self):
         return {w.metadata.name for w in self.workloads() if w.holds(ADMITTED) and not w.holds(FINISHED)}
@@ -59,11 +80,13 @@ class Sim:
         return self[name].status.admission.pod_set_assignments[0].flavors
 
     def apply(self, *objs):
-        self.store.update(((obj.kind, obj.key), obj) for obj in objs)
-        return self.settle(*map(Observed, objs))
+        for obj in objs:
+            self.driver.apply(obj)
+        return self.settle()
 
     def delete(self, kind, key):
-        return self.settle(Deleted(self.store.pop((kind, key))))
+        self.driver.delete(self.store[kind, key])
+        return self.settle()
 
     def queue(self, name, quota=None, cohort="", *, within="Never", reclaim="Never", spec=None, **resources):
         spec = {"preemption": {"withinClusterQueue": within, "reclaimWithinCohort": reclaim}, **(spec or {})}
@@ -89,9 +112,9 @@ class Sim:
         return JobFinished(self[name].key, "Succeeded", "")
 
     def store_statuses(self):
-        for (kind, key), obj in self.store.items():
+        for (kind, key), obj in self.driver.objects.items():
             if status := self.engine.status_of(kind, key):
-                self.store[kind, key] = replace(obj, status=status)
+                self.driver.objects[kind, key] = replace(obj, status=status)
 
     def stopped(self, *names):
         return self.settle(*(JobStopped(self[name].key) for name in names))
@@ -108,32 +131,25 @@ class Sim:
         return told + self.settle()
 
     def restart(self):
-        self.engine = Engine(self.config)
-        return self.settle(*map(Observed, self.store.values()))
+        self.driver.restart()
+        return self.settle()
 
     def settle(self, *events):
         told = []
+        for event in events:
+            self.driver.send(event)
         for _ in range(MOST_STEPS):
-            decisions, events = self.engine.step(self.now, events), []
-            check_books(self.engine)
-            for decision in decisions:
-                events += self.carry_out(decision, told)
-            if not events:
+            before = dict(self.driver.workloads)
+            for decision in self.driver.step():
+                if isinstance(decision, Save):
+                    told += describe(before[decision.workload.key], decision.workload)
+                elif isinstance(decision, Expire):
+                    told.append(f"delete {'the job of ' * decision.job}{decision.workload.metadata.name}")
+            check_ledger(self.engine)
+            if self.driver.is_at_rest:
                 return told
         raise AssertionError(f"no rest: {told[-12:]}")
 
-    def carry_out(self, decision, told):
-        if isinstance(decision, Save):
-            saved = decision.workload
-            told += describe(self[saved.key], saved)
-            self.store["Workload", saved.key] = saved
-            leaving = saved.holds(EVICTED) and saved.status.admission and not saved.holds(FINISHED)
-            return [Saved(saved), JobStopped(saved.key)] if leaving and self.prompt else [Saved(saved)]
-        if isinstance(decision, Deactivate):
-            stored = self[decision.workload.key]
-            self.store["Workload", stored.key] = stored = replace(stored, spec=replace(stored.spec, active=False))
-            return [Observed(stored)]
-        if isinstance(decision, Expire):
-            told.append(f"delete {'the job of ' * decision.job}{decision.workload.metadata.name}")
-            return [Deleted(self.store.pop(("Workload", decision.workload.key)))]
-        return []
+    def stop_if_evicted(self, before, after, urgent):
+        if after and phase_of(after) is Phase.STOPPING:
+            self.driver.send(JobStopped(after.key))

@@ -13,7 +13,7 @@ from kwota.api.conversion import convert
 from kwota.errors import KwotaError
 from kwota.install.certificates import KeyPair
 from kwota.kube.listening import ServerTls, listening, split_address
-from kwota.webhooks.server import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, Verdict, json_patch, webhook_app
+from kwota.webhooks.server import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, ReviewResult, json_patch, webhook_app
 from tests.support.control_plane import free_port
 
 FLAVOR = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "spot"}}
@@ -31,7 +31,7 @@ def port():
 @pytest.fixture
 async def server(port):
     async def reviewer(request):
-        return Verdict(changed=defaulted(request.object, Configuration()))
+        return ReviewResult(changed=defaulted(request.object, Configuration()))
 
     async with (
         listening(webhook_app({"/hook": reviewer}, convert), "127.0.0.1", port, "test"),

@@ -1,7 +1,7 @@
 """The cohort tree as the stored objects describe it, for people to look at."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kwota.api.meta import find_condition
@@ -31,7 +31,8 @@ class Branch:
 
 def cohort_tree(cohorts: Iterable[Cohort], queues: Iterable[ClusterQueue]) -> list[Branch]:
     """The roots, cohorts first. A cohort on a cycle is shown as a root."""
-    specs = {cohort.key: cohort.spec for cohort in cohorts}
+    by_name = {cohort.key: cohort for cohort in cohorts}
+    specs = {name: cohort.spec for name, cohort in by_name.items()}
     leaves = [(queue.spec.cohort_name, _leaf(queue)) for queue in sorted(queues, key=lambda queue: queue.key)]
     parents = {name: spec.parent_name for name, spec in specs.items()}
     names = {*specs, *parents.values(), *(cohort for cohort, _ in leaves)} - {""}
@@ -40,7 +41,7 @@ def cohort_tree(cohorts: Iterable[Cohort], queues: Iterable[ClusterQueue]) -> li
     for name in sorted(names):
         branch, parent = branches[name], parents.get(name, "")
         branch.quota = _quota(specs[name].resource_groups if name in specs else ())
-        if name in _ancestors(name, parents):
+        if name in cycle_above(name, by_name):
             branch.trouble, parent = "CohortCycle", ""
         branches[parent].children.append(branch)
     for cohort, leaf in leaves:
@@ -49,11 +50,20 @@ def cohort_tree(cohorts: Iterable[Cohort], queues: Iterable[ClusterQueue]) -> li
     return top.children
 
 
-def _ancestors(name: str, parents: dict[str, str]) -> Iterator[str]:
-    for _ in parents:
-        if not (name := parents.get(name, "")):
-            return
-        yield name
+def lineage(name: str, cohorts: Mapping[str, Cohort]) -> list[str]:
+    """The cohort, its parent, and so on to the root, or until the next would come a second time."""
+    names: list[str] = []
+    while name and name not in names:
+        names.append(name)
+        name = cohorts[name].spec.parent_name if name in cohorts else ""
+    return names
+
+
+def cycle_above(name: str, cohorts: Mapping[str, Cohort]) -> list[str]:
+    """The cohorts of the cycle that following parents from this one runs into, if any."""
+    names = lineage(name, cohorts)
+    following = cohorts[names[-1]].spec.parent_name if names and names[-1] in cohorts else ""
+    return names[names.index(following) :] if following else []
 
 
 def _quota(groups: Iterable[ResourceGroup]) -> Totals:

@@ -91,6 +91,9 @@ class Condition(Model, frozen=True, kw_only=True):
 Conditions = Annotated[tuple[Annotated[Condition, ATOMIC], ...], keyed("type", most=16)]
 
 
+LONGEST_MESSAGE = 4096  # of a condition that Kwota writes
+
+
 def find_condition(conditions: Conditions, kind: str) -> Condition | None:
     for condition in conditions:
         if condition.type == kind:

@@ -7,9 +7,10 @@ import gc
 import structlog
 
 from kwota.api.config import Configuration
-from kwota.controller import jobs
-from kwota.controller.driver import Driver
-from kwota.controller.metrics.serving import serve_observability
+from kwota.controller.driver import EngineDriver, workload_informer
+from kwota.controller.jobs.runner import JobRunner
+from kwota.controller.metrics.serving import Observability
+from kwota.engine.core import Engine
 from kwota.errors import KwotaError
 from kwota.install.serving import serve_webhooks
 from kwota.kube.client import Client
@@ -17,6 +18,7 @@ from kwota.kube.credentials import Credentials
 from kwota.kube.election import Election
 from kwota.kube.health import serve_health
 from kwota.kube.informer import Informers
+from kwota.kube.manager import Manager
 from kwota.kube.process import Stopped
 
 _LAST_WRITES_SECONDS = 3
@@ -26,10 +28,12 @@ log = structlog.get_logger()
 
 
 class Controller:
+    """Wires the parts together. Each fills its caches at once, and acts only from `lead`. Losing the lead ends it."""
+
     def __init__(self, config: Configuration, credentials: Credentials, *, install: bool) -> None:
         self._config, self._credentials, self._install = config, credentials, install
         self._ready = False
-        self._driver: Driver | None = None
+        self._driver: EngineDriver | None = None
         self._election: Election | None = None
         self._renewing: asyncio.Task[None] | None = None
 
@@ -53,22 +57,27 @@ class Controller:
             await stack.enter_async_context(serve_health(address, lambda: self._ready, *endpoints))
             registration = await stack.enter_async_context(serve_webhooks(client, config, install=self._install))
             election = self._election = _election(client, config)
-            driver = self._driver = Driver(config, client.fenced(election.seconds_left) if election else client, tasks)
-            driver.runtime.on_lead.append(registration.lead)
-            jobs.attach(driver.runtime)
-            await stack.enter_async_context(serve_observability(driver.runtime, client, registration))
+            manager = Manager(client.fenced(election.seconds_left) if election else client, tasks)
+            engine, workloads = Engine(config, whole_seconds=True), workload_informer(manager)
+            observability = Observability(config, manager, workloads, client, registration)
+            driver = self._driver = EngineDriver(engine, manager, observability.transitions)
+            jobs = JobRunner(config, manager, workloads, driver.report, observability.transitions)
+            await stack.enter_async_context(observability.serve())
             self._ready = True
-            await self._fill(driver.runtime.informers)
+            await self._fill(manager.informers)
             _settle_heap()
             if election:
                 log.info("standing by")
                 await election.acquire()
                 self._renewing = tasks.create_task(election.hold())
-                await driver.runtime.informers.relist()  # the last leader's writes may not have reached our watches
-            await driver.topology.list_all()
-            driver.lead()
+                await manager.informers.relist()  # the last leader's writes may not have reached our watches
+            await driver.lead()
+            registration.lead()
+            jobs.lead()
+            observability.lead(engine)
+            manager.start_writing()
             _settle_heap()
-            log.info("deciding", workloads=len(driver.runtime.workloads.objects))
+            log.info("deciding", workloads=len(workloads.objects))
             await asyncio.Future()
 
     async def _fill(self, informers: Informers) -> None:

@@ -14,9 +14,9 @@ _LONGEST_SLEEP = 60  # the wall clock may be set meanwhile
 class EngineLoop:
     """Events sent in one turn of the event loop make one step."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.carry_out: Callable[[Sequence[Decision], float], None] = lambda decisions, seconds: None
-        self._engine = engine
+    def __init__(self, engine: Engine, carry_out: Callable[[Sequence[Decision], float], None]) -> None:
+        """`carry_out` gets each step's decisions, and the seconds that it took."""
+        self._engine, self._carry_out = engine, carry_out
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -34,7 +34,7 @@ class EngineLoop:
             self._step()
 
     async def run(self) -> None:
-        """Raises what the engine raises. Its books can no longer be trusted then, and a restart rebuilds them."""
+        """Raises what the engine raises. Its ledger can no longer be trusted then, and a restart rebuilds it."""
         await self._failure
 
     def _step(self) -> None:
@@ -44,7 +44,7 @@ class EngineLoop:
         began = time.perf_counter()
         try:
             decisions = self._engine.step(datetime.now(UTC), events)
-            self.carry_out(decisions, time.perf_counter() - began)
+            self._carry_out(decisions, time.perf_counter() - began)
             self._set_timer()
         except Exception as error:
             self._failure.set_exception(error)

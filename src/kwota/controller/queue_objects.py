@@ -1,7 +1,5 @@
 """Everything that the engine observes besides Workloads: its way in, and statuses and finalizers on the way out."""
 
-import asyncio
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,12 +20,14 @@ from kwota.api.queues import (
 )
 from kwota.api.unstructured import Doc
 from kwota.controller.loop import EngineLoop
-from kwota.controller.runtime import Runtime
+from kwota.engine.core import Engine
 from kwota.engine.messages import Deleted, Observed
 from kwota.jobs.support import ABSENT_CHECK_CONTROLLERS
 from kwota.kube import resources
 from kwota.kube.informer import Informer
+from kwota.kube.manager import Manager
 from kwota.kube.patches import denied, difference, if_unchanged, with_finalizers
+from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import Resource
 from kwota.kube.writer import Priority
 
@@ -48,39 +48,39 @@ _STATUS_PERIOD = 1.0
 
 
 class QueueObjects:
-    def __init__(self, runtime: Runtime, loop: EngineLoop, withheld: Callable[[ResourceFlavor], bool]) -> None:
-        self._withheld = withheld
-        self._runtime = runtime
-        self._loop = loop
+    """Writes each status at most once in `_STATUS_PERIOD`, however often it changes."""
+
+    def __init__(
+        self, manager: Manager, engine: Engine, loop: EngineLoop, withheld: Callable[[ResourceFlavor], bool]
+    ) -> None:
+        self._client, self._engine, self._loop, self._withheld = manager.client, engine, loop, withheld
         self.informers: dict[str, Informer[Any]] = {
-            resource.kind: runtime.informers.of(resource, into) for into, resource in _OBSERVED.items()
+            resource.kind: manager.informers.of(resource, into) for into, resource in _OBSERVED.items()
         }
-        self._cooling: dict[tuple[str, str], bool] = {}  # recently written: has it gone stale again?
+        self._reconciler = Reconciler("queue objects", manager.writer, self._write)
 
     def start(self) -> None:
         for informer in self.informers.values():
             informer.subscribe(self._changed)
 
-    def stale(self, kind: str, key: str) -> None:
-        if (kind, key) in self._cooling:
-            self._cooling[kind, key] = True
-        else:
-            self._runtime.writer.submit((kind, key), Priority.STATUS, functools.partial(self._update, kind, key))
+    def mark(self, kind: str, key: str) -> None:
+        self._reconciler.mark((kind, key), Priority.STATUS)
 
     def _changed(self, before: Object | None, after: Object | None) -> None:
         if after is None:
             assert before
             self._loop.send(Deleted(before))
             if isinstance(before, _WITH_STATUS):
-                self.stale(before.kind, before.key)
+                self.mark(before.kind, before.key)
             return
         withheld = isinstance(after, ResourceFlavor) and self._withheld(after)
         if not withheld and (before is None or _inputs(before) != _inputs(after)):
             self._loop.send(Observed(_inactive_if_unanswered(after) if isinstance(after, AdmissionCheck) else after))
         if isinstance(after, _WITH_STATUS + _WITH_FINALIZER):
-            self.stale(after.kind, after.key)
+            self.mark(after.kind, after.key)
 
-    async def _update(self, kind: str, key: str) -> None:
+    async def _write(self, kind_and_key: tuple[str, str]) -> None:
+        kind, key = kind_and_key
         self._loop.flush()
         informer = self.informers[kind]
         if isinstance(obj := informer.objects.get(key), _WITH_STATUS):
@@ -91,36 +91,27 @@ class QueueObjects:
             await self._write_finalizer(informer, obj)
 
     async def _write_status(self, informer: Informer[Any], obj: ClusterQueue | LocalQueue | Cohort) -> None:
-        status = self._runtime.engine.status_of(obj.kind, obj.key)
+        status = self._engine.status_of(obj.kind, obj.key)
         if status is None or status == obj.status or obj.key in informer.undecodable:
             return
         # Whole, because a stored status that lacks a count reads as if it had a zero.
         await self._patch_status(informer, obj, msgspec.to_builtins(status) | difference(obj.status, status))
 
     async def _patch_status(self, informer: Informer[Any], obj: Object, status: Doc) -> None:
-        self._cool(obj.kind, obj.key)
+        self._reconciler.pause((obj.kind, obj.key), _STATUS_PERIOD)
         patch = if_unchanged(obj, status=status)
-        informer.offer(await self._runtime.client.merge(informer.resource.at(obj.key, "status"), patch))
+        informer.offer(await self._client.merge(informer.resource.at(obj.key, "status"), patch))
 
     async def _write_finalizer(self, informer: Informer[Any], obj: Object) -> None:
         self._loop.flush()
-        meta, engine = obj.metadata, self._runtime.engine
+        meta, engine = obj.metadata, self._engine
         if meta.deletion_timestamp is None and keys.IN_USE not in meta.finalizers:
             finalizers = [*meta.finalizers, keys.IN_USE]
         elif meta.deletion_timestamp and keys.IN_USE in meta.finalizers and not engine.in_use(obj.kind, obj.key):
             finalizers = [name for name in meta.finalizers if name != keys.IN_USE]
         else:
             return
-        await self._runtime.client.merge(informer.resource.at(obj.key), with_finalizers(obj, finalizers))
-
-    def _cool(self, kind: str, key: str) -> None:
-        if (kind, key) not in self._cooling:
-            self._cooling[kind, key] = False
-            asyncio.get_running_loop().call_later(_STATUS_PERIOD, self._cooled, kind, key)
-
-    def _cooled(self, kind: str, key: str) -> None:
-        if self._cooling.pop((kind, key)):
-            self.stale(kind, key)
+        await self._client.merge(informer.resource.at(obj.key), with_finalizers(obj, finalizers))
 
 
 def _inactive_if_unanswered(check: AdmissionCheck) -> AdmissionCheck:

@@ -1,38 +1,48 @@
 """Deactivates Workloads, and deletes those whose retention is over."""
 
 import contextlib
-import functools
 
 import structlog
 
 from kwota.api import keys
+from kwota.api.config import Configuration
 from kwota.api.workload import Workload
-from kwota.controller.runtime import Runtime
 from kwota.controller.saves import Saves
 from kwota.engine.messages import Deactivate, Expire
 from kwota.jobs.catalogue import enabled_kinds
 from kwota.jobs.kind import Adapter
 from kwota.jobs.kinds.pod import POD
 from kwota.kube.errors import Conflict, NotFound
+from kwota.kube.informer import Informer
+from kwota.kube.manager import Manager
 from kwota.kube.patches import if_unchanged, with_finalizers
+from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import WORKLOADS, Resource
-from kwota.kube.writer import Priority
 
 log = structlog.get_logger()
 
 
 class Retention:
-    def __init__(self, runtime: Runtime, saves: Saves) -> None:
-        self._runtime = runtime
-        self._saves = saves
+    """Carries out the two decisions that change more of a Workload than its status."""
+
+    def __init__(self, config: Configuration, manager: Manager, workloads: Informer[Workload], saves: Saves) -> None:
+        self._config, self._manager, self._workloads, self._saves = config, manager, workloads, saves
+        self._decisions: dict[str, Deactivate | Expire] = {}  # the latest for each Workload
+        self._reconciler = Reconciler("retention", manager.writer, self._write)
 
     def carry_out(self, decision: Deactivate | Expire) -> None:
-        key = type(decision).__name__, decision.workload.key
-        self._runtime.writer.submit(key, Priority.NORMAL, functools.partial(self._end, decision))
+        self._decisions[decision.workload.key] = decision
+        self._reconciler.mark(decision.workload.key)
+
+    async def _write(self, key: str) -> None:
+        if decision := self._decisions.get(key):
+            await self._end(decision)
+            if self._decisions[key] is decision:
+                del self._decisions[key]
 
     async def _end(self, decision: Deactivate | Expire) -> None:
         decided = decision.workload
-        stored = self._runtime.workloads.objects.get(decided.key)
+        stored = self._workloads.objects.get(decided.key)
         if not stored or _edition(stored) != _edition(decided):
             return  # replaced or reactivated meanwhile: the engine decides anew
         if isinstance(decision, Deactivate):
@@ -46,23 +56,23 @@ class Retention:
         if self._saves.busy_with(workload.key):
             raise Conflict("the cause of the deactivation must be stored first")
         patch = if_unchanged(workload, spec={"active": False})
-        self._runtime.workloads.offer(await self._runtime.client.merge(WORKLOADS.at(workload.key), patch))
+        self._workloads.offer(await self._manager.client.merge(WORKLOADS.at(workload.key), patch))
 
     async def _delete(self, workload: Workload) -> None:
-        client, meta = self._runtime.client, workload.metadata
+        client, meta = self._manager.client, workload.metadata
         with contextlib.suppress(NotFound):
             if keys.IN_USE in meta.finalizers:
                 others = (name for name in meta.finalizers if name != keys.IN_USE)
                 await client.merge(WORKLOADS.at(workload.key), with_finalizers(workload, others))
             await client.delete(WORKLOADS.at(workload.key), uid=meta.uid)
             log.info("workload deleted", workload=workload.key, reason="its retention is over")
-            self._runtime.recorder.record(WORKLOADS, workload.key, meta.uid, "Deleted", "Its retention is over")
+            self._manager.recorder.record(WORKLOADS, workload.key, meta.uid, "Deleted", "Its retention is over")
 
     async def _delete_job(self, workload: Workload) -> None:
         """A StatefulSet stays, deactivated. So does a job of a kind that is not ours."""
-        client, meta = self._runtime.client, workload.metadata
+        client, meta = self._manager.client, workload.metadata
         owners = (meta.controller,) if meta.controller else meta.owner_references
-        kinds = [POD, *(kind for kind in enabled_kinds(self._runtime.config) if isinstance(kind, Adapter))]
+        kinds = [POD, *(kind for kind in enabled_kinds(self._config) if isinstance(kind, Adapter))]
         jobs = {owner: kind for owner in owners for kind in kinds if kind.is_target_of(owner)}
         if not jobs or len(jobs) < len(owners):
             return
@@ -72,7 +82,7 @@ class Retention:
                 await client.delete(resource.at(key), uid=owner.uid)
                 note = "The retention of its deactivated Workload is over"
                 log.info("job deleted", kind=owner.kind, job=key, reason=note)
-                self._runtime.recorder.record(resource, key, owner.uid, "Deleted", note)
+                self._manager.recorder.record(resource, key, owner.uid, "Deleted", note)
         if not meta.controller:  # a group's evicted pods keep their finalizer until their Workload is deleted
             with contextlib.suppress(NotFound, Conflict):
                 await client.delete(WORKLOADS.at(workload.key), uid=meta.uid)

@@ -2,11 +2,10 @@
 
 Every write is conditional on the version that it was decided on. So one of unknown fate is settled by sending it
 again: either it lands, or the version has moved, and then no copy of it can land any more. Until then the engine
-hears nothing of that Workload, and keeps its quota booked.
+hears nothing of that Workload, and keeps its quota reserved.
 """
 
 import asyncio
-import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ import structlog
 
 from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
-from kwota.controller.runtime import Runtime
 from kwota.engine.messages import Deleted, Event, Observed, Save, Saved
 from kwota.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnknownFate
-from kwota.kube.informer import version_of
+from kwota.kube.informer import Informer, version_of
+from kwota.kube.manager import Manager
 from kwota.kube.patches import difference, if_unchanged
+from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import WORKLOADS
 from kwota.kube.throttle import backoff
 from kwota.kube.writer import Priority
@@ -31,6 +31,8 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class _Flight:
+    """A write that has been sent, and whose fate is not settled."""
+
     base: Workload
     save: Save
     patch: Doc
@@ -38,10 +40,11 @@ class _Flight:
 
 
 class Saves:
-    def __init__(self, runtime: Runtime, send: Callable[[Event], None]) -> None:
-        self._runtime = runtime
-        self._stored = runtime.workloads
-        self._send = send
+    """Writes the engine's Saves, and tells it of everybody else's writes to Workloads."""
+
+    def __init__(self, manager: Manager, workloads: Informer[Workload], send: Callable[[Event], None]) -> None:
+        self._manager, self._stored, self._send = manager, workloads, send
+        self._reconciler = Reconciler("status", manager.writer, self._write)
         self._wanted: dict[str, Save] = {}
         self._flights: dict[str, _Flight] = {}
         self._refusals: dict[str, int] = {}
@@ -57,8 +60,7 @@ class Saves:
     def save(self, save: Save) -> None:
         key = save.workload.key
         self._wanted[key] = save
-        priority = Priority.URGENT if save.urgent else Priority.REASON
-        self._runtime.writer.submit(key, priority, functools.partial(self._write, key))
+        self._reconciler.mark(key, Priority.URGENT if save.urgent else Priority.REASON)
 
     def changed(self, before: Workload | None, after: Workload | None) -> None:
         if after is None:
@@ -77,7 +79,7 @@ class Saves:
 
     def _drop_wanted(self, key: str) -> None:
         if self._wanted.pop(key, None):
-            self._runtime.writer.cancel(key)
+            self._reconciler.unmark(key)
         if timer := self._set_aside.pop(key, None):
             timer.cancel()
 
@@ -96,7 +98,7 @@ class Saves:
             self._start_afresh(key)
             return
         try:
-            answer = await self._runtime.client.merge(WORKLOADS.at(key, "status"), flight.patch)
+            answer = await self._manager.client.merge(WORKLOADS.at(key, "status"), flight.patch)
         except ApiError as error:
             await self._failed(key, flight, error)
         else:
@@ -141,8 +143,8 @@ class Saves:
         if flight.doubted_at is None or time.monotonic() - flight.doubted_at > _LONGEST_REQUEST:
             del self._flights[key]
             self._wanted.setdefault(key, flight.save)
-            grants = flight.save.workload.status.admission and not flight.base.status.admission
-            if grants and isinstance(error, Invalid | Forbidden):
+            reserves = flight.save.workload.status.admission and not flight.base.status.admission
+            if reserves and isinstance(error, Invalid | Forbidden):
                 self._step_aside(flight.base, error)
                 return
         raise error
@@ -152,7 +154,7 @@ class Saves:
         key = workload.key
         log.warning("admission refused by the API server", workload=key, error=str(error))
         note = f"The API server refused the admission: {error}"
-        self._runtime.recorder.record(WORKLOADS, key, workload.metadata.uid, "Pending", note, warning=True)
+        self._manager.recorder.record(WORKLOADS, key, workload.metadata.uid, "Pending", note, warning=True)
         self._drop_wanted(key)
         self._send(Deleted(workload))
         self._refusals[key] = refusals = self._refusals.get(key, 4) + 1

@@ -1,7 +1,5 @@
 """Objects that the API server took and our types do not, as a CRD other than ours allows."""
 
-import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +7,11 @@ import msgspec
 
 from kwota.api.meta import Conditions, Model, Object
 from kwota.api.workload import QUOTA_RESERVED, Admission, PodSet, Workload, WorkloadSpec, WorkloadStatus
-from kwota.controller.runtime import Runtime
 from kwota.engine.messages import Deleted, Event, Observed
-from kwota.kube.informer import Informer
+from kwota.kube.informer import Informer, Undecodable
+from kwota.kube.manager import Manager
 from kwota.kube.patches import denied, if_unchanged
+from kwota.kube.reconciler import Reconciler
 from kwota.kube.writer import Priority
 
 _CONDITIONS = {"Workload": (QUOTA_RESERVED, "Inadmissible"), "ClusterQueue": ("Active", "Unknown")}
@@ -31,14 +30,13 @@ class _Remains(Object, frozen=True):
 class Unreadable:
     """Such an object says why in an Event and a condition. The engine forgets it, except for quota that it holds."""
 
-    def __init__(self, runtime: Runtime, informer: Informer[Any], send: Callable[[Event], None]) -> None:
-        self._runtime = runtime
-        self._informer = informer
-        self._send = send
+    def __init__(self, manager: Manager, informer: Informer[Any], send: Callable[[Event], None]) -> None:
+        self._manager, self._informer, self._send = manager, informer, send
         self._stand_ins: dict[str, Workload] = {}
-        informer.on_undecodable = self._changed
-        for key in informer.undecodable:
-            self._changed(key)
+        self._reconciler = Reconciler(f"unreadable {informer.resource.plural}", manager.writer, self._set_condition)
+
+    def start(self) -> None:
+        self._informer.subscribe_to_undecodable(self._changed)
 
     def _changed(self, key: str) -> None:
         if stand_in := self._stand_ins.pop(key, None):
@@ -47,28 +45,36 @@ class Unreadable:
             if mended := self._informer.objects.get(key):
                 self._send(Observed(mended))
             return
-        with contextlib.suppress(msgspec.DecodeError):  # then the log alone tells of it
-            remains = msgspec.json.decode(found.document, type=_Remains)
+        if remains := _remains_of(found):
             if last_good := self._informer.objects.get(key):
                 self._send(Deleted(last_good))
             if remains.status.admission:
                 self._stand_ins[key] = _stand_in(remains, remains.status.admission)
                 self._send(Observed(self._stand_ins[key]))
-            self._explain(remains, f"Kwota cannot read this object: {found.why}")
+            resource, uid = self._informer.resource, remains.metadata.uid
+            self._manager.recorder.record(resource, key, uid, "Unreadable", _message(found), warning=True)
+            if resource.kind in _CONDITIONS:
+                self._reconciler.mark(key, Priority.STATUS)
 
-    def _explain(self, remains: _Remains, message: str) -> None:
-        resource = self._informer.resource
-        self._runtime.recorder.record(resource, remains.key, remains.metadata.uid, "Unreadable", message, warning=True)
-        if resource.kind in _CONDITIONS and not remains.status.admission:
-            action = functools.partial(self._set_condition, remains, message)
-            self._runtime.writer.submit(("Unreadable", resource.kind, remains.key), Priority.STATUS, action)
-
-    async def _set_condition(self, remains: _Remains, message: str) -> None:
-        resource = self._informer.resource
-        conditions = denied(remains.status.conditions, *_CONDITIONS[resource.kind], message)
-        if remains.key in self._informer.undecodable and conditions is not remains.status.conditions:
+    async def _set_condition(self, key: str) -> None:
+        resource, found = self._informer.resource, self._informer.undecodable.get(key)
+        if found is None or (remains := _remains_of(found)) is None or remains.status.admission:
+            return
+        conditions = denied(remains.status.conditions, *_CONDITIONS[resource.kind], _message(found))
+        if conditions is not remains.status.conditions:
             patch = if_unchanged(remains, status={"conditions": conditions})
-            await self._runtime.client.merge(resource.at(remains.key, "status"), patch)
+            await self._manager.client.merge(resource.at(key, "status"), patch)
+
+
+def _remains_of(found: Undecodable) -> _Remains | None:
+    try:
+        return msgspec.json.decode(found.document, type=_Remains)
+    except msgspec.DecodeError:  # then the log alone tells of it
+        return None
+
+
+def _message(found: Undecodable) -> str:
+    return f"Kwota cannot read this object: {found.why}"
 
 
 def _stand_in(remains: _Remains, admission: Admission) -> Workload:

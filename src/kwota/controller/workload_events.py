@@ -1,6 +1,5 @@
 """The Events and log lines that tell what has happened to a Workload, from its stored versions."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -8,6 +7,8 @@ from typing import NamedTuple
 import structlog
 
 from kwota.api.meta import Condition
+from kwota.api.status import is_on_hold
+from kwota.api.stored_messages import preemptor_uid
 from kwota.api.workload import (
     ADMITTED,
     DEACTIVATION_TARGET,
@@ -21,7 +22,6 @@ from kwota.api.workload import (
 from kwota.kube.events import Recorder
 from kwota.kube.resources import WORKLOADS
 
-_PREEMPTOR = re.compile(r"\(UID: ([^,]+),")
 _DEACTIVATIONS = {
     "AdmissionCheck": "AdmissionCheckRejected",
     "MaximumExecutionTimeExceeded": "MaximumExecutionTimeExceeded",
@@ -38,6 +38,8 @@ class _Event(NamedTuple):
 
 
 class WorkloadEvents:
+    """Listens to the stored Workloads, so it tells only of what has really been written."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._keys: dict[str, str] = {}  # by UID
@@ -60,17 +62,17 @@ class WorkloadEvents:
                     reason=condition.reason,
                     message=condition.message,
                 )
-            if notice := _notice(condition, before, after):
-                self._recorder.record(WORKLOADS, key, uid, notice.reason, notice.note, warning=notice.warning)
+            if event := _event(condition, before, after):
+                self._recorder.record(WORKLOADS, key, uid, event.reason, event.note, warning=event.warning)
             if condition.type == PREEMPTED and condition.holds:
-                self._tell_preemptor(after, condition)
+                self._tell_preemptor(after)
 
-    def _tell_preemptor(self, victim: Workload, preempted: Condition) -> None:
-        found = _PREEMPTOR.search(preempted.message)
-        if found and (key := self._keys.get(found[1])):
+    def _tell_preemptor(self, victim: Workload) -> None:
+        uid = preemptor_uid(victim)
+        if uid and (key := self._keys.get(uid)):
             place = f" in ClusterQueue {victim.status.admission.cluster_queue}" if victim.status.admission else ""
             note = f"Preempted workload {victim.key} (UID: {victim.metadata.uid}){place}"
-            self._recorder.record(WORKLOADS, key, found[1], "PreemptedWorkload", note, related=victim.key)
+            self._recorder.record(WORKLOADS, key, uid, "PreemptedWorkload", note, related=victim.key)
 
 
 def _turned(before: Workload, after: Workload) -> Iterator[Condition]:
@@ -81,7 +83,7 @@ def _turned(before: Workload, after: Workload) -> Iterator[Condition]:
             yield condition
 
 
-def _notice(condition: Condition, before: Workload, after: Workload) -> _Event | None:
+def _event(condition: Condition, before: Workload, after: Workload) -> _Event | None:
     kind, admission = condition.type, after.status.admission
     if not condition.holds:
         return _waiting(condition, before, after) if kind == QUOTA_RESERVED else None
@@ -109,7 +111,7 @@ def _waiting(condition: Condition, before: Workload, after: Workload) -> _Event 
         return _Event(condition.reason, condition.message)
     if old and old.reason == "AdmissionGated":
         return _Event("AdmissionGateCleared", "No gate holds the Workload back any more")
-    if after.holds(FINISHED) or (old and old.holds) or condition.reason == "OnHold":
+    if after.holds(FINISHED) or (old and old.holds) or is_on_hold(after):
         return None
     return _Event("Pending", condition.message, warning=True)
 

@@ -1,182 +1,140 @@
 """The engine as its drivers see it: events in, decisions out."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import chain
 
 from kwota.api.config import Configuration
 from kwota.api.queues import CohortStatus, QueueStatus
 from kwota.api.workload import Workload
-from kwota.engine import reasons, statuses
-from kwota.engine.admission import Admitter
-from kwota.engine.agenda import Agenda
-from kwota.engine.books import Books
-from kwota.engine.clock import Clock
-from kwota.engine.lanes import line_up
-from kwota.engine.messages import Decision, Deleted, Event, Observed, PodChanged, Review, Save, Saved
-from kwota.engine.queues import check_names, flavor_names
-from kwota.engine.records import Record
-from kwota.engine.reports import apply_report
-from kwota.engine.setup import Setup
-from kwota.engine.topology.repairs import Repairs
-from kwota.engine.topology.shapes import Shape
-from kwota.engine.workloads import Workloads
+from kwota.engine.cache import statuses
+from kwota.engine.cache.nodes import NodeCache
+from kwota.engine.cache.objects import Cache
+from kwota.engine.diagnosis.inspector import Inspector as Inspector
+from kwota.engine.diagnosis.reasons import Reasons
+from kwota.engine.ledger import Ledger
+from kwota.engine.messages import Decision, Deleted, Event, Observed, PodChanged, RefreshReasons, Saved
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.clock import Clock
+from kwota.engine.policies import POLICIES
+from kwota.engine.policy import PolicySet
+from kwota.engine.queue.manager import QueueManager, pending_by_blocker, pending_counts, pending_in_order
+from kwota.engine.scheduling.admitter import Admitter
+from kwota.engine.scheduling.scheduler import QuotaScheduler
+from kwota.engine.workload.failed_nodes import FailedNodes
+from kwota.engine.workload.tracker import WorkloadTracker
 
 
 class Engine:
+    """Decides which Workloads get quota and which lose it. It has no clock and no I/O, and only `step` changes it."""
+
     def __init__(self, config: Configuration, seed: int = 0, whole_seconds: bool = False, terse: bool = False) -> None:
         """`whole_seconds` rounds every time that it records down, as Kubernetes does.
 
-        A `terse` engine says why a Workload stands in line only in a step with a `Review`.
+        A `terse` engine says why a Workload stands in line only in a step with a `RefreshReasons`.
         """
         self.config = config
-        self._terse = self._silent = terse
-        self.clock = Clock(seed, whole_seconds)
-        self.agenda = Agenda()
-        self.setup = Setup(config, self.agenda, self.clock)
-        self.books = Books(config, self.agenda, self.clock, self.setup.sites)
-        self.workloads = Workloads(self.setup, self.books)
-        self.admitter = Admitter(self.workloads)
-        self._to_review: list[Record] = []
-        self._next_sample: datetime | None = None
+        self._clock = clock = Clock(seed, whole_seconds)
+        self._agenda = agenda = Agenda()
+        self._policies = policies = PolicySet(
+            each(config, clock, agenda) for each in POLICIES if each.is_enabled(config)
+        )
+        self._nodes = nodes = NodeCache(agenda)
+        self._cache = cache = Cache(config, clock, agenda, policies, nodes)
+        self._ledger = ledger = Ledger(config, clock, agenda, policies, nodes)
+        queues = QueueManager(cache, agenda, policies)
+        self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues)
+        self._failed_nodes = FailedNodes(cache, nodes, ledger, tracker)
+        admitter = Admitter(config, agenda, policies, ledger, queues, tracker)
+        self._scheduler = QuotaScheduler(config, agenda, policies, admitter)
+        self._reasons = Reasons(agenda, policies, cache, ledger, tracker, terse)
+        self.inspector = Inspector(clock, policies, cache, ledger, tracker)
 
     def step(self, now: datetime, events: Iterable[Event] = ()) -> list[Decision]:
         """Takes in all the events, and only then decides. The first step must bring everything that is stored."""
-        self.clock.move_to(now)
-        self._silent = self._terse
-        about_workloads = []
-        for event in events:
-            if isinstance(event, Observed | Deleted) and not isinstance(event.obj, Workload):
-                self.setup.observe(event.obj, isinstance(event, Observed))
-            else:
-                about_workloads.append(event)
-        concerned = self.setup.settle()
-        for record in concerned:  # all leave first, so that no lane outlives the terms it was made under
-            self.workloads.withdraw(record)
-        for event in about_workloads:
-            self._apply(event)
-        for record in concerned:
-            if self.workloads.records.get(record.key) is record:
-                self.workloads.update(record)
-        for record in self.clock.due():
-            self.workloads.update(record)
-        if self.setup.sites.suspects:
-            Repairs(self.workloads).run()
-        self.admitter.run()
-        self._sample_usage()
-        return self._decisions()
+        self._clock.move_to(now)
+        self._take_in(events)
+        self._clock.fire_timers()
+        self._failed_nodes.repair()
+        self._schedule()
+        self._reasons.write()
+        return [*self._tracker.take_saves(), *self._agenda.take_stale(), *self._tracker.take_endings()]
 
     @property
     def wake_at(self) -> datetime | None:
         """When to call `step` again if nothing happens before."""
-        moments = [moment for moment in (self.clock.next_timer(), self._next_sample) if moment]
-        return self.clock.not_before(min(moments)) if moments else None
+        return self._clock.wake_at
+
+    @property
+    def has_deadline(self) -> bool:
+        """Whether time alone will change some Workload. If not, `wake_at` only keeps figures fresh."""
+        return self._clock.has_deadline
 
     def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | None:
-        if kind == "ClusterQueue" and (queue := self.setup.queues.get(key)):
-            queue.stale = False
-            return statuses.queue_status(queue, self.config, self.clock.now)
-        if kind == "LocalQueue" and (local := self.setup.locals.get(key)):
-            local.stale = False
-            return statuses.local_status(local, self.clock.now)
-        if kind == "Cohort" and (cohort := self.setup.cohorts.get(key)):
-            cohort.stale = False
+        if kind == "ClusterQueue" and (queue := self._cache.queues.get(key)) and queue.obj:
+            return statuses.queue_status(queue, self.config)
+        if kind == "LocalQueue" and (local_queue := self._cache.local_queues.get(key)) and local_queue.obj:
+            return self._policies.local_status(local_queue, statuses.local_status(local_queue))
+        if kind == "Cohort" and (cohort := self._cache.cohorts.get(key)):
             return statuses.cohort_status(cohort, self.config)
         return None
 
     def in_use(self, kind: str, key: str) -> bool:
-        queues = self.setup.queues
-        match kind:
-            case "ClusterQueue":
-                return key in queues and bool(queues[key].holders)
-            case "ResourceFlavor":
-                return any(key in flavor_names(queue) for queue in queues.values())
-            case "AdmissionCheck":
-                return any(key in check_names(queue) for queue in queues.values())
-            case "Topology":
-                return any(flavor.spec.topology_name == key for flavor in self.setup.flavors.values())
-        return False
+        """Whether the object must keep its finalizer."""
+        return self._cache.in_use(kind, key)
 
     def pending(self, cluster_queue: str) -> Iterator[Workload]:
-        """In the order of their turns, with those that have stepped aside in the places they would return to."""
-        queue = self.setup.queues.get(cluster_queue)
-        open_queues = [local for local in queue.locals.values() if statuses.pending_in(local)] if queue else []
-        records = [record for local in open_queues for record in local.members.values() if record.counted]
-        return (record.workload for record in sorted(records, key=lambda r: (r.booking is None, line_up(r))))
+        """In the order in which they would be tried."""
+        queue = self._cache.queues.get(cluster_queue)
+        return (info.workload for info in (pending_in_order(queue) if queue else ()))
 
     def pending_counts(self, kind: str, key: str) -> tuple[int, int]:
-        """How many still await their turn, and how many have had it and wait for a change."""
-        holder = self.setup.queues.get(key) if kind == "ClusterQueue" else self.setup.locals.get(key)
-        return statuses.pending_counts(holder) if holder else (0, 0)
+        """How many are yet to be tried, and how many were tried and wait for a change."""
+        holder = self._cache.queues.get(key) if kind == "ClusterQueue" else self._cache.local_queues.get(key)
+        return pending_counts(holder) if holder else (0, 0)
+
+    def pending_by_blocker(self, cluster_queue: str) -> Mapping[str, int]:
+        """How many wait for each blocker's code, as their conditions last said."""
+        queue = self._cache.queues.get(cluster_queue)
+        return pending_by_blocker(queue) if queue else {}
+
+    def _take_in(self, events: Iterable[Event]) -> None:
+        """The administrator's objects come first, whatever their place among the events."""
+        others = []
+        for event in events:
+            if isinstance(event, Observed | Deleted) and not isinstance(event.obj, Workload):
+                self._cache.observe(event.obj, present=isinstance(event, Observed))
+            else:
+                others.append(event)
+        concerned = self._cache.settle()
+        for info in concerned:  # all leave first, so that no equivalence class outlives the terms it was made under
+            self._tracker.withdraw(info)
+        for event in others:
+            self._apply(event)
+        self._tracker.update_all(concerned)
 
     def _apply(self, event: Event) -> None:
-        workloads = self.workloads
-        if isinstance(event, Saved):
-            if record := self._record_of(event.workload):
-                workloads.saved(record, event.workload)
-        elif isinstance(event, Observed | Deleted):
-            assert isinstance(event.obj, Workload)
-            if isinstance(event, Observed):
-                workloads.observe(event.obj)
-            elif record := self._record_of(event.obj):
-                workloads.delete(record)
-        elif isinstance(event, PodChanged):
-            self.setup.sites.move(event.before, event.after)
-        elif isinstance(event, Review):
-            self._review(event.count)
-        elif record := workloads.records.get(event.workload):
-            draft = workloads.draft(record)
-            apply_report(draft, event, self.config)
-            if draft.status is not record.workload.status:
-                workloads.update(record, draft)
+        match event:
+            case Saved():
+                self._tracker.saved(event.workload)
+            case Observed(obj=Workload() as workload):
+                self._tracker.observe(workload)
+            case Deleted(obj=Workload() as workload):
+                self._tracker.delete(workload)
+            case PodChanged():
+                self._nodes.move_pod(event.before, event.after)
+            case RefreshReasons():
+                self._reasons.refresh(event.count)
+            case _:
+                assert not isinstance(event, Observed | Deleted)
+                self._tracker.report(event)
 
-    def _record_of(self, workload: Workload) -> Record | None:
-        record = self.workloads.records.get(workload.key)
-        return record if record and record.workload.metadata.uid == workload.metadata.uid else None
-
-    def _review(self, count: int) -> None:
-        self._silent = False
-        if not self._to_review:
-            lanes = [lane for queue in self.setup.queues.values() for lane in queue.lanes.values()]
-            self._to_review = [record for lane in lanes for record in lane]
-        for _ in range(min(count, len(self._to_review))):
-            self.agenda.unexplained[self._to_review.pop()] = None
-
-    def _sample_usage(self) -> None:
-        """Past usage is brought up to date at intervals, for as long as anything runs."""
-        rules, now = self.config.admission_fair_sharing, self.clock.now
-        if rules is None or (self._next_sample and now < self._next_sample):
-            return
-        for local in self.setup.locals.values() if self._next_sample else ():
-            if local.history:
-                local.catch_up(now)
-                self.agenda.outdate(local)
-                if local.queue and local.queue.by_usage and local.queue.strict:  # it may have another head now
-                    self.agenda.freed[local.queue] = None
-        self.admitter.run()
-        busy = any(queue.admitted.count for queue in self.setup.queues.values())
-        self._next_sample = now + rules.usage_sampling_interval if busy else None
-
-    def _decisions(self) -> list[Decision]:
-        agenda = self.agenda
-        unexplained = [record for record in agenda.unexplained if not (self._silent and record.lane)]
-        for record in _by_pod_shape(unexplained) if self.setup.sites.layouts else unexplained:
-            reasons.explain(record, self.workloads)
-        decisions = [*agenda.decisions, *agenda.endings.values()]
-        saves = [
-            Save(record.workload, record.urgent) for record in agenda.changed if record.workload is not record.told
-        ]
-        for record in agenda.changed:
-            record.told = record.workload
-        agenda.unexplained, agenda.changed, agenda.endings, agenda.decisions = {}, {}, {}, []
-        return [*saves, *decisions]
-
-
-def _by_pod_shape(records: Iterable[Record]) -> Iterator[Record]:
-    """So that the nodes are surveyed once for each shape, however many shapes there are."""
-    alike: dict[object, list[Record]] = {}
-    for record in records:
-        alike.setdefault(tuple(Shape.of(s.requests, s.constraints) for s in record.demand), []).append(record)
-    return chain.from_iterable(alike.values())
+    def _schedule(self) -> None:
+        agenda = self._agenda
+        while True:
+            if agenda.to_update:
+                self._tracker.update_all(agenda.take_reconsidered())
+            self._scheduler.run()
+            for tell in self._policies.after_scheduling:
+                tell()
+            if not (agenda.to_update or agenda.calls_for_cycles):
+                return

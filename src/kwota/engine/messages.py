@@ -1,12 +1,16 @@
-"""What goes into the engine and what comes out of it."""
+"""What goes into the engine and what comes out of it.
+
+`Observed` of a Workload also reports a failed write: every unsaved decision about it is withdrawn and made afresh.
+So a driver drops its queued `Save` for it, and sends this only while no write to it is in doubt.
+"""
 
 import msgspec
 
 from kwota.api.events import Deleted as Deleted
 from kwota.api.events import Observed as Observed
+from kwota.api.node_pods import NodePod
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
-from kwota.engine.topology.residents import Resident
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -15,10 +19,13 @@ class Saved(msgspec.Struct, frozen=True):
     workload: Workload
 
 
-class Review(msgspec.Struct, frozen=True):
-    """A driver with time to spare asks that the reasons of so many waiting Workloads be checked, in rotation."""
+class RefreshReasons(msgspec.Struct, frozen=True):
+    """A driver with time to spare asks that the reasons of so many Workloads in line be checked, in rotation."""
 
     count: int
+
+
+Review = RefreshReasons  # its name in release 0.1
 
 
 class PodChanged(msgspec.Struct, frozen=True):
@@ -27,11 +34,11 @@ class PodChanged(msgspec.Struct, frozen=True):
     Pods and Nodes matter only for topology. A flavor that has one must not be observed before they are.
     """
 
-    before: Resident | None
-    after: Resident | None
+    before: NodePod | None
+    after: NodePod | None
 
 
-Event = Observed | Deleted | Saved | PodChanged | Review | Report
+Event = Observed | Deleted | Saved | PodChanged | RefreshReasons | Report
 
 
 class Save(msgspec.Struct, frozen=True):
@@ -58,7 +65,7 @@ class Expire(msgspec.Struct, frozen=True):
 
 
 class Stale(msgspec.Struct, frozen=True):
-    """`Engine.status_of` or `Engine.in_use` has news of this object. Not repeated until one of them is asked."""
+    """`Engine.status_of` or `Engine.in_use` may have a new answer for this object since the last step."""
 
     kind: str
     key: str

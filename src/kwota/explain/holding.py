@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from kwota.api.cluster_state import ClusterState
+from kwota.api.meta import Condition
+from kwota.api.queues import AdmissionCheck
+from kwota.api.status import Phase, admitted_pods, phase_of, readiness_deadline, run_deadline
+from kwota.api.stored_messages import preemptor_uid
 from kwota.api.unstructured import Doc, dig, true_condition
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, Admission, Workload
-from kwota.engine.conditions import holds_quota, preemptor_of
-from kwota.engine.core import Engine
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, Workload
+from kwota.engine.core import Inspector
 from kwota.explain.answers import Cause, State
-from kwota.explain.forecast import deadline
 from kwota.explain.phrases import job_name, sentence, when
 from kwota.offline.wording import counted, some_of
 
@@ -18,40 +21,100 @@ _MOST_TROUBLES = 5
 
 
 class PodNews(NamedTuple):
+    """What the cluster shows of an admitted job's pods."""
+
     pods: Sequence[Doc]
     warnings: Sequence[str]  # Events of the job, newest last
 
 
-def holding_cause(workload: Workload, engine: Engine, news: PodNews | None) -> tuple[State, Cause] | None:
-    now, admission = engine.clock.now, workload.status.admission
-    if (ended := workload.condition(FINISHED)) and ended.holds:
-        summary = f"It ended at {when(ended.last_transition_time, now)}: {ended.reason}."
-        return "finished", Cause("Finished", summary, [sentence(ended.message)] if ended.message else [])
-    if admission is None or not holds_quota(workload):
-        return None
-    if (evicted := workload.condition(EVICTED)) and evicted.holds:
-        summary = f"It was evicted at {when(evicted.last_transition_time, now)}, and its pods have yet to stop."
-        uid = preemptor_of(workload)
-        claim = engine.books.claims.get(uid)
-        why = f"It makes room for {job_name(claim.record.workload)}." if claim else sentence(evicted.message)
-        return "stopping", Cause("Stopping", summary, [why], ["Its quota is released once its pods are gone."])
-    if not workload.holds(ADMITTED):
-        return "reserved", _checks(workload, admission, engine)
-    if trouble := _pod_trouble(workload, admission, engine, news):
-        return "starting", trouble
-    end = deadline(workload)
-    limit = f"Its run-time limit ends it at {when(end, now)}." if end else "It has no run-time limit."
-    summary = f"Nothing holds it back: it was admitted at {when(_since(workload, ADMITTED), now)}."
-    return "running", Cause("Running", summary, [_holdings(admission), limit])
+class HoldingCauses:
+    """Goes by the stored status, whatever the engine would do next."""
+
+    def __init__(self, inspector: Inspector, state: ClusterState) -> None:
+        self._inspector, self._config = inspector, state.config
+        self._controllers = {check.key: check.spec.controller_name for check in state.of_type(AdmissionCheck)}
+
+    def cause(self, workload: Workload, news: PodNews | None) -> tuple[State, Cause] | None:
+        """None if it is pending."""
+        match phase_of(workload):
+            case Phase.PENDING:
+                return None
+            case Phase.FINISHED:
+                ended = _condition(workload, FINISHED)
+                summary = f"It ended at {self._when(ended.last_transition_time)}: {ended.reason}."
+                return "finished", Cause("Finished", summary, [sentence(ended.message)] if ended.message else [])
+            case Phase.STOPPING:
+                return "stopping", self._stopping(workload)
+            case Phase.QUOTA_RESERVED:
+                return "reserved", self._checks(workload)
+            case Phase.ADMITTED:
+                trouble = self._pod_trouble(workload, news)
+                return ("starting", trouble) if trouble else ("running", self._running(workload))
+
+    def _when(self, moment: datetime) -> str:
+        return when(moment, self._inspector.now)
+
+    def _running(self, workload: Workload) -> Cause:
+        end, since = run_deadline(workload), _condition(workload, ADMITTED).last_transition_time
+        limit = f"Its run-time limit ends it at {self._when(end)}." if end else "It has no run-time limit."
+        summary = f"Nothing holds it back: it was admitted at {self._when(since)}."
+        return Cause("Running", summary, [_holdings(workload), limit])
+
+    def _stopping(self, workload: Workload) -> Cause:
+        evicted, preemptor = _condition(workload, EVICTED), self._inspector.nominee(preemptor_uid(workload))
+        summary = f"It was evicted at {self._when(evicted.last_transition_time)}, and its pods have yet to stop."
+        why = f"It makes room for {job_name(preemptor)}." if preemptor else sentence(evicted.message)
+        return Cause("Stopping", summary, [why], ["Its quota is released once its pods are gone."])
+
+    def _checks(self, workload: Workload) -> Cause:
+        open_checks = [check for check in workload.status.admission_checks if check.state != "Ready"]
+        if not open_checks:
+            return not_acted_on("It has quota and has passed its checks, but the controller has not admitted it yet.")
+        details = []
+        for check in open_checks:
+            since = self._when(check.last_transition_time)
+            details.append(sentence(f"Check {check.name} is {check.state} since {since}: {check.message}".rstrip(": ")))
+        answerers = {self._controllers.get(check.name) or "its controller" for check in open_checks}
+        summary = f"It has quota, and waits for AdmissionCheck {some_of([check.name for check in open_checks])}."
+        remedy = f"It starts once each check is set to Ready by {', '.join(sorted(answerers))}."
+        return Cause("AdmissionChecks", summary, [*details, _holdings(workload)], [remedy])
+
+    def _pod_trouble(self, workload: Workload, news: PodNews | None) -> Cause | None:
+        readiness = workload.condition(PODS_READY)
+        if readiness and readiness.holds:
+            return None
+        if news:
+            cause = _unready_pods(news, admitted_pods(workload))
+        elif readiness:
+            cause = Cause(
+                "PodsNotReady", "It is admitted, but not all of its pods are ready.", [], ["Look at its pods."]
+            )
+        else:
+            cause = None
+        if cause:
+            cause.details += [*self._timeout(workload), _holdings(workload)]
+        return cause
+
+    def _timeout(self, workload: Workload) -> Iterator[str]:
+        rules = self._config.wait_for_pods_ready
+        if rules and (deadline := readiness_deadline(workload, rules)):
+            yield f"It is evicted unless all are ready by {self._when(deadline.due)}."
 
 
-def _since(workload: Workload, kind: str) -> datetime:
+def not_acted_on(summary: str) -> Cause:
+    remedy = "If this lasts more than a few seconds, see whether the controller runs, and read its log."
+    return Cause("ControllerBehind", summary, remedies=[remedy])
+
+
+def _condition(workload: Workload, kind: str) -> Condition:
     condition = workload.condition(kind)
     assert condition
-    return condition.last_transition_time
+    return condition
 
 
-def _holdings(admission: Admission) -> str:
+def _holdings(workload: Workload) -> str:
+    admission = workload.status.admission
+    assert admission
     parts = [
         f"{given.resource_usage.get(resource, 0)} {resource} of flavor {flavor}"
         for given in admission.pod_set_assignments
@@ -60,54 +123,20 @@ def _holdings(admission: Admission) -> str:
     return f"It holds {', '.join(parts) or 'no quota'} in ClusterQueue {admission.cluster_queue}."
 
 
-def _checks(workload: Workload, admission: Admission, engine: Engine) -> Cause:
-    open_checks = [check for check in workload.status.admission_checks if check.state != "Ready"]
-    if not open_checks:
-        return not_acted_on("It has quota and has passed its checks, but the controller has not admitted it yet.")
-    details, answerers = [], set()
-    for check in open_checks:
-        since = when(check.last_transition_time, engine.clock.now)
-        details.append(sentence(f"Check {check.name} is {check.state} since {since}: {check.message}".rstrip(": ")))
-        known = engine.setup.checks.get(check.name)
-        answerers.add(known.spec.controller_name if known and known.spec.controller_name else "its controller")
-    summary = f"It has quota, and waits for AdmissionCheck {some_of([check.name for check in open_checks])}."
-    remedy = f"It starts once each check is set to Ready by {', '.join(sorted(answerers))}."
-    return Cause("AdmissionChecks", summary, [*details, _holdings(admission)], [remedy])
-
-
-def not_acted_on(summary: str) -> Cause:
-    remedy = "If this lasts more than a few seconds, see whether the controller runs, and read its log."
-    return Cause("ControllerBehind", summary, remedies=[remedy])
-
-
-def _pod_trouble(workload: Workload, admission: Admission, engine: Engine, news: PodNews | None) -> Cause | None:
-    readiness = workload.condition(PODS_READY)
-    if readiness and readiness.holds:
+def _unready_pods(news: PodNews, wanted: int) -> Cause | None:
+    live = [pod for pod in news.pods if dig(pod, "status", "phase") != "Failed"]
+    troubles = Counter(trouble for pod in live if (trouble := _trouble_of(pod)))
+    ready = len(live) - troubles.total()
+    if len(live) < wanted:
+        refusal = f": {news.warnings[-1]}" if news.warnings else ""
+        remedy = "See whether the job's own controller runs and may create pods."
+        troubles[f"not created{refusal}", remedy] = wanted - len(live)
+    if not troubles:
         return None
-    if news is None:
-        if readiness is None:
-            return None
-        summary, details, remedies = "It is admitted, but not all of its pods are ready.", [], ["Look at its pods."]
-    else:
-        asked = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
-        wanted = sum(given.count or asked.get(given.name, 0) for given in admission.pod_set_assignments)
-        live = [pod for pod in news.pods if dig(pod, "status", "phase") != "Failed"]
-        troubles = Counter(trouble for pod in live if (trouble := _trouble_of(pod)))
-        if not troubles and len(live) >= wanted:
-            return None
-        ready = len(live) - troubles.total()
-        if len(live) < wanted:
-            refusal = f": {news.warnings[-1]}" if news.warnings else ""
-            troubles[(f"not created{refusal}", "See whether the job's own controller runs and may create pods.")] = (
-                wanted - len(live)
-            )
-        worst = troubles.most_common(_MOST_TROUBLES)
-        lines = [
-            sentence(f"{counted(count, 'pod')} {'is' if count == 1 else 'are'} {what}") for (what, _), count in worst
-        ]
-        summary = f"It is admitted, with {ready:,} of {counted(wanted, 'pod')} ready. {lines[0]}"
-        details, remedies = lines[1:], list(dict.fromkeys(remedy for (_, remedy), _ in worst))
-    return Cause("PodsNotReady", summary, [*details, *_timeout(workload, engine), _holdings(admission)], remedies)
+    worst = troubles.most_common(_MOST_TROUBLES)
+    lines = [sentence(f"{counted(n, 'pod')} {'is' if n == 1 else 'are'} {what}") for (what, _), n in worst]
+    summary = f"It is admitted, with {ready:,} of {counted(wanted, 'pod')} ready. {lines[0]}"
+    return Cause("PodsNotReady", summary, lines[1:], list(dict.fromkeys(remedy for (_, remedy), _ in worst)))
 
 
 def _trouble_of(pod: Doc) -> tuple[str, str] | None:
@@ -131,16 +160,3 @@ def _trouble_of(pod: Doc) -> tuple[str, str] | None:
         scheduler = dig(pod, "spec", "schedulerName", default="default-scheduler")
         return f"not yet placed by {scheduler}", f"See whether scheduler {scheduler} runs."
     return "placed, but not started", "Look at the pods' Events, and at their nodes."
-
-
-def _timeout(workload: Workload, engine: Engine) -> Iterator[str]:
-    rules, readiness = engine.config.wait_for_pods_ready, workload.condition(PODS_READY)
-    if rules is None:
-        return
-    if readiness is None or readiness.reason != "WaitForRecovery":
-        end = _since(workload, ADMITTED) + rules.timeout
-    elif rules.recovery_timeout:
-        end = readiness.last_transition_time + rules.recovery_timeout
-    else:
-        return
-    yield f"It is evicted unless all are ready by {when(end, engine.clock.now)}."

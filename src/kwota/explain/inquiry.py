@@ -1,24 +1,25 @@
-"""Explains Workloads: first their causes, from the replica as it stands, then their starts, from one run forward."""
+"""Explains Workloads: first their causes, from an engine of its own, then their starts, from a forecast."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from kwota.api.cluster_state import ClusterState
-from kwota.api.workload import ADMITTED, Workload
-from kwota.engine.conditions import holds_quota, is_preempting
-from kwota.engine.messages import Observed
-from kwota.engine.queues import Queue
-from kwota.engine.reasons import blocker_of
-from kwota.engine.records import Booking, Record, Stage
-from kwota.explain.answers import Cause, Estimate, Explanation, State
-from kwota.explain.aside import local_queue_facts, own_cause, queue_cause, verdict
+from kwota.api.queues import LocalQueue
+from kwota.api.status import admitted_pods, holds_quota
+from kwota.api.stored_messages import is_nominated, preemptor_uid, waiting_message
+from kwota.api.workload import ADMITTED, EVICTED, Workload
+from kwota.engine.blockers import Blocker, ClusterQueueInactive, ClusterQueueMissing
+from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
+from kwota.explain import inadmissible
+from kwota.explain.answers import Cause, Estimate, Explanation, Peer, State
 from kwota.explain.forecast import Forecast
-from kwota.explain.holding import PodNews, holding_cause, not_acted_on
-from kwota.explain.in_line import Line
+from kwota.explain.holding import HoldingCauses, PodNews, not_acted_on
+from kwota.explain.in_line import LineCauses
 from kwota.explain.phrases import job_name, job_names, peer, sentence, when
 from kwota.explain.rbac_gaps import RbacGaps
-from kwota.explain.replica import Replica
 from kwota.explain.shortfalls import NEVER_FITS
+from kwota.offline.memory.driver import InMemoryDriver, without_retention
 from kwota.offline.wording import counted, some_of
 
 _AHEAD_LISTED = 20
@@ -29,119 +30,157 @@ _AWAIT_A_START = ("unsubmitted", "pending", "reserved", "stopping")
 class Inquiry:
     """`drafts` are Workloads that arrive now, as if they had been submitted. It answers once: a forecast uses it up."""
 
-    def __init__(self, sight: ClusterState, drafts: Sequence[Workload] = ()) -> None:
-        self._sight, self._blind = sight, RbacGaps(sight)
-        self._stored = {workload.key: workload for workload in (*sight.of_type(Workload), *drafts)}
+    def __init__(self, state: ClusterState, drafts: Sequence[Workload] = ()) -> None:
+        self._state = state
+        self._stored = {workload.key: workload for workload in (*state.of_type(Workload), *drafts)}
         self._drafts = {workload.key for workload in drafts}
-        self._replica = replica = Replica(sight.config)
-        replica.settle(sight.now, [Observed(obj) for obj in self._blind.completed()])
+        self._driver = driver = InMemoryDriver(without_retention(state.config), state.now, whole_seconds=True)
+        self._engine, self._inspector = driver.engine, driver.engine.inspector
+        self._gaps = RbacGaps(state, self._inspector)
+        self._victims: defaultdict[str, dict[str, Peer]] = defaultdict(dict)  # by the preemptor's UID, then by key
+        self._positions: dict[str, dict[str, int]] = {}  # by ClusterQueue, then by key
+        for obj in self._gaps.completed():
+            driver.apply(obj)
+        driver.watch(self._note_preemption)
+        driver.step()
+        driver.settle()
         for draft in drafts:
-            replica.settle(sight.now, [Observed(draft)])
-        self._engine, self._line = replica.engine, Line(replica.engine)
-        for bookings in self._engine.books.leaving_for.values():
-            for booking in bookings:
-                replica.note_preemption(booking.record.workload)
-        self._lines: dict[Queue, dict[str, int]] = {}
+            driver.apply(draft)
+            driver.settle()
+        for workload in driver.workloads.values():
+            self._note_preemption(None, workload, urgent=True)
+        self._holding, self._line = HoldingCauses(self._inspector, state), LineCauses(self._inspector, state)
 
     def position(self, key: str) -> int | None:
         """In its ClusterQueue, if it waits there and so does nobody out of sight."""
-        queue = _queue_of(self._replica.records[key])
-        if queue is None or queue.obj is None or self._blind.waiting(queue):
+        queue = self._queue_of(self._inspector.workload(key))
+        if queue is None or queue.obj is None or self._gaps.waiting(queue):
             return None
-        if queue not in self._lines:
-            self._lines[queue] = {each.key: n for n, each in enumerate(self._engine.pending(queue.name), 1)}
-        return self._lines[queue].get(key)
+        if queue.name not in self._positions:
+            self._positions[queue.name] = {each.key: n for n, each in enumerate(self._engine.pending(queue.name), 1)}
+        return self._positions[queue.name].get(key)
 
     def explain(
         self, keys: Sequence[str], news: Mapping[str, PodNews] | None = None, seconds: float = 20
     ) -> list[Explanation]:
         """`seconds` bounds the work of running forward."""
-        records = [self._replica.records[key] for key in keys]
-        answers = {record: self._at_present(record, (news or {}).get(record.key)) for record in records}
-        waiting = [record for record in records if answers[record].state in _AWAIT_A_START]
-        for record in waiting:
-            answers[record].estimate = self._without_forecast(record, answers[record].cause)
-        wanted = [record for record in waiting if answers[record].estimate is None]
-        forecast = Forecast(self._replica, wanted, seconds)
-        later = Line(self._engine)
-        for record in wanted:
-            answers[record].estimate = self._estimate(record, answers[record].cause, forecast, later)
+        views = {key: self._inspector.workload(key) for key in keys}
+        answers = {key: self._at_present(view, (news or {}).get(key)) for key, view in views.items()}
+        waiting = [key for key in views if answers[key].state in _AWAIT_A_START]
+        for key in waiting:
+            answers[key].estimate = self._without_forecast(views[key], answers[key].cause)
+        wanted = [views[key] for key in waiting if answers[key].estimate is None]
+        forecast = Forecast(self._driver, wanted, seconds)
+        self._line = LineCauses(self._inspector, self._state)
+        for view in wanted:
+            answer = answers[view.workload.key]
+            answer.estimate = self._estimate(view.workload, answer.cause, forecast)
         return list(answers.values())
 
-    def _at_present(self, record: Record, news: PodNews | None) -> Explanation:
-        stored, queue, draft = self._stored[record.key], _queue_of(record), record.key in self._drafts
-        waits: State = "unsubmitted" if draft else "pending"
-        state, cause = holding_cause(stored, self._engine, news) or (waits, self._why_it_waits(record, stored))
-        position = self.position(record.key)
-        ahead = islice(self._lines[queue], min(position - 1, _AHEAD_LISTED)) if queue and position else ()
+    def _note_preemption(self, before: Workload | None, after: Workload | None, urgent: bool) -> None:
+        if after and urgent and after.holds(EVICTED) and (preemptor := preemptor_uid(after)):
+            view = self._inspector.workload(after.key)
+            if view.stage:
+                self._victims[preemptor][after.key] = peer(view)
+
+    def _victims_of(self, workload: Workload) -> list[Peer]:
+        return list(self._victims.get(workload.metadata.uid or workload.key, {}).values())
+
+    def _queue_of(self, view: WorkloadView) -> ClusterQueueView | None:
+        return None if view.cluster_queue is None else self._inspector.queue(view.cluster_queue)
+
+    def _at_present(self, view: WorkloadView, news: PodNews | None) -> Explanation:
+        key = view.workload.key
+        stored, is_draft = self._stored[key], key in self._drafts
+        waits: State = "unsubmitted" if is_draft else "pending"
+        state, cause = self._holding.cause(stored, news) or (waits, self._why_it_waits(view, stored))
+        position, ahead = self.position(key), []
+        if position and view.cluster_queue is not None:
+            first_few = islice(self._positions[view.cluster_queue], min(position - 1, _AHEAD_LISTED))
+            ahead = [peer(self._inspector.workload(other)) for other in first_few]
         return Explanation(
             job=job_name(stored),
             state=state,
             cause=cause,
-            workload=None if draft else stored.key,
+            workload=None if is_draft else key,
             local_queue=stored.spec.queue_name or None,
-            cluster_queue=queue.name if queue else None,
-            priority=record.priority,
-            created=None if draft else stored.metadata.creation_timestamp,
+            cluster_queue=view.cluster_queue,
+            priority=stored.spec.priority or 0,
+            created=None if is_draft else stored.metadata.creation_timestamp,
             position=position,
-            ahead=[peer(self._stored[key], queue.name) for key in ahead if queue],
-            notes=list(self._sight.notes),
+            ahead=ahead,
+            notes=list(self._state.notes),
         )
 
-    def _why_it_waits(self, record: Record, stored: Workload) -> Cause:
-        cause = own_cause(record, self._engine) or self._in_the_controllers_words(record, stored)
-        cause = cause or self._cause(record, self._line)
-        queue = _queue_of(record)
-        if queue and (unseen := self._blind.waiting(queue)):
+    def _why_it_waits(self, view: WorkloadView, stored: Workload) -> Cause:
+        cause = self._own_cause(view) or self._in_the_controllers_words(view, stored) or self._cause(view)
+        queue = self._queue_of(view)
+        if queue and (unseen := self._gaps.waiting(queue)):
             cause.details.append(f"Its ClusterQueue also has {counted(unseen, 'waiting job')} that you may not read.")
         return cause
 
-    def _cause(self, record: Record, line: Line) -> Cause:
-        if record.lane:
-            return line.cause(record, record.lane)
-        if record.booking:
-            return self._about_to_start(record)
-        aside = own_cause(record, self._engine) or queue_cause(record, self._engine)
-        return aside or Cause("NoFit", sentence(verdict(record.workload)))
-
-    def _in_the_controllers_words(self, record: Record, stored: Workload) -> Cause | None:
-        """Where the replica lacks something that the controller has, and cannot tell or disagrees."""
-        queue, told = _queue_of(record), verdict(stored)
-        lacking = queue and self._blind.unreadable(queue)
-        agreed = told == verdict(record.workload) or (is_preempting(stored) and record.booking is not None)
-        if record.local is None or not (lacking or (self._sight.hidden and told and not agreed)):
+    def _own_cause(self, view: WorkloadView) -> Cause | None:
+        """What can be told from its own namespace, unless something that comes before it is in sight too."""
+        if view.set_aside_for is None:
             return None
-        details = local_queue_facts(record.local)
+        first = next((each for each in self._inspector.blockers(view.workload.key) if self._is_sure(each)), None)
+        if isinstance(first, inadmissible.OWN_BLOCKERS):
+            return inadmissible.cause_of(first, view.workload, self._state)
+        return None
+
+    def _is_sure(self, blocker: Blocker) -> bool:
+        """A ClusterQueue may only seem to be missing or inactive, for lack of what is hidden."""
+        if isinstance(blocker, ClusterQueueMissing | ClusterQueueInactive):
+            return not self._gaps.unreadable(self._inspector.queue(blocker.name))
+        return True
+
+    def _cause(self, view: WorkloadView) -> Cause:
+        if view.in_line:
+            return self._line.cause(view)
+        if view.set_aside_for:
+            return inadmissible.cause_of(view.set_aside_for, view.workload, self._state)
+        return self._about_to_start(view) if view.stage else Cause("NoFit", sentence(waiting_message(view.workload)))
+
+    def _in_the_controllers_words(self, view: WorkloadView, stored: Workload) -> Cause | None:
+        """Where this engine lacks something that the controller has, and cannot tell or disagrees."""
+        queue, told = self._queue_of(view), waiting_message(stored)
+        lacking = queue and self._gaps.unreadable(queue)
+        agreed = told == waiting_message(view.workload) or (is_nominated(stored) and view.stage is not None)
+        if not lacking and not (self._state.hidden and told and not agreed):
+            return None
+        local_queue = self._driver.objects.get(
+            (LocalQueue.kind, f"{stored.metadata.namespace}/{stored.spec.queue_name}")
+        )
+        details = inadmissible.local_queue_facts(local_queue) if isinstance(local_queue, LocalQueue) else []
         if not told:
             summary = f"Only the controller can tell, since you may not read {lacking}."
             return Cause("Hidden", summary, details, ["Once it has seen the job, kwota explain gives its reason."])
         remedy = "Someone who may read all queues and namespaces gets the numbers and an estimate."
         return Cause("Reported", sentence(f"The controller says: {told}"), details, [remedy])
 
-    def _about_to_start(self, record: Record) -> Cause:
-        booking, draft = record.booking, record.key in self._drafts
-        assert booking
-        if victims := self._replica.victims.get(record.uid):
-            names = some_of([each.job for each in victims.values()])
-            if any(each.workload is None for each in victims.values()):
+    def _about_to_start(self, view: WorkloadView) -> Cause:
+        is_draft = view.workload.key in self._drafts
+        if victims := self._victims_of(view.workload):
+            names = some_of([each.job for each in victims])
+            if any(each.workload is None for each in victims):
                 return Cause("Preempting", f"It does not fit now, and might preempt some of the {names}.")
-            if draft or booking.stage is Stage.CLAIMED:
-                summary = f"It {'would preempt' if draft else 'has preempted'} {names} to make room."
+            if is_draft or view.stage is Stage.NOMINATED:
+                summary = f"It {'would preempt' if is_draft else 'has preempted'} {names} to make room."
                 return Cause("Preempting", summary, remedies=["It starts once their pods are gone."])
-        if booking.stage is Stage.CLAIMED:
+        if view.stage is Stage.NOMINATED:
             summary = "It has been promised quota that evicted jobs still hold."
             return Cause("EvictedJobsStopping", summary, remedies=["It starts once their pods are gone."])
-        if booking.stage is Stage.LEAVING and (claim := self._engine.books.claims.get(booking.preemptor)):
-            return Cause("Stopping", f"It would start, and at once be preempted for {job_name(claim.record.workload)}.")
-        if draft:
-            return _fitting(record.workload, booking)
-        return not_acted_on(f"It fits in ClusterQueue {booking.queue.name}, but the controller has not admitted it.")
+        if view.stage is Stage.RELEASING and (preemptor := self._inspector.nominee(view.preemptor_uid)):
+            return Cause("Stopping", f"It would start, and at once be preempted for {job_name(preemptor)}.")
+        if is_draft:
+            return _fitting(view)
+        return not_acted_on(f"It fits in ClusterQueue {view.cluster_queue}, but the controller has not admitted it.")
 
-    def _without_forecast(self, record: Record, cause: Cause) -> Estimate | None:
+    def _without_forecast(self, view: WorkloadView, cause: Cause) -> Estimate | None:
         """Where running forward is of no use."""
-        queue = _queue_of(record)
-        why = queue and self._blind.unforeseeable(queue)
-        if queue and cause.code == "Fits" and not any(map(self._blind.waiting, queue.tree.queues)):
+        queue = self._queue_of(view)
+        why = self._gaps.unforeseeable(queue) if queue else None
+        if queue and cause.code == "Fits" and not self._gaps.waiting_in_tree(queue):
             why = None  # what others hold is in their queues' statuses, and nothing else matters
         if cause.code in NEVER_FITS:
             why = "It cannot start unless the job or the queue is changed."
@@ -151,63 +190,57 @@ class Inquiry:
             why = "Nothing says when those pods will be ready."
         return Estimate(reason=why) if why else None
 
-    def _estimate(self, record: Record, present: Cause, forecast: Forecast, line: Line) -> Estimate:
-        victims = list(self._replica.victims.get(record.uid, {}).values())
-        if start := forecast.starts.get(record.key):
+    def _estimate(self, workload: Workload, present: Cause, forecast: Forecast) -> Estimate:
+        victims = self._victims_of(workload)
+        if start := forecast.starts.get(workload.key):
             return Estimate(start=start, reason=_BASIS, preempts=victims)
-        return Estimate(reason=self._why_unknown(record, present, forecast, line), preempts=victims)
+        return Estimate(reason=self._why_unknown(workload.key, present, forecast), preempts=victims)
 
-    def _why_unknown(self, record: Record, present: Cause, forecast: Forecast, line: Line) -> str:
-        if record.key not in self._replica.records:
+    def _why_unknown(self, key: str, present: Cause, forecast: Forecast) -> str:
+        if not self._inspector.knows(key):
             return "Its Workload is being deleted."
-        now, checks = self._sight.now, [c.name for c in record.workload.status.admission_checks if c.state != "Ready"]
-        if holds_quota(record.workload) and checks:
-            reserved = forecast.reservations[record.key]
+        view, now = self._inspector.workload(key), self._state.now
+        checks = [check.name for check in view.workload.status.admission_checks if check.state != "Ready"]
+        if holds_quota(view.workload) and checks:
+            reserved = forecast.reservations[key]
             gets = f"It would get quota at {when(reserved, now)}, but nothing" if reserved > now else "Nothing"
             return f"{gets} says when AdmissionCheck {some_of(checks)} will pass."
         if forecast.cut_short:
-            return f"It is later than {when(self._replica.now, now)}, which is as far as the queue was played."
-        final = self._cause(record, line)
-        holders = self._rivals(record, final)
-        if holders and final.code not in NEVER_FITS and not self._behind_a_misfit(record, line):
-            return _open_ended(holders, final)
+            return f"It is later than {when(self._inspector.now, now)}, which is as far as the queue was played."
+        final = self._cause(view)
+        holders = self._holders_in_the_way(view, final)
+        if holders and final.code not in NEVER_FITS and not self._is_behind_one_that_never_fits(view):
+            return _open_ended([each.workload for each in holders], final)
         if final.code == present.code:
             return "No job's end would change this: somebody has to act."
         return f"This would still hold it back: {final.summary}"
 
-    def _rivals(self, record: Record, cause: Cause) -> list[Record]:
-        """Those that hold what it stands in line for."""
+    def _holders_in_the_way(self, view: WorkloadView, cause: Cause) -> list[WorkloadView]:
         if cause.code == "TopologyFull":
-            return [each for each in self._replica.records.values() if each.booking and each.booking.footprint]
-        queues = record.lane.queue.tree.queues if record.lane else ()
-        return [each for queue in queues for each in queue.holders.values()]
+            return [each for each in self._inspector.workloads() if each.on_nodes]
+        return self._inspector.holders(view.cluster_queue) if view.in_line and view.cluster_queue is not None else []
 
-    def _behind_a_misfit(self, record: Record, line: Line) -> bool:
-        head = record.lane and blocker_of(record, record.lane.queue)
-        return bool(head and head.lane and line.cause(head, head.lane).code in NEVER_FITS)
+    def _is_behind_one_that_never_fits(self, view: WorkloadView) -> bool:
+        head = self._inspector.strict_head_before(view.workload.key) if view.in_line else None
+        return head is not None and head.in_line and self._line.cause(head).code in NEVER_FITS
 
 
-def _fitting(workload: Workload, booking: Booking) -> Cause:
-    flavors = ", ".join(sorted({account.key[0] for account in booking.usage}))
-    cause = Cause("Fits", f"It fits in ClusterQueue {booking.queue.name} now{flavors and f', on flavor {flavors}'}.")
-    admission = workload.status.admission
-    given = sum(each.count or 0 for each in admission.pod_set_assignments) if admission else 0
-    if given < (asked := sum(each.count for each in workload.spec.pod_sets)):
+def _fitting(view: WorkloadView) -> Cause:
+    flavors = ", ".join(sorted(view.flavors))
+    cause = Cause("Fits", f"It fits in ClusterQueue {view.cluster_queue} now{flavors and f', on flavor {flavors}'}.")
+    given, asked = admitted_pods(view.workload), sum(each.count for each in view.workload.spec.pod_sets)
+    if given < asked:
         cause.details.append(f"It would start with {given:,} of its {counted(asked, 'pod')}.")
-    if borrowed := sorted({account.key[1] for account in booking.usage if account.borrows}):
-        cause.details.append(f"It would borrow {', '.join(borrowed)} from its cohort, whose owners may reclaim it.")
+    if borrowed := ", ".join(sorted(view.borrowed)):
+        cause.details.append(f"It would borrow {borrowed} from its cohort, whose owners may reclaim it.")
     return cause
 
 
-def _open_ended(holders: list[Record], final: Cause) -> str:
+def _open_ended(holders: list[Workload], final: Cause) -> str:
     """Everything that could end by itself has, so these are what it is left waiting for."""
     named = {each.workload for shortfall in final.shortfalls for each in shortfall.holders}
     holders = [each for each in holders if each.key in named] or holders
-    if unlimited := [each for each in holders if each.workload.holds(ADMITTED)]:
+    if unlimited := [each for each in holders if each.holds(ADMITTED)]:
         verb = "has" if len(unlimited) == 1 else "have"
         return f"It waits for {job_names(unlimited)}, which {verb} no run-time limit."
     return f"It waits for {job_names(holders)}, and nothing says when their admission checks will pass."
-
-
-def _queue_of(record: Record) -> Queue | None:
-    return record.booking.queue if record.booking else record.local.queue if record.local else None

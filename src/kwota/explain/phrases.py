@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from kwota.api.selectors import LabelSelector, Requirement
 from kwota.api.workload import Workload
-from kwota.engine.records import Record
+from kwota.engine.views import WorkloadView
 from kwota.explain.answers import Peer
 from kwota.offline.wording import some_of, span
 
@@ -23,11 +23,12 @@ def job_name(workload: Workload) -> str:
     return f"{meta.namespace}/{owner.name if owner else meta.name}"
 
 
-def job_names(records: Iterable[Record]) -> str:
-    return some_of([job_name(record.workload) for record in records])
+def job_names(workloads: Iterable[Workload]) -> str:
+    return some_of([job_name(workload) for workload in workloads])
 
 
-def peer(workload: Workload, queue: str) -> Peer:
+def peer(view: WorkloadView) -> Peer:
+    workload, queue = view.workload, view.cluster_queue or ""
     if is_stand_in(workload):
         return Peer(job=job_name(workload), workload=None, cluster_queue=queue, priority=None)
     priority = workload.spec.priority or 0

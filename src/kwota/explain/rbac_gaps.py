@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from kwota.api.cluster import Namespace, PriorityClass
+from kwota.api.cluster import Namespace
 from kwota.api.cluster_state import ClusterState
 from kwota.api.meta import Condition, Object, ObjectMeta
 from kwota.api.quantity import amount_of, format_amount
@@ -18,9 +18,10 @@ from kwota.api.queues import (
     ClusterQueue,
     LocalQueue,
     ResourceFlavor,
-    WorkloadPriorityClass,
 )
 from kwota.api.selectors import LabelSelector
+from kwota.api.status import holds_quota
+from kwota.api.stored_messages import is_outside_namespace_selector
 from kwota.api.workload import (
     ADMITTED,
     PODS_READY,
@@ -32,26 +33,26 @@ from kwota.api.workload import (
     WorkloadSpec,
     WorkloadStatus,
 )
-from kwota.engine.conditions import holds_quota
-from kwota.engine.queues import Queue
-from kwota.engine.statuses import pending_in
+from kwota.engine.core import Inspector
+from kwota.engine.views import ClusterQueueView
 from kwota.offline.wording import counted
 
 _HIGHEST_PRIORITY = 2**31 - 1
 
 _NO_CONTAINERS = msgspec.Raw(b'{"spec":{"containers":[]}}')
-_OUTSIDE_SELECTOR = "namespace doesn't match"
 
 
 class RbacGaps:
-    def __init__(self, state: ClusterState) -> None:
-        self._state, self._hidden = state, state.hidden
+    """`inspector` is of the engine that is given what `completed` returns."""
+
+    def __init__(self, state: ClusterState, inspector: Inspector) -> None:
+        self._state, self._hidden, self._inspector = state, state.hidden, inspector
         self._holders: Counter[str] = Counter()  # those out of sight, by ClusterQueue
 
     def completed(self) -> list[Object]:
-        """What is in sight and concerns the engine, and stand-ins for the rest."""
+        """What is in sight, and stand-ins for the rest."""
         state, queues = self._state, self._state.of_type(ClusterQueue)
-        objects = [obj for obj in state.objects if not isinstance(obj, PriorityClass | WorkloadPriorityClass)]
+        objects = list(state.objects)
         if "ResourceFlavor" in self._hidden:
             names = {flavor.name for q in queues for group in q.spec.resource_groups for flavor in group.flavors}
             objects += [ResourceFlavor(metadata=ObjectMeta(name=name)) for name in sorted(names)]
@@ -64,41 +65,46 @@ class RbacGaps:
             objects += self._stand_ins(queues)
         return objects
 
-    def unreadable(self, queue: Queue) -> str | None:
+    def unreadable(self, queue: ClusterQueueView) -> str | None:
         """What it lacks to say anything of this queue's quota."""
         if queue.obj is None:
             return f"ClusterQueue {queue.name}" if "ClusterQueue" in self._hidden else None
-        if queue.parent and not self._hidden.isdisjoint(("ClusterQueue", "Cohort")):
-            return f"the quotas of cohort {queue.parent.name}"
+        if queue.cohort and not self._hidden.isdisjoint(("ClusterQueue", "Cohort")):
+            return f"the quotas of cohort {queue.cohort}"
         return None
 
-    def waiting(self, queue: Queue) -> int:
+    def waiting(self, queue: ClusterQueueView) -> int:
         """How many wait in it out of sight."""
         if queue.obj is None or self._hidden.isdisjoint(("Workload", "LocalQueue")):
             return 0
-        return max(0, queue.obj.status.pending_workloads - pending_in(queue))
+        return max(0, queue.obj.status.pending_workloads - queue.pending)
 
-    def unforeseeable(self, queue: Queue) -> str | None:
+    def waiting_in_tree(self, queue: ClusterQueueView) -> int:
+        if self._hidden.isdisjoint(("Workload", "LocalQueue")):
+            return 0
+        return sum(self.waiting(self._inspector.queue(name)) for name in queue.tree)
+
+    def unforeseeable(self, queue: ClusterQueueView) -> str | None:
         """Why running this queue's tree forward would mislead."""
         if lacking := self.unreadable(queue):
             return f"You may not read {lacking}."
-        placed = any(each.layouts for each in queue.tree.queues)
-        if kinds := sorted(self._hidden & {"ResourceFlavor", *(("Node", "Pod", "Workload") if placed else ())}):
+        needed = {"ResourceFlavor", "Node", "Pod", "Workload"} if queue.tree_has_topology else {"ResourceFlavor"}
+        if kinds := sorted(self._hidden & needed):
             return f"It depends on {kinds[0]}s that you may not list."
-        if count := sum(self._holders[each.name] + self.waiting(each) for each in queue.tree.queues):
+        if count := sum(self._holders[name] for name in queue.tree) + self.waiting_in_tree(queue):
             return f"It depends on {counted(count, 'job')} in namespaces that you may not read."
         return None
 
     def _without_selectors(self, queues: list[ClusterQueue]) -> Iterator[ClusterQueue]:
         """A namespace whose labels are hidden is taken to match, unless the controller has said that it does not."""
         known = {namespace.key for namespace in self._state.of_type(Namespace)}
-        locals_ = [local for local in self._state.of_type(LocalQueue) if local.metadata.namespace not in known]
+        local_queues = [local for local in self._state.of_type(LocalQueue) if local.metadata.namespace not in known]
         refused = {
             f"{workload.metadata.namespace}/{workload.spec.queue_name}"
             for workload in self._state.of_type(Workload)
-            if (told := workload.condition(QUOTA_RESERVED)) and _OUTSIDE_SELECTOR in told.message
+            if is_outside_namespace_selector(workload)
         }
-        names = {local.spec.cluster_queue for local in locals_ if local.key not in refused}
+        names = {local.spec.cluster_queue for local in local_queues if local.key not in refused}
         for queue in queues:
             if queue.key in names and queue.spec.namespace_selector:
                 yield replace(queue, spec=replace(queue.spec, namespace_selector=LabelSelector()))

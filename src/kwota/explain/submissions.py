@@ -42,6 +42,8 @@ def is_job(manifest: Manifest) -> bool:
 
 
 class Submissions:
+    """Puts jobs through the webhooks and the life cycle, and stores nothing."""
+
     def __init__(self, state: ClusterState) -> None:
         self._state, self._config = state, state.config
         self._cluster = ClusterFacts(state.config)

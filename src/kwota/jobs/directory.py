@@ -104,7 +104,7 @@ class Directory:
         return self._objects[kind].get(job_key.key) if isinstance(kind, Adapter) else None
 
     def target_of(self, job_key: JobKey) -> Target | None:
-        """The object on which users would look for news of the unit."""
+        """The object on which users would look for news of the job."""
         if job := self.suspendable(job_key):
             return Target(self._kinds[job_key.sort], metadata_of(job.read()))
         return self._pods.target_of(job_key)

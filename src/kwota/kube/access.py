@@ -68,6 +68,8 @@ def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPExc
 
 
 class Access:
+    """Checks a caller's token and rights."""
+
     def __init__(self, client: Client, proxy: FrontProxy | None = None) -> None:
         self._client, self._proxy = client, proxy
         self._answers: dict[bytes, tuple[float, Doc]] = {}

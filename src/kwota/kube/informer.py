@@ -70,7 +70,7 @@ class Informer(Generic[T]):
     """`objects` maps "namespace/name" or "name" to the newest version seen, and never goes back in time.
 
     An object that does not decode keeps its last good version, if any, and is noted in `undecodable`.
-    An `optional` collection counts as empty while its CRD is absent.
+    An `optional` collection counts as empty while its CRD is absent. `decode` takes the place of plain decoding.
     """
 
     def __init__(
@@ -83,15 +83,16 @@ class Informer(Generic[T]):
         labels: str = "",
         fields: str = "",
         optional: bool = False,
+        decode: Callable[[bytes], T] | None = None,
         silence: float = 60,
     ) -> None:
         self.resource = resource
         self.objects: dict[str, T] = {}
         self.synced = asyncio.Event()
         self.problem = ""
-        self.decode: Callable[[bytes], T] = msgspec.json.Decoder(into).decode
+        self._decode = decode or msgspec.json.Decoder(into).decode
         self.undecodable: dict[str, Undecodable] = {}
-        self.on_undecodable: Callable[[str], None] = lambda key: None  # its entry has come, changed or gone
+        self._undecodable_listeners: list[Callable[[str], None]] = []
         self._client = client
         self._path = resource.path(namespace)
         self._selectors = {name: text for name, text in (("labelSelector", labels), ("fieldSelector", fields)) if text}
@@ -105,8 +106,15 @@ class Informer(Generic[T]):
     def subscribe(self, listener: Listener[T], *, replay: bool = True) -> None:
         """With `replay`, the objects already known are first presented as new."""
         self._listeners.append(listener)
-        for obj in list(self.objects.values()) if replay else ():
-            listener(None, obj)
+        if replay:
+            for obj in list(self.objects.values()):
+                listener(None, obj)
+
+    def subscribe_to_undecodable(self, listener: Callable[[str], None]) -> None:
+        """It gets each key that is in `undecodable`, and then each whose entry comes, changes or goes."""
+        self._undecodable_listeners.append(listener)
+        for key in self.undecodable:
+            listener(key)
 
     def offer(self, document: bytes) -> None:
         """Take the answer to a read or write now, without waiting for the watch to echo it."""
@@ -223,20 +231,24 @@ class Informer(Generic[T]):
             self._drop(key)
         document = bytes(document)  # or a Raw field would keep the whole page alive
         try:
-            after = self.decode(document)
+            after = self._decode(document)
         except Exception as error:  # one bad object must not stop the others
             log.error("cannot read object", kind=self.resource.kind, object=key, error=str(error))
             self.undecodable[key] = Undecodable(document, str(error))
-            self.on_undecodable(key)
+            self._announce_undecodable(key)
             return
         self._forget_undecodable(key)
         before = self.objects.get(key)
         self.objects[key] = after
         self._announce(before, after)
 
+    def _announce_undecodable(self, key: str) -> None:
+        for listener in self._undecodable_listeners:
+            listener(key)
+
     def _forget_undecodable(self, key: str) -> None:
         if self.undecodable.pop(key, None):
-            self.on_undecodable(key)
+            self._announce_undecodable(key)
 
     def _drop(self, key: str) -> None:
         self._forget_undecodable(key)
@@ -260,11 +272,17 @@ class Informers:
         self._all: dict[tuple[object, ...], Informer[Any]] = {}
 
     def of(
-        self, resource: Resource, into: type[T], *, labels: str = "", fields: str = "", optional: bool = False
+        self,
+        resource: Resource,
+        into: type[T],
+        *,
+        labels: str = "",
+        optional: bool = False,
+        decode: Callable[[bytes], T] | None = None,
     ) -> Informer[T]:
-        key = (resource, into, labels, fields)
+        key = (resource, into, labels, decode)
         if key not in self._all:
-            self._all[key] = Informer(self._client, resource, into, labels=labels, fields=fields, optional=optional)
+            self._all[key] = Informer(self._client, resource, into, labels=labels, optional=optional, decode=decode)
             self._tasks.create_task(self._all[key].run())
         return self._all[key]
 

@@ -7,6 +7,8 @@ from kwota.api.meta import KUEUE_VERSION
 
 
 class Resource(NamedTuple):
+    """One collection of the API server."""
+
     api_version: str
     kind: str
     plural: str

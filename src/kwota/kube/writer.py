@@ -14,7 +14,7 @@ import structlog
 from kwota.kube.errors import ApiError, Conflict, NotFound, Unavailable, UnknownFate
 from kwota.kube.throttle import TokenBucket, backoff
 
-Action = Callable[[], Awaitable[object]]
+Request = Callable[[], Awaitable[object]]
 
 log = structlog.get_logger()
 
@@ -41,21 +41,21 @@ _REASONS_A_SECOND = 100
 _FAIR_SHARE = 8  # every so many turns go to the less urgent lane
 
 
-class _Entry(NamedTuple):
+class _Waiting(NamedTuple):
     priority: Priority
-    action: Action
+    request: Request
 
 
 class Writer:
-    """An action should build its request when it is called, from the newest state.
+    """A request should be built when it is called, from the newest state.
 
-    Actions of one key never overlap. One that raises is called again, with back-off.
+    Requests of one key never overlap. One that raises is called again, with back-off.
     """
 
     def __init__(self, bucket: TokenBucket) -> None:
         self._bucket = bucket
         self._lanes: list[OrderedDict[Hashable, None]] = [OrderedDict() for _ in Priority]
-        self._waiting: dict[Hashable, _Entry] = {}
+        self._waiting: dict[Hashable, _Waiting] = {}
         self._running: dict[Hashable, Priority] = {}
         self._failures: dict[Hashable, int] = {}
         self._resting: dict[Hashable, asyncio.TimerHandle] = {}
@@ -65,13 +65,13 @@ class Writer:
         self._background_turn = 0
         self._pressed_at = self._trickled_at = self._reasons_paid_until = -math.inf
 
-    def submit(self, key: Hashable, priority: Priority, action: Action) -> None:
-        """Replaces the action waiting under `key`, which keeps its place in line or moves up."""
+    def submit(self, key: Hashable, priority: Priority, request: Request) -> None:
+        """Replaces the request waiting under `key`, which keeps its place in line or moves up."""
         if earlier := self._waiting.get(key):
             if priority < earlier.priority:
                 self._lanes[earlier.priority].pop(key, None)
             priority = min(priority, earlier.priority)
-        self._waiting[key] = _Entry(priority, action)
+        self._waiting[key] = _Waiting(priority, request)
         self._line_up(key)
 
     def cancel(self, key: Hashable) -> None:
@@ -134,9 +134,9 @@ class Writer:
         """Under a tight rate limit, too, the background gets only a small share."""
         return now - self._trickled_at >= max(_TRICKLE, _FAIR_SHARE * self._bucket.interval)
 
-    async def _perform(self, key: Hashable, entry: _Entry) -> None:
+    async def _perform(self, key: Hashable, entry: _Waiting) -> None:
         try:
-            await entry.action()
+            await entry.request()
             self._failures.pop(key, None)
         except (Conflict, NotFound) as error:
             log.debug("write overtaken", key=key, error=str(error))
@@ -156,10 +156,10 @@ class Writer:
             self._line_up(key)
             self._news.set()
 
-    def _retry(self, key: Hashable, entry: _Entry) -> None:
+    def _retry(self, key: Hashable, entry: _Waiting) -> None:
         self._failures[key] = failures = self._failures.get(key, 0) + 1
         newer = self._waiting.get(key, entry)
-        self._waiting[key] = _Entry(min(entry.priority, newer.priority), newer.action)
+        self._waiting[key] = _Waiting(min(entry.priority, newer.priority), newer.request)
         self._resting[key] = asyncio.get_running_loop().call_later(backoff(failures, longest=10), self._wake, key)
 
     def _wake(self, key: Hashable) -> None:

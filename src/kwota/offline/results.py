@@ -18,6 +18,8 @@ class Run(msgspec.Struct, frozen=True, gc=False):
 
 
 class JobResult(msgspec.Struct, gc=False):
+    """What came of one job."""
+
     name: str
     namespace: str
     queue: str

@@ -48,6 +48,8 @@ class _WrittenNode(msgspec.Struct):
 
 @dataclass
 class Setup:
+    """A Configuration, the administrator's objects and the jobs to play."""
+
     config: Configuration
     objects: list[Object] = field(default_factory=list)
     jobs: list[Manifest] = field(default_factory=list)  # Jobs as the webhook leaves them, and Workloads

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 
-from kwota.placement.demand import AssignedPod, Demand, Term
+from kwota.placement.demand import AssignedPod, PodDemand, Term
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import AFFINITY, Refusal, refusal
 
@@ -18,6 +18,8 @@ Search = tuple[tuple[Term, ...], bool]  # terms that must all select a pod, and 
 
 
 class Neighbours:
+    """Finds the placed pods that a pod must be near or away from."""
+
     def __init__(self, hosts: Mapping[str, Host], booked: Mapping[str, tuple[AssignedPod, str]]) -> None:
         self._hosts, self._booked = hosts, booked
         self._namespace_labels: dict[str, dict[str, str]] = {}
@@ -46,7 +48,7 @@ class Neighbours:
         """Whether any of the terms selects the pod."""
         return any(term.selects(assigned, self._namespace_labels) for term in terms)
 
-    def filter_for(self, demand: Demand) -> Callable[[Host], Refusal | None] | None:
+    def filter_for(self, demand: PodDemand) -> Callable[[Host], Refusal | None] | None:
         assigned, attracts = demand.assigned, demand.attracts
         if not (attracts or assigned.repels or self._repelling):
             return None

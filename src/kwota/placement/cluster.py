@@ -19,22 +19,24 @@ from kwota.placement.changes import (
 )
 from kwota.placement.demand import AssignedPod
 from kwota.placement.devices.inventory import Inventory
-from kwota.placement.devices.ledger import Ledger
+from kwota.placement.devices.ledger import DeviceLedger
 from kwota.placement.nodes import Nodes
 from kwota.placement.volumes import Volumes
 
 T = TypeVar("T", bound=Object)
-Booking = tuple[AssignedPod, str]  # who, and on which node
+PodOnNode = tuple[AssignedPod, str]  # who, and on which node
 
 
 class SchedulerCache:
+    """The cluster as the pod scheduler knows it, with the pods that it has placed but not yet seen bound."""
+
     def __init__(self) -> None:
-        self.booked: dict[str, Booking] = {}
+        self.booked: dict[str, PodOnNode] = {}
         self.nodes = Nodes()
         self.neighbours = Neighbours(self.nodes.present, self.booked)
         self.volumes = Volumes()
         self.inventory = Inventory()
-        self.ledger = Ledger(lambda pool: self._count_spare_devices(self.inventory.nodes_of(pool)))
+        self.ledger = DeviceLedger(lambda pool: self._count_spare_devices(self.inventory.nodes_of(pool)))
         self.device_classes: dict[str, DeviceClass] = {}
         self.news: list[ClusterChange] = []
 
@@ -92,7 +94,7 @@ class SchedulerCache:
         self.neighbours.count(assigned, node, +1)
         self.volumes.count(assigned, +1)
 
-    def unbook(self, key: str) -> Booking:
+    def unbook(self, key: str) -> PodOnNode:
         assigned, node = self.booked.pop(key)
         self.nodes.unbook(assigned, node)
         self.neighbours.count(assigned, node, -1)

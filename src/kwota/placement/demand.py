@@ -60,7 +60,9 @@ class Shape(msgspec.Struct, frozen=True, gc=False):
     tolerations: tuple[Toleration, ...]
 
 
-class Demand(msgspec.Struct, frozen=True, gc=False):
+class PodDemand(msgspec.Struct, frozen=True, gc=False):
+    """All that the filters need to know of a pod that waits."""
+
     pod: Pod
     assigned: AssignedPod
     shape: Shape
@@ -81,13 +83,13 @@ def tenant_of(pod: Pod, tentative: bool = False) -> AssignedPod:
     )
 
 
-def demand_of(pod: Pod, tentative: bool = False) -> Demand:
+def demand_of(pod: Pod, tentative: bool = False) -> PodDemand:
     spec, assigned = pod.spec, tenant_of(pod, tentative)
     affinity = spec.affinity or Affinity()
     node_affinity = affinity.node_affinity or NodeAffinity()
     needs = (assigned.requests, assigned.ports, spec.node_selector, node_affinity, spec.tolerations)
     shape = Shape(msgspec.json.encode(needs), *needs)
-    return Demand(pod, assigned, shape, _terms(affinity.pod_affinity, assigned.namespace))
+    return PodDemand(pod, assigned, shape, _terms(affinity.pod_affinity, assigned.namespace))
 
 
 def volume_claims(pod: Pod) -> Iterator[tuple[int, str]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kwota.placement.cluster import SchedulerCache
-from kwota.placement.demand import Demand
+from kwota.placement.demand import PodDemand
 from kwota.placement.devices.allocator import Allocator
 from kwota.placement.messages import ClaimReservation, Placement
 from kwota.placement.nodes import Host
@@ -14,7 +14,7 @@ from kwota.placement.refusals import Refusal, Unplaceable, refuse_unsupported
 class Fit:
     """`refusers` gathers the plugins that refuse something for a reason beyond the node's own state."""
 
-    def __init__(self, cluster: SchedulerCache, demand: Demand, refusers: set[str]) -> None:
+    def __init__(self, cluster: SchedulerCache, demand: PodDemand, refusers: set[str]) -> None:
         self.demand = demand
         self._cluster, self._refusers = cluster, refusers
         self._refused: Counter[Refusal] = Counter()

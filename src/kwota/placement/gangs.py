@@ -12,7 +12,7 @@ from itertools import chain, count
 from kwota.api.queues import ResourceFlavor
 from kwota.api.workload import Workload
 from kwota.placement.cluster import SchedulerCache
-from kwota.placement.demand import Demand
+from kwota.placement.demand import PodDemand
 from kwota.placement.lineup import Lineup, Roles, is_ours, line_up, role_name, roles_of, stand_in
 from kwota.placement.messages import Placement
 from kwota.placement.queue import PodQueue
@@ -21,6 +21,8 @@ from kwota.placement.search import Search
 
 
 class Gangs:
+    """The pods of each admitted Workload, which are placed all together or not at all."""
+
     def __init__(
         self, name: str | None, cluster: SchedulerCache, queue: PodQueue[Pending | Gang], roster: Roster
     ) -> None:
@@ -49,16 +51,16 @@ class Gangs:
     def line_up(self, gang: Gang) -> Lineup:
         return line_up(gang, self._roles.get(gang.key), self._name)
 
-    def stand_ins(self, gang: Gang, absent: dict[str, int]) -> Iterator[Demand]:
+    def stand_ins(self, gang: Gang, absent: dict[str, int]) -> Iterator[PodDemand]:
         for label, missing in absent.items():
             for _ in range(missing):
                 self._read_flavors[gang] = None
                 yield stand_in(gang, self._roles[gang.key][label], next(self._numbers), self._flavors)
 
-    def keep(self, gang: Gang, booked: Demand) -> None:
+    def keep(self, gang: Gang, booked: PodDemand) -> None:
         gang.stand_ins.setdefault(pod_set_of(booked.pod), []).append(booked)
 
-    def place_member(self, gang: Gang, demand: Demand) -> tuple[Search, Placement | None]:
+    def place_member(self, gang: Gang, demand: PodDemand) -> tuple[Search, Placement | None]:
         """Place a pod of a started gang in the room that is kept for it, or failing that in any kept for the gang."""
         own = gang.stand_ins.get(role_name(self._roles.get(gang.key, {}), pod_set_of(demand.pod)), [])
         for making_way in (own[-1:], list(chain.from_iterable(gang.stand_ins.values()))):
@@ -84,7 +86,7 @@ class Gangs:
                 del self._roster.gangs[gang.key]
                 self._read_flavors.pop(gang, None)
 
-    def _move_stand_ins(self, gang: Gang, lifted: list[tuple[Demand, str]], replaced: Demand | None) -> None:
+    def _move_stand_ins(self, gang: Gang, lifted: list[tuple[PodDemand, str]], replaced: PodDemand | None) -> None:
         for each, node in lifted:
             self._cluster.announce_departure(each.assigned, node)
             if each is replaced or Search(self._cluster).place_one(each, prefer=node) is None:

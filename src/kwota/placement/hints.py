@@ -18,7 +18,7 @@ from kwota.placement.changes import (
     about,
 )
 from kwota.placement.cluster import SchedulerCache
-from kwota.placement.demand import Demand
+from kwota.placement.demand import PodDemand
 from kwota.placement.devices.ledger import claim_keys
 from kwota.placement.queue import Wait
 from kwota.placement.refusals import AFFINITY, DEVICES, UNSUPPORTED, VOLUME_LIMITS, Unplaceable
@@ -35,7 +35,7 @@ def claim_gate(cluster: SchedulerCache, pod: Pod) -> Wait | None:
 
 
 def wait_after_refusal(
-    cluster: SchedulerCache, demands: Sequence[Demand], refusers: set[str], plugins: frozenset[str], holds_room: bool
+    cluster: SchedulerCache, demands: Sequence[PodDemand], refusers: set[str], plugins: frozenset[str], holds_room: bool
 ) -> Wait:
     """`holds_room` says that room is kept for these pods, which the nodes do not show as free."""
     if UNSUPPORTED in refusers:
@@ -57,7 +57,9 @@ def wait_after_refusal(
 
 
 class _Hint:
-    def __init__(self, cluster: SchedulerCache, demands: Sequence[Demand], by_affinity: bool, holds_room: bool) -> None:
+    def __init__(
+        self, cluster: SchedulerCache, demands: Sequence[PodDemand], by_affinity: bool, holds_room: bool
+    ) -> None:
         self._cluster, self._by_affinity, self._holds_room = cluster, by_affinity, holds_room
         self._shapes = list({demand.shape.identity: demand.shape for demand in demands}.values())
         self._tenants = [demand.assigned for demand in demands]
@@ -85,7 +87,7 @@ class _Hint:
         return host is not None and (self._holds_room or any(not host.refuses(shape) for shape in self._shapes))
 
 
-def _likeness(cluster: SchedulerCache, demands: Sequence[Demand], beyond_nodes: bool) -> Hashable | None:
+def _likeness(cluster: SchedulerCache, demands: Sequence[PodDemand], beyond_nodes: bool) -> Hashable | None:
     """Equal for sets of pods of which, as long as one is refused in this way, all would be."""
     first, assigned = demands[0], demands[0].assigned
     if not beyond_nodes:
@@ -113,7 +115,7 @@ def _claim_topics(pod: Pod) -> Iterator[str]:
     return (about(ResourceClaim.kind, key) for key, _ in claim_keys(pod) if key)
 
 
-def _volume_topics(cluster: SchedulerCache, demand: Demand) -> Iterator[str]:
+def _volume_topics(cluster: SchedulerCache, demand: PodDemand) -> Iterator[str]:
     for key in demand.assigned.volume_claims:
         yield about(PersistentVolumeClaim.kind, key)
         if claim := cluster.volumes.claims.get(key):

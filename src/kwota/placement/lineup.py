@@ -11,8 +11,9 @@ from kwota.api import keys
 from kwota.api.meta import ObjectMeta
 from kwota.api.pods import Pod, PodTemplate
 from kwota.api.queues import ResourceFlavor
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSet, Workload
-from kwota.placement.demand import Demand, demand_of
+from kwota.api.status import Phase, phase_of
+from kwota.api.workload import PodSet, Workload
+from kwota.placement.demand import PodDemand, demand_of
 from kwota.placement.roster import Gang, Pending, pod_set_of
 
 PATIENCE = timedelta(seconds=5)
@@ -34,7 +35,7 @@ Roles = dict[str, GangRole]
 def roles_of(workload: Workload) -> Roles | None:
     """None unless it is admitted and meant to run."""
     admission = workload.status.admission
-    if admission is None or not workload.holds(ADMITTED) or workload.holds(EVICTED) or workload.holds(FINISHED):
+    if admission is None or phase_of(workload) is not Phase.ADMITTED:
         return None
     assignments = {assignment.name: assignment for assignment in admission.pod_set_assignments}
     reclaimable = {entry.name: entry.count for entry in workload.status.reclaimable_pods}
@@ -97,7 +98,7 @@ def is_ours(role: GangRole, scheduler: str | None) -> bool:
     return scheduler in (None, _template(role).spec.scheduler_name)
 
 
-def stand_in(gang: Gang, role: GangRole, number: int, flavors: Mapping[str, ResourceFlavor]) -> Demand:
+def stand_in(gang: Gang, role: GangRole, number: int, flavors: Mapping[str, ResourceFlavor]) -> PodDemand:
     """What a pod that does not exist yet will ask for, but for its volumes and devices."""
     template = _template(role)
     selector, tolerations = template.spec.node_selector, template.spec.tolerations

@@ -113,6 +113,8 @@ class Ranking:
 
 
 class Nodes:
+    """Every node, with the room that its pods leave."""
+
     def __init__(self) -> None:
         self.present: dict[str, Host] = {}
         self._hosts: dict[str, Host] = {}

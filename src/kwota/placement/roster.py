@@ -8,7 +8,7 @@ import msgspec
 from kwota.api import keys
 from kwota.api.pods import Pod
 from kwota.placement.cluster import SchedulerCache
-from kwota.placement.demand import Demand, tenant_of
+from kwota.placement.demand import PodDemand, tenant_of
 from kwota.placement.queue import PodQueue, QueueEntry, Rank
 
 
@@ -39,7 +39,7 @@ class Gang:
     waiting: dict[str, Pending] = field(default_factory=dict)
     placed: dict[str, str] = field(default_factory=dict)
     succeeded: dict[str, str] = field(default_factory=dict)
-    stand_ins: dict[str, list[Demand]] = field(default_factory=dict)  # booked for pods yet to come, by pod set
+    stand_ins: dict[str, list[PodDemand]] = field(default_factory=dict)  # booked for pods yet to come, by pod set
     one_by_one: bool = False  # its pods may be created each after the last is ready
 
 

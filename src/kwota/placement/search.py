@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, permutations
 
 from kwota.placement.cluster import SchedulerCache
-from kwota.placement.demand import Demand
+from kwota.placement.demand import PodDemand
 from kwota.placement.fit import Fit
 from kwota.placement.messages import Placement
 from kwota.placement.refusals import DEVICES, unsupported_fields
@@ -25,7 +25,7 @@ class Failure:
     """The attempt that came furthest: how many pods it placed, and what stopped the next."""
 
     placed: int
-    demand: Demand
+    demand: PodDemand
     message: str
     plugins: frozenset[str]
 
@@ -39,13 +39,15 @@ class _Level:
 
 
 class Search:
+    """One attempt to place a pod or a gang. If it fails, it says why."""
+
     def __init__(self, cluster: SchedulerCache) -> None:
         self.refusers: set[str] = set()
         self.failure: Failure | None = None
         self._cluster = cluster
         self._effort = 0
 
-    def place_one(self, demand: Demand, prefer: str | None = None) -> Placement | None:
+    def place_one(self, demand: PodDemand, prefer: str | None = None) -> Placement | None:
         """A success is left booked, with no news made."""
         fit = Fit(self._cluster, demand, self.refusers)
         if placement := next(fit.placements(prefer), None):
@@ -54,7 +56,7 @@ class Search:
             self._note(0, fit)
         return placement
 
-    def place_all(self, demands: Sequence[Demand]) -> list[Placement] | None:
+    def place_all(self, demands: Sequence[PodDemand]) -> list[Placement] | None:
         """A success is left booked, with no news made."""
         if refused := next((demand for demand in demands if any(unsupported_fields(demand.pod))), None):
             self._note(0, Fit(self._cluster, refused, self.refusers))
@@ -77,7 +79,7 @@ class Search:
                     return None
         return None
 
-    def confining_claims(self, demands: Sequence[Demand]) -> set[str]:
+    def confining_claims(self, demands: Sequence[PodDemand]) -> set[str]:
         """After a failure, the keys of the claims whose allocation keeps their pod off a node that has room for it."""
         if DEVICES not in self.refusers:
             return set()
@@ -91,15 +93,15 @@ class Search:
             )
         }
 
-    def _kinds(self, demands: Sequence[Demand]) -> list[list[Demand]]:
+    def _kinds(self, demands: Sequence[PodDemand]) -> list[list[PodDemand]]:
         """Pods that are alike, the hardest to place first: those with the fewest nodes to go to, then the largest."""
-        kinds: dict[Hashable, list[Demand]] = {}
+        kinds: dict[Hashable, list[PodDemand]] = {}
         for demand in demands:
             assigned = demand.assigned
             kind = demand.shape.identity, demand.attracts, assigned.repels, demand.has_claims, assigned.tentative
             kinds.setdefault(kind, []).append(demand)
 
-        def difficulty(kind: list[Demand]) -> tuple[object, ...]:
+        def difficulty(kind: list[PodDemand]) -> tuple[object, ...]:
             first, requests = kind[0], kind[0].shape.requests
             follows = bool(first.attracts) and not self._cluster.neighbours.selects(first.attracts, first.assigned)
             options = self._cluster.nodes.count_takers(first.shape)
@@ -108,7 +110,7 @@ class Search:
 
         return sorted(kinds.values(), key=difficulty)
 
-    def _starts(self, fit: Fit, pods: list[Demand], alike: int) -> list[Iterable[Placement]]:
+    def _starts(self, fit: Fit, pods: list[PodDemand], alike: int) -> list[Iterable[Placement]]:
         """The first pod's options, split by the domain that each would draw the others into.
 
         The tightest domain that has room for all `alike` pods of its kind comes first, and those that lack it last.
@@ -130,7 +132,7 @@ class Search:
 
         return sorted(domains.values(), key=misfit)
 
-    def _descend(self, pods: list[Demand], first: _Level) -> list[Placement] | None:
+    def _descend(self, pods: list[PodDemand], first: _Level) -> list[Placement] | None:
         levels = [first]
         while levels:
             level = levels[-1]
@@ -163,7 +165,7 @@ class Search:
                 return
             levels.pop()
 
-    def _book(self, demand: Demand, placement: Placement) -> None:
+    def _book(self, demand: PodDemand, placement: Placement) -> None:
         self._cluster.book(demand.assigned, placement.node)
         self._cluster.ledger.promise(demand.pod.metadata.uid, placement.reservations)
 
@@ -172,7 +174,7 @@ class Search:
             self.failure = Failure(placed, fit.demand, *fit.explain())
 
 
-def _twins(one: Demand, other: Demand) -> bool:
+def _twins(one: PodDemand, other: PodDemand) -> bool:
     """Whether the two could swap nodes in any solution."""
     return (
         one.shape.identity == other.shape.identity

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from kwota.api.pods import Pod
 from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
-from kwota.placement.demand import AssignedPod, Demand, volume_claims
+from kwota.placement.demand import AssignedPod, PodDemand, volume_claims
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import (
     VOLUME_BINDING,
@@ -42,6 +42,8 @@ _DRIVER_OF_DISK = {
 
 
 class Volumes:
+    """Volumes, their claims, and how many of them each node has attached."""
+
     def __init__(self) -> None:
         self.claims: dict[str, PersistentVolumeClaim] = {}
         self.volumes: dict[str, PersistentVolume] = {}
@@ -54,7 +56,7 @@ class Volumes:
             if not self._users[key]:
                 del self._users[key]
 
-    def filter_for(self, demand: Demand) -> Callable[[Host], Refusal | None] | None:
+    def filter_for(self, demand: PodDemand) -> Callable[[Host], Refusal | None] | None:
         if not demand.assigned.volume_claims:
             return None
         volumes = [self._volume(demand.pod, position, key) for position, key in volume_claims(demand.pod)]
@@ -94,7 +96,9 @@ class Volumes:
 
     def _over_limit(self, volumes: list[PersistentVolume], host: Host) -> bool:
         csi_node = self.csi_nodes.get(host.name)
-        for driver in (csi_node.spec.drivers or ()) if csi_node else ():
+        if csi_node is None:
+            return False
+        for driver in csi_node.spec.drivers or ():
             wanted = {volume.key for volume in volumes if _driver(volume) == driver.name}
             if wanted and driver.allocatable.count is not None:
                 attached = {volume.key for volume in self._attached(host) if _driver(volume) == driver.name}

@@ -30,6 +30,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Settings:
+    """The flags of `kwota scheduler`."""
+
     leader_elect: bool = False
     health_address: str = ""
     metrics_address: str = ""

@@ -21,6 +21,8 @@ Step = Callable[[Placement], Awaitable[None]]
 
 
 class Binder:
+    """Reserves the claims of a set of pods, and binds the pods."""
+
     def __init__(self, client: Client, pods: Informer[Pod], claims: Claims) -> None:
         self._client, self._pods, self._claims = client, pods, claims
 

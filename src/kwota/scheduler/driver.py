@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
@@ -41,6 +42,8 @@ _decode_workload = msgspec.json.Decoder(Workload).decode
 
 
 class SchedulerDriver:
+    """Brings the pod scheduler its events and the time, and carries out its decisions."""
+
     def __init__(self, client: Client, registry: CollectorRegistry) -> None:
         self.writer = Writer(client.bucket)
         self._client = client
@@ -55,14 +58,14 @@ class SchedulerDriver:
         self._claims = Claims(self._client, self._follow(informers, ResourceClaim, optional=True))
         self._binder = Binder(self._client, pods, self._claims)
         self._notices = PodEvents(self._client, self.writer, pods, NAME)
-        self._follow(informers, Workload, optional=True).decode = _workload_if_admitted
+        self._follow(informers, Workload, optional=True, decode=_workload_if_admitted)
         for kind in (Node, Namespace, PersistentVolume, PersistentVolumeClaim, CSINode):
             self._follow(informers, kind)
         for optional_kind in (ResourceSlice, DeviceClass, ResourceFlavor):
             self._follow(informers, optional_kind, optional=True)
 
     async def run(self) -> None:
-        """Call it once the informers are synced. It raises what the scheduler raises: a restart rebuilds the books."""
+        """Call it once the informers are synced. It raises what the scheduler raises: a restart rebuilds its state."""
         while True:
             self._news.clear()
             self.step()
@@ -82,8 +85,12 @@ class SchedulerDriver:
         for decision in decisions:
             self._carry_out(decision)
 
-    def _follow(self, informers: Informers, kind: type[T], optional: bool = False) -> Informer[T]:
-        informer = informers.of(Resource(kind.api_version, kind.kind, kind.plural), kind, optional=optional)
+    def _follow(
+        self, informers: Informers, kind: type[T], optional: bool = False, decode: Callable[[bytes], T] | None = None
+    ) -> Informer[T]:
+        informer = informers.of(
+            Resource(kind.api_version, kind.kind, kind.plural), kind, optional=optional, decode=decode
+        )
         informer.subscribe(self._changed)
         return informer
 

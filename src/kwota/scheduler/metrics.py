@@ -19,6 +19,8 @@ def _doubling(first: float, count: int) -> list[float]:
 
 
 class SchedulerMetrics(Collector):
+    """Counts what the pod scheduler does, under kube-scheduler's names."""
+
     def __init__(self, scheduler: Scheduler, profile: str, registry: CollectorRegistry) -> None:
         self._queue, self._profile = scheduler.queue, profile
         attempts = Counter(

@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 
 class PodEvents:
+    """Tells each pod whether it was placed, and why not."""
+
     def __init__(self, client: Client, writer: Writer, pods: Informer[Pod], controller: str) -> None:
         self._client, self._writer, self._pods = client, writer, pods
         self._recorder = Recorder(client, writer, controller)

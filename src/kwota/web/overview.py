@@ -1,6 +1,5 @@
 """What the dashboard shows of a cluster."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -10,7 +9,9 @@ from kwota.api.cluster_state import ClusterState
 from kwota.api.cohort_tree import Branch, cohort_tree
 from kwota.api.quantity import format_amount
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, Workload
+from kwota.api.status import Phase, phase_of
+from kwota.api.stored_messages import last_preemptor
+from kwota.api.workload import PODS_READY, PREEMPTED, Workload
 from kwota.explain.answers import Explanation
 from kwota.explain.inquiry import Inquiry
 from kwota.explain.phrases import job_name
@@ -18,7 +19,6 @@ from kwota.explain.phrases import job_name
 MOST_JOBS = 200
 _FORECAST_SECONDS = 2
 _MOST_PREEMPTIONS = 50
-_PREEMPTION = re.compile(r"\(UID: ([^,]+),.*? due to ([^;]+)")
 
 
 class PreemptionRow(msgspec.Struct):
@@ -54,10 +54,10 @@ class Overview:
         for workload in workloads:
             if (preempted := workload.condition(PREEMPTED)) is None:
                 continue
-            stats, told = workload.status.scheduling_stats, _PREEMPTION.search(preempted.message)
-            uid, grounds = told.groups() if told else ("", preempted.message)
+            stats, preemptor = workload.status.scheduling_stats, last_preemptor(workload)
+            grounds = preemptor.grounds if preemptor and preemptor.grounds else preempted.message
             times = sum(each.count for each in stats.evictions if each.reason == PREEMPTED) if stats else 0
-            by = job_name(by_uid[uid]) if uid in by_uid else None
+            by = job_name(by_uid[preemptor.uid]) if preemptor and preemptor.uid in by_uid else None
             seen = PreemptionRow(job_name(workload), by, grounds, preempted.last_transition_time, preempted.holds)
             self._preemptions.setdefault((workload.metadata.uid, times), seen)
         newest = sorted(self._preemptions.items(), key=lambda pair: pair[1].time, reverse=True)
@@ -65,10 +65,11 @@ class Overview:
 
 
 def _waits(workload: Workload) -> bool:
-    if workload.holds(FINISHED):
-        return False
-    readiness = workload.condition(PODS_READY)
-    return not workload.holds(ADMITTED) or workload.holds(EVICTED) or bool(readiness and not readiness.holds)
+    """For quota, for checks or for its pods."""
+    phase, readiness = phase_of(workload), workload.condition(PODS_READY)
+    if phase is Phase.ADMITTED:
+        return readiness is not None and not readiness.holds
+    return phase is not Phase.FINISHED
 
 
 def _first_in_line(state: ClusterState, waiting: list[Workload]) -> list[Explanation]:

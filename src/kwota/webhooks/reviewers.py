@@ -13,7 +13,7 @@ from kwota.kube.errors import ApiError
 from kwota.kube.informer import Informer
 from kwota.webhooks.kinds import JOB_KINDS, QUEUE_KINDS, path_of, unsupported_kinds
 from kwota.webhooks.owners import Owners
-from kwota.webhooks.server import Request, Reviewer, Verdict
+from kwota.webhooks.server import Request, Reviewer, ReviewResult
 
 
 def reviewers(client: Client, config: Configuration, default_queues: Informer[Object]) -> dict[str, Reviewer]:
@@ -24,24 +24,24 @@ def reviewers(client: Client, config: Configuration, default_queues: Informer[Ob
         await default_queues.synced.wait()
         return f"{request.namespace}/default" in default_queues.objects
 
-    async def default_own(request: Request) -> Verdict:
-        return Verdict(changed=admission.defaulted(request.object, config))
+    async def default_own(request: Request) -> ReviewResult:
+        return ReviewResult(changed=admission.defaulted(request.object, config))
 
-    async def check_own(request: Request) -> Verdict:
-        return Verdict(admission.validate(request.object, request.old_object, config), warnings(request))
+    async def check_own(request: Request) -> ReviewResult:
+        return ReviewResult(admission.validate(request.object, request.old_object, config), warnings(request))
 
-    async def hold_job(request: Request) -> Verdict:
+    async def hold_job(request: Request) -> ReviewResult:
         default_queue, metadata = await has_default_queue(request), request.object["metadata"]
         claimed = default_queue or config.queues_job(labels_of(request.object))
         try:
             chain = await owners.chain(request.namespace, metadata) if claimed else []
         except ApiError as error:  # no verdict: the hook's failure policy decides
             raise web.HTTPServiceUnavailable(text=f"cannot read the object's owner: {error}") from error
-        return Verdict(changed=webhooks.mutate(request.object, request.old_object, config, default_queue, chain))
+        return ReviewResult(changed=webhooks.mutate(request.object, request.old_object, config, default_queue, chain))
 
-    async def check_job(request: Request) -> Verdict:
+    async def check_job(request: Request) -> ReviewResult:
         problems = webhooks.validate(request.object, request.old_object, config, await has_default_queue(request))
-        return Verdict(problems, warnings(request))
+        return ReviewResult(problems, warnings(request))
 
     def warnings(request: Request) -> list[str]:
         known = unsupported(request.old_object, config) if request.old_object else []

@@ -34,7 +34,7 @@ class Request(msgspec.Struct, rename="camel"):
     namespace: str = ""
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class ReviewResult(msgspec.Struct, frozen=True):
     """Any problem refuses the write. `changed` is the object to store instead of the one sent."""
 
     problems: Sequence[str] = ()
@@ -42,7 +42,7 @@ class Verdict(msgspec.Struct, frozen=True):
     changed: Doc | None = None
 
 
-Reviewer = Callable[[Request], Awaitable[Verdict]]
+Reviewer = Callable[[Request], Awaitable[ReviewResult]]
 Converter = Callable[[Doc, str], Doc]
 
 
@@ -90,7 +90,7 @@ async def _admit(reviewer: Reviewer, http: web.Request) -> web.Response:
     try:
         verdict = await reviewer(request)
     except _UNREADABLE as error:
-        verdict = Verdict(problems=[f"the object could not be reviewed: {type(error).__name__}: {error}"])
+        verdict = ReviewResult(problems=[f"the object could not be reviewed: {type(error).__name__}: {error}"])
     response: Doc = {"uid": request.uid, "allowed": not verdict.problems, "warnings": verdict.warnings}
     if verdict.problems:
         message = "; ".join(verdict.problems)

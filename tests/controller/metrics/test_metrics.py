@@ -10,7 +10,6 @@ from kwota.api.selectors import LabelSelector
 from kwota.controller.metrics.gauges import Gauges
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.controller.metrics.transitions import Transitions
-from kwota.engine.messages import Save
 from kwota.kube.metrics import new_registry
 from tests.support import objects
 from tests.support.sim import Sim
@@ -24,6 +23,7 @@ class Watched(Sim):
         self.queues, self.registry = KnownQueues(self.config, {}, {}, {}, {}, self.engine), new_registry()
         self.transitions = Transitions(self.queues, self.registry)
         self.registry.register(Gauges(self.queues))
+        self.driver.watch(self.count)
 
     def sync(self):
         caches = {
@@ -35,16 +35,17 @@ class Watched(Sim):
         for kind, cache in caches.items():
             setattr(self.queues, cache, {key: obj for (sort, key), obj in self.store.items() if sort == kind})
 
-    def carry_out(self, decision, told):
-        if isinstance(decision, Save):
+    def count(self, before, after, urgent):
+        if before and after:
             self.sync()
-            self.transitions.workload_changed(self[decision.workload.key], decision.workload, self.now)
-        return super().carry_out(decision, told)
+            self.transitions.workload_changed(before, after, self.now)
 
     def samples(self, metric, /, **labels):
         self.sync()
         families = text_string_to_metric_families(generate_latest(self.registry).decode())
-        found = (sample for family in families for sample in family.samples if sample.name == f"kueue_{metric}")
+        found = (
+            sample for family in families for sample in family.samples if sample.name in (f"kueue_{metric}", metric)
+        )
         return [sample for sample in found if labels.items() <= sample.labels.items()]
 
     def value(self, metric, /, **labels):
@@ -129,7 +130,7 @@ def test_a_deleted_queue_takes_only_its_own_series_along():
         sim.queue(name, cpu=1)
         sim.submit(name, name, cpu=1)
     for key in (("ClusterQueue", "gone"), ("LocalQueue", "default/gone")):
-        sim.transitions.forget(sim.store.pop(key))
+        sim.transitions.forget(sim.driver.objects.pop(key))
     assert [s.labels["cluster_queue"] for s in sim.samples("admitted_workloads_total")] == ["kept"]
     assert [s.labels["name"] for s in sim.samples("local_queue_admission_wait_time_seconds_count")] == ["kept"]
 
@@ -156,3 +157,12 @@ def test_a_standby_lines_workloads_up_as_the_engine_does():
     sim.queues.engine = None
     assert [workload.metadata.name for workload in sim.queues.pending("lab")] == led == ["urgent", "late", "stuck"]
     assert sim.samples("cluster_queue_info", replica_role="follower")
+
+
+def test_pending_workloads_are_counted_by_what_blocks_them():
+    sim = Watched()
+    sim.queue("lab", cpu=3, spec={"queueingStrategy": "StrictFIFO"})
+    for name, cpu in (("running", 2), ("head", 2), ("small", 1), ("tiny", 1)):
+        sim.submit(name, "lab", cpu=cpu)
+    counts = {sample.labels["blocker"]: sample.value for sample in sim.samples("kwota_blocked_workloads")}
+    assert counts == {"NoFit": 1, "Behind": 2}

@@ -1,16 +1,16 @@
 import pytest
 from msgspec.structs import replace
 
+from kwota.api.node_pods import NodePod
 from kwota.api.reports import PodsReclaimed
 from kwota.api.topology import HOSTNAME
 from kwota.api.workload import REQUEUED, ReclaimablePod, UnhealthyNode
 from kwota.api.workload_rules import workload_change_problems
 from kwota.engine.messages import Deleted, Observed
-from kwota.engine.topology.residents import Resident
 from tests.support.racks import Racks, node, pods, slices
 
 REPAIR = [{"key": "repair", "effect": "NoExecute"}]
-POD_ON_A = Resident("a", workload="default/w")
+POD_ON_A = NodePod("a", workload="default/w")
 
 
 @pytest.fixture
@@ -65,14 +65,14 @@ def test_a_taint_that_is_tolerated_for_a_while_counts_once_it_has_driven_the_pod
 
 
 def test_nodes_that_failed_while_it_was_down_are_all_replaced(sim):
-    del sim.store["Node", "a"], sim.store["Node", "b"]
-    sim.store["Node", "near"] = node("b/r2/near", 2)
+    del sim.driver.objects["Node", "a"], sim.driver.objects["Node", "b"]
+    sim.driver.objects["Node", "near"] = node("b/r2/near", 2)
     assert sim.restart() == []
     assert sim.places("w") == {"far": 2, "near": 2}
 
 
 def test_an_unsaved_replacement_holds_its_room_and_is_made_again_if_the_write_fails(sim):
-    sim.engine.step(sim.now, [Deleted(sim.store.pop(("Node", "a")))])
+    sim.engine.step(sim.now, [Deleted(sim.driver.objects.pop(("Node", "a")))])
     assert sim.run("rival", pods(1, 3)) == []
     sim.settle(Observed(sim["w"]))
     assert (sim.places("w"), sim.running()) == ({"b": 2, "spare": 2}, {"w"})

@@ -8,18 +8,17 @@ import pytest
 
 from kwota.api.topology import HOSTNAME
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED
-from kwota.engine.accounts import HELD, PLANNED
 from kwota.engine.core import Engine
-from kwota.engine.flavors import Chooser
-from kwota.engine.grants import Grants
-from kwota.engine.lanes import head_of
 from kwota.engine.messages import Save
-from kwota.engine.records import Stage
-from kwota.engine.topology.surveys import Survey
-from kwota.engine.victims import PREEMPTIONS_EACH, VictimFinder
-from tests.engine.test_simulation import QUEUES, Chaos
+from kwota.engine.quota.measures import HELD, PLANNED
+from kwota.engine.quota.what_if import WhatIf
+from kwota.engine.scheduling.admitter import Admitter
+from kwota.engine.topology.fit_counts import FitCounts
+from kwota.engine.views import Stage
+from tests.engine.test_simulation import Chaos
 from tests.support.oracle import charges
 from tests.support.racks import LEVELS, Racks, node, places, pods, racked_flavor, slices, stranger, topology
+from tests.support.recount import has_used_up_preemptions, next_in_line, nodes_of
 
 SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "12")))
 PATHS = {f"n{b}{r}{n}": (f"b{b}", f"r{r}", f"n{b}{r}{n}") for b, r, n in product("12", repeat=3)}
@@ -29,23 +28,22 @@ SLICES = [slices((HOSTNAME, 2)), slices(("rack", 2)), slices(("rack", 4), (HOSTN
 
 @pytest.fixture(autouse=True)
 def every_victim_is_needed(monkeypatch):
-    claim = Grants.claim
+    nominate = Admitter.nominate
 
-    def checked(grants, record, choice):
-        for victim in choice.victims:
-            victim.suppose(-1)
-        assert choice.placement.stands(PLANNED)
-        for victim in choice.victims:
-            victim.suppose(1)
-            # One that may not preempt while borrowing needs a victim whose quota it would otherwise borrow.
-            short = any(n > min(a.free(PLANNED), a.quota - a.used[PLANNED]) for a, n in choice.usage.items())
-            assert short or len(choice.wish.groups) > 1 or not choice.wish.place(PLANNED), victim.record.key
-            victim.suppose(-1)
-        for victim in choice.victims:
-            victim.suppose(1)
-        claim(grants, record, choice)
+    def checked(admitter, info, assignment):
+        pods = assignment.placement_request
+        with WhatIf() as what_if:
+            what_if.remove_all(assignment.victims)
+            assert assignment.placement.stands(PLANNED)
+            for victim in assignment.victims:
+                what_if.put_back(victim)
+                # One that may not preempt while borrowing needs a victim whose quota it would otherwise borrow.
+                short = any(n > min(a.free(PLANNED), a.quota - a.used[PLANNED]) for a, n in assignment.usage.items())
+                assert short or len(pods.groups) > 1 or not pods.place(PLANNED), victim.info.key
+                what_if.remove(victim)
+        nominate(admitter, info, assignment)
 
-    monkeypatch.setattr(Grants, "claim", checked)
+    monkeypatch.setattr(Admitter, "nominate", checked)
 
 
 def cpus(workload):
@@ -68,7 +66,7 @@ class RackChaos(Chaos):
     arrive, depart, everything, restart, run = Racks.arrive, Racks.depart, Racks.everything, Racks.restart, Racks.run
 
     def __init__(self, seed):
-        self.residents = []
+        self.node_pods = []
         super().__init__(seed)
         flavors = racked_flavor("default"), racked_flavor("spot", labels={"block": "b1"})
         self.apply(topology(), *flavors, *map(self.random_node, PATHS))
@@ -96,18 +94,18 @@ class RackChaos(Chaos):
         match pick.choice(["node", "node", "delete", "arrive", "depart", *[None] * 20]):
             case "node":
                 self.apply(self.random_node(name))
-            case "delete" if ("Node", name) in self.store:
+            case "delete" if ("Node", name) in self.driver.objects:
                 self.delete("Node", name)
             case "arrive":
                 self.arrive(stranger(name, 1))
-            case "depart" if self.residents:
-                self.depart(pick.choice(self.residents))
+            case "depart" if self.node_pods:
+                self.depart(pick.choice(self.node_pods))
             case _:
                 super().act()
-        self.check_cells()
+        self.check_capacities()
 
     def takes_pods(self, host):
-        found = self.store.get(("Node", host))
+        found = self.driver.objects.get(("Node", host))
         return found and found.status.conditions[0].status == "True" and not found.spec.taints
 
     def check_admission(self, workload):
@@ -115,12 +113,12 @@ class RackChaos(Chaos):
         key = workload.key
         others = [w for w in self.workloads() if w.key != key]
         taken = sum((cpus(w) | cpus(self.outbox.get(w.key, w)) for w in others), cpus(workload))
-        taken.update(pod.node for pod in self.residents)
+        taken.update(pod.node for pod in self.node_pods)
         added = cpus(workload) - cpus(self.outbox.get(key, self[key]))
         for host in added:
             assert self.takes_pods(host)
-            assert not self.store["Node", host].spec.unschedulable
-            assert taken[host] <= self.store["Node", host].status.allocatable["cpu"], f"{key} overbooks {host}"
+            assert not self.driver.objects["Node", host].spec.unschedulable
+            assert taken[host] <= self.driver.objects["Node", host].status.allocatable["cpu"], f"{key} overbooks {host}"
         if added:
             self.check_constraints(workload)
 
@@ -138,19 +136,26 @@ class RackChaos(Chaos):
                 spread.setdefault(request.pod_set_group_name or i, set()).update(count_by(request.required, hosts))
         assert all(len(domains) <= 1 for domains in spread.values())
 
-    def check_cells(self):
-        sites = self.engine.setup.sites
-        for (_, host), cell in sites.cells.items():
-            found = self.store.get(("Node", host))
-            usable = found.status.allocatable["cpu"] - sum(p.node == host for p in self.residents) if cell.leaves else 0
-            for ledger, absent in ((PLANNED, Stage.LEAVING), (HELD, Stage.CLAIMED)):
-                booked = sum(b.footprint[cell]["cpu"] for b in cell.bookings if b.stage is not absent)
-                assert cell.free[ledger]["cpu"] == usable * 1000 - booked if "cpu" in cell.free[ledger] else not booked
-        for layout in sites.layouts.values():
-            for key in list(layout.surveys)[-4:]:
-                kept, columns, layout.columns = Survey.of(layout, *key), layout.columns, {}
-                fresh, layout.columns = Survey(layout, *key), columns
-                assert (kept.room, kept.led, kept.crumbs) == (fresh.room, fresh.led, fresh.crumbs)
+    def check_capacities(self):
+        nodes = nodes_of(self.engine)
+        for (_, host), capacity in nodes.capacities.items():
+            usable = 0
+            if capacity.leaves:
+                allocatable = self.driver.objects["Node", host].status.allocatable["cpu"]
+                usable = allocatable - sum(pod.node == host for pod in self.node_pods)
+            for measure, absent in ((PLANNED, Stage.RELEASING), (HELD, Stage.NOMINATED)):
+                users = [user for user in nodes.users.get(capacity, ()) if user.stage is not absent]
+                taken, free = sum(user.node_usage[capacity]["cpu"] for user in users), capacity.free[measure]
+                assert free["cpu"] == usable * 1000 - taken if "cpu" in free else not taken
+        for tree in nodes.flavor_trees.values():
+            for key in list(tree.fit_counts)[-4:]:
+                kept, columns, tree.columns = FitCounts.of(tree, *key), tree.columns, {}
+                fresh, tree.columns = FitCounts(tree, *key), columns
+                assert (kept.room, kept.beside_leader, kept.remainders) == (
+                    fresh.room,
+                    fresh.beside_leader,
+                    fresh.remainders,
+                )
 
     def check_nothing_is_left_waiting(self):
         for workload in self.workloads():
@@ -159,22 +164,19 @@ class RackChaos(Chaos):
                     s.count - len(workload.status.reclaimable_pods) * (s.name == "main") for s in workload.spec.pod_sets
                 ]
                 assert all(self.takes_pods(host) for i, n in enumerate(live) if n for host in places(workload, i))
-        for queue in map(self.engine.setup.queues.get, QUEUES):
-            waiting = [] if queue.tree.holding else [record for lane in queue.lanes.values() for record in lane]
-            for record in [head_of(queue)] if queue.strict and waiting else waiting:
-                choice = Chooser(record, record.lane, self.config, VictimFinder(self.config)).choose()
-                # Pod sets are placed in turn, so less room can by chance suit several of them better.
-                assert not choice.possible or len(choice.wish.groups) > 1, f"{record.key} could start"
+        for info, assignment in next_in_line(self.engine):
+            # Pod sets are placed in turn, so less room can by chance suit several of them better.
+            assert not assignment.possible or len(assignment.placement_request.groups) > 1, f"{info.key} could start"
 
     def check_a_rebuilt_engine_agrees(self):
-        if any(PREEMPTIONS_EACH in q.tree.preemptions.values() for q in self.engine.setup.queues.values()):
+        if has_used_up_preemptions(self.engine):
             return
         rebuilt = Engine(self.config)
         assert [
             d.workload.key for d in rebuilt.step(self.now, self.everything()) if isinstance(d, Save) and d.urgent
         ] == []
         ours, theirs = (
-            {key: [+Counter(free) for free in cell.free] for key, cell in engine.setup.sites.cells.items()}
+            {key: [+Counter(free) for free in each.free] for key, each in nodes_of(engine).capacities.items()}
             for engine in (self.engine, rebuilt)
         )
         assert ours == theirs

@@ -8,8 +8,9 @@ from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
 from kwota.api.config import Configuration
 from kwota.api.names import suggestion
+from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of
-from kwota.api.workload import ADMITTED, FINISHED, PODS_READY, Workload
+from kwota.api.workload import PODS_READY, Workload
 from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
 from kwota.explain.answers import Explanation
@@ -100,7 +101,7 @@ async def _explained(session: Session, state: ClusterState, outcomes: Sequence[O
 
 def _may_be_starting(workload: Workload) -> bool:
     """One without an owner has no pods that we could know."""
-    admitted = workload.holds(ADMITTED) and not workload.holds(FINISHED)
+    admitted = phase_of(workload) is Phase.ADMITTED
     return admitted and not workload.holds(PODS_READY) and bool(workload.metadata.owner_references)
 
 

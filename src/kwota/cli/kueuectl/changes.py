@@ -21,6 +21,8 @@ from kwota.kube.resources import CLUSTER_QUEUES, WORKLOADS, Resource
 
 @dataclass(frozen=True)
 class Change:
+    """One call of a command that writes, which may be a dry run."""
+
     place: Place
     form: Format | None
     rehearsal: DryRunMode

@@ -35,6 +35,8 @@ _EVERY_FRAMEWORK = Configuration(integrations=Integrations(frameworks=tuple(FRAM
 
 @dataclass
 class Inspection:
+    """The findings of one call of `kwota check`."""
+
     config: Configuration = field(default_factory=Configuration)
     configured: bool = False
     objects: int = 0

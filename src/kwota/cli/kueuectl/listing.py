@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from kwota.api import keys
 from kwota.api.admission import decode
 from kwota.api.kinds import KINDS
+from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import Doc, dig, true_condition
-from kwota.api.workload import ADMITTED, FINISHED, QUOTA_RESERVED, Workload
+from kwota.api.workload import ADMITTED, FINISHED, Workload
 from kwota.cli.kueuectl.printing import age, print_objects, print_table, span, type_name
 from kwota.cli.kueuectl.session import Place, Session, resource_of
 from kwota.cli.options import Format
@@ -19,6 +20,15 @@ from kwota.jobs.catalogue import FRAMEWORKS, Framework
 from kwota.kube.discovery import served_kinds
 from kwota.kube.errors import ApiError, Forbidden
 from kwota.kube.resources import LOCAL_QUEUES, PODS, WORKLOADS, Resource
+
+# As kueuectl names them. To it, an evicted job is admitted until its pods have gone.
+_STATES = {
+    Phase.PENDING: "pending",
+    Phase.QUOTA_RESERVED: "quotareserved",
+    Phase.ADMITTED: "admitted",
+    Phase.STOPPING: "admitted",
+    Phase.FINISHED: "finished",
+}
 
 Row = Sequence[object]
 
@@ -35,6 +45,8 @@ _JOB_LABELS = {
 
 @dataclass(frozen=True)
 class Listing:
+    """One call of `kwota list`, with its selectors and output format."""
+
     place: Place
     labels: str
     fields: str
@@ -136,7 +148,7 @@ def _pod_row(pod: Doc) -> Row:
 
 
 def _state(workload: Workload) -> str:
-    return next((kind.lower() for kind in (FINISHED, ADMITTED, QUOTA_RESERVED) if workload.holds(kind)), "pending")
+    return _STATES[phase_of(workload)]
 
 
 def _local_queue_key(workload: Workload) -> str:

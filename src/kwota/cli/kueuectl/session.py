@@ -32,6 +32,8 @@ def resource_of(kind: str) -> Resource:
 
 @dataclass(frozen=True)
 class Session:
+    """A client and the namespace that a command works in."""
+
     client: Client
     namespace: str  # empty: all
 

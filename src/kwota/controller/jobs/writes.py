@@ -8,7 +8,6 @@ import msgspec
 
 from kwota.api.unstructured import Doc, merge_patch
 from kwota.api.workload import Workload
-from kwota.controller.runtime import Runtime
 from kwota.jobs.framework.actions import (
     CreateWorkload,
     DeletePod,
@@ -20,7 +19,7 @@ from kwota.jobs.framework.actions import (
 )
 from kwota.jobs.framework.stored import Stored
 from kwota.jobs.kind import Kind
-from kwota.jobs.pods.single import TERMINATION_TARGET
+from kwota.kube.client import Client
 from kwota.kube.errors import Conflict, NotFound
 from kwota.kube.informer import Informer
 from kwota.kube.patches import if_unchanged
@@ -31,10 +30,14 @@ def key_of(target: Target) -> str:
     return f"{target.metadata.namespace}/{target.metadata.name}"
 
 
-class Writes:
-    def __init__(self, runtime: Runtime, informers: Mapping[Kind, Informer[Stored]]) -> None:
-        self._client = runtime.client
-        self._workloads = runtime.workloads
+class JobWrites:
+    """Each write is on condition that its object is still the one that it was decided on."""
+
+    def __init__(
+        self, client: Client, workloads: Informer[Workload], informers: Mapping[Kind, Informer[Stored]]
+    ) -> None:
+        self._client = client
+        self._workloads = workloads
         self._informers = informers
 
     async def perform(self, write: Write) -> None:
@@ -75,13 +78,7 @@ class Writes:
     async def _mark_for_termination(self, deletion: DeletePod) -> None:
         if not deletion.reason:
             return
-        condition = {
-            "type": TERMINATION_TARGET,
-            "status": "True",
-            "reason": deletion.reason,
-            "message": deletion.message,
-            "lastTransitionTime": datetime.now(UTC).replace(microsecond=0),
-        }
+        condition = deletion.condition | {"lastTransitionTime": datetime.now(UTC).replace(microsecond=0)}
         patch = {"metadata": {"uid": deletion.target.metadata.uid}, "status": {"conditions": [condition]}}
         path = PODS.at(key_of(deletion.target), "status")
         await self._client.request("PATCH", path, patch, content_type="application/strategic-merge-patch+json")

@@ -47,6 +47,8 @@ _UNBOUNDED_SHARE = 2**63 - 1
 
 
 class Gauges(Collector):
+    """Works the gauges out at each scrape."""
+
     def __init__(self, queues: KnownQueues) -> None:
         self._queues = queues
 
@@ -59,7 +61,17 @@ class Gauges(Collector):
                 text = _HELP[subject.removeprefix("cohort_").removeprefix("subtree_")]
                 families[name] = GaugeMetricFamily(f"kueue_{name}", text, labels=[*labels, "replica_role"])
             families[name].add_metric([*labels.values(), role], value)
-        return families.values()
+        return [*families.values(), self._blocked()]
+
+    def _blocked(self) -> GaugeMetricFamily:
+        """Only the leader has an engine to ask."""
+        text = "Pending Workloads, by what blocks them."
+        family = GaugeMetricFamily("kwota_blocked_workloads", text, labels=["cluster_queue", "blocker"])
+        if engine := self._queues.engine:
+            for name in self._queues.cluster_queues:
+                for blocker, count in engine.pending_by_blocker(name).items():
+                    family.add_metric([name, blocker], count)
+        return family
 
 
 class _Scrape:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from kwota.api.cohort_tree import cycle_above, lineage
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, QueueStatus
-from kwota.api.workload import FINISHED, REQUEUED, Workload
-from kwota.engine.conditions import queued_since
+from kwota.api.status import Phase, phase_of, queued_since, withheld
+from kwota.api.workload import Workload
 from kwota.engine.core import Engine
 
 
@@ -40,11 +41,13 @@ class KnownQueues:
         return self.engine.pending_counts(queue.kind, queue.key) if self.engine else (queue.status.pending_workloads, 0)
 
     def pending(self, cluster_queue: str) -> Iterable[Workload]:
-        """In the order of their turns."""
+        """In the order in which they would be tried."""
         if self.engine:
             return self.engine.pending(cluster_queue)
-        waiting = (each for each in self.workloads.values() if _waits(each))
-        return sorted((each for each in waiting if self.cluster_queue_of(each) == cluster_queue), key=self._turn)
+        waiting = (each for each in self.workloads.values() if self._is_pending(each))
+        return sorted(
+            (each for each in waiting if self.cluster_queue_of(each) == cluster_queue), key=self._place_in_line
+        )
 
     def local_queue_of(self, workload: Workload) -> LocalQueue | None:
         return self.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
@@ -66,13 +69,7 @@ class KnownQueues:
 
     def lineage(self, cohort: str) -> list[str]:
         """The cohort, its parent, and so on to the root. Empty if that runs in a circle."""
-        names: list[str] = []
-        while cohort:
-            if cohort in names:
-                return []
-            names.append(cohort)
-            cohort = self.cohorts[cohort].spec.parent_name if cohort in self.cohorts else ""
-        return names
+        return [] if cycle_above(cohort, self.cohorts) else lineage(cohort, self.cohorts)
 
     def all_cohorts(self) -> Iterator[str]:
         """A cohort exists as soon as something names it."""
@@ -80,12 +77,9 @@ class KnownQueues:
         named |= {name for cohort in self.cohorts.values() for name in (cohort.key, cohort.spec.parent_name)}
         return (name for name in sorted(named) if self.lineage(name))
 
-    def _turn(self, workload: Workload) -> tuple[object, ...]:
+    def _place_in_line(self, workload: Workload) -> tuple[object, ...]:
         """A standby's estimate, which leaves out admission fair sharing."""
         return -(workload.spec.priority or 0), queued_since(workload, self.config)
 
-
-def _waits(workload: Workload) -> bool:
-    requeued = workload.condition(REQUEUED)
-    backing_off = requeued is not None and not requeued.holds
-    return workload.spec.active and not (workload.status.admission or backing_off or workload.holds(FINISHED))
+    def _is_pending(self, workload: Workload) -> bool:
+        return phase_of(workload) is Phase.PENDING and not withheld(workload, self.config)

@@ -1,6 +1,5 @@
 """Kueue's counters and histograms, derived from each stored Workload's before and after."""
 
-import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -8,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from kwota.api import keys
 from kwota.api.meta import Object
+from kwota.api.stored_messages import last_preemptor
 from kwota.api.unstructured import dig
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED, Workload
 from kwota.controller.metrics.known_queues import KnownQueues
@@ -16,7 +16,6 @@ from kwota.jobs.framework.actions import PatchJob, Target, Write
 _WAITS = (1.0, *(2.5 * 2**doublings for doublings in range(15)))
 _CLASS = ("priority_class",)
 _CAUSE = ("reason", "underlying_cause")
-_PREEMPTOR = re.compile(r"preemptor path: \S*/([^/;\s]+)")
 
 # Name, what it says, further labels. Those of the first two tables also have a twin for each LocalQueue.
 _COUNTS = (
@@ -40,6 +39,8 @@ _CLUSTER_QUEUE_ONLY = (
 
 
 class Transitions:
+    """The counters and histograms. Only the leader tells it of anything."""
+
     def __init__(self, queues: KnownQueues, registry: CollectorRegistry) -> None:
         self._queues, self._registry = queues, registry
         self._series: dict[str, Counter | Histogram] = {}
@@ -138,8 +139,10 @@ class Transitions:
             if before.holds(PODS_READY):
                 self._record("pods_ready_to_evicted_time_seconds", _since(before, PODS_READY, now), queue, *cause)
             if cause[0] == PREEMPTED and (preempted := after.condition(PREEMPTED)):
-                preemptor = _PREEMPTOR.search(preempted.message)
-                self._record("preempted_workloads_total", 1, preemptor[1] if preemptor else "", preempted.reason)
+                preemptor = last_preemptor(after)
+                self._record(
+                    "preempted_workloads_total", 1, preemptor.cluster_queue if preemptor else "", preempted.reason
+                )
 
     def _for_queues(self, name: str, value: float, workload: Workload, *labels: str) -> None:
         labels = (*labels, _priority_class(workload))

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from kwota.api.cluster import Node, NodeCondition, NodeStatus
 from kwota.api.meta import ObjectMeta
+from kwota.api.node_pods import NodePod, node_pod_of, placed_for, readiness
 from kwota.api.pods import Pod
 from kwota.api.topology import HOSTNAME
-from kwota.engine.topology.residents import Resident, placed_for, resident_of
-from kwota.engine.topology.sites import readiness
 from kwota.jobs.pods.ungating import TopologyPod, topology_pod_of
 
 Selector = frozenset[tuple[str, str]]
@@ -22,15 +21,15 @@ _CONDITIONS = {ready: (NodeCondition(type="Ready", status=str(ready)),) for read
 
 
 class SlimPod(msgspec.Struct, frozen=True, gc=False):
-    resident: Resident | None
+    node_pod: NodePod | None
     workload: str = ""
-    passenger: TopologyPod | None = None
+    topology_pod: TopologyPod | None = None
 
 
 def slim_pod(document: bytes) -> SlimPod:
     pod = _decode_pod(document)
     workload = placed_for(pod)
-    return SlimPod(resident_of(pod), workload, topology_pod_of(pod) if workload else None)
+    return SlimPod(node_pod_of(pod), workload, topology_pod_of(pod) if workload else None)
 
 
 def slim_node(selectors: Collection[Selector], document: bytes) -> Node:

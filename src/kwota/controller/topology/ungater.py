@@ -1,16 +1,18 @@
-"""Carries out the steering of pods to their topology domains."""
+"""Sends pods to their topology domains, and removes their scheduling gates."""
 
 import asyncio
-import functools
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from kwota.api import keys
 from kwota.api.workload import Workload
-from kwota.controller.runtime import Runtime
+from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.topology.slimming import SlimPod
 from kwota.jobs.pods.ungating import FailPod, TopologyPod, Ungate, ungating_steps
 from kwota.kube.errors import NotFound
 from kwota.kube.informer import Informer
+from kwota.kube.manager import Manager
+from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import PODS
 from kwota.kube.writer import Priority
 
@@ -20,33 +22,41 @@ _PODS_AT_ONCE = 16
 class Ungater:
     """One pass at a time for each Workload, each seeing the last one's writes, so no place is given out twice."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.pods: Informer[SlimPod] | None = None
-        self._passengers: dict[str, dict[str, TopologyPod]] = {}  # by Workload, then by pod
+    def __init__(
+        self,
+        manager: Manager,
+        workloads: Informer[Workload],
+        on_written: Callable[[bytes], None],
+        transitions: Transitions,
+    ) -> None:
+        """`on_written` must bring the pod as it was written to `pod_changed`, before its watch does."""
+        self._manager, self._workloads = manager, workloads
+        self._on_written, self._transitions = on_written, transitions
+        self._reconciler = Reconciler("ungating", manager.writer, self._write)
+        self._topology_pods: dict[str, dict[str, TopologyPod]] = {}  # by Workload, then by pod
 
     def workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         if after:
             self._look_at(after.key)
 
     def pod_changed(self, before: SlimPod | None, after: SlimPod | None) -> None:
-        if before and before.passenger:
-            del self._passengers[before.workload][before.passenger.key]
-            if not self._passengers[before.workload]:
-                del self._passengers[before.workload]
-        if after and after.passenger:
-            self._passengers.setdefault(after.workload, {})[after.passenger.key] = after.passenger
-        if before and after and before.resident and before.resident == after.resident:
+        if before and before.topology_pod:
+            del self._topology_pods[before.workload][before.topology_pod.key]
+            if not self._topology_pods[before.workload]:
+                del self._topology_pods[before.workload]
+        if after and after.topology_pod:
+            self._topology_pods.setdefault(after.workload, {})[after.topology_pod.key] = after.topology_pod
+        if before and after and before.node_pod and before.node_pod == after.node_pod:
             return  # it runs on where it was, which opens no place
         for pod in filter(None, (before, after)):
             self._look_at(pod.workload)
 
     def _look_at(self, key: str) -> None:
-        if key in self._passengers:
-            self._runtime.writer.submit(("topology", key), Priority.URGENT, functools.partial(self._steer, key))
+        if key in self._topology_pods:
+            self._reconciler.mark(key, Priority.URGENT)
 
-    async def _steer(self, key: str) -> None:
-        workload, pods = self._runtime.workloads.objects.get(key), self._passengers.get(key, {}).values()
+    async def _write(self, key: str) -> None:
+        workload, pods = self._workloads.objects.get(key), self._topology_pods.get(key, {}).values()
         if workload and any(pod.unbound for pod in pods):
             slots = asyncio.Semaphore(_PODS_AT_ONCE)
             writes = [self._carry_out(workload, action, slots) for action in ungating_steps(workload, pods)]
@@ -56,18 +66,15 @@ class Ungater:
 
     async def _carry_out(self, workload: Workload, action: Ungate | FailPod, slots: asyncio.Semaphore) -> None:
         async with slots:
-            await (self._release(workload, action) if isinstance(action, Ungate) else self._fail(action))
+            await (self._ungate(workload, action) if isinstance(action, Ungate) else self._fail(action))
 
-    async def _release(self, workload: Workload, action: Ungate) -> None:
+    async def _ungate(self, workload: Workload, action: Ungate) -> None:
         pod = action.pod
         gates = [{"name": gate} for gate in pod.gates if gate != keys.TOPOLOGY_GATE]
         spec = {"nodeSelector": action.labels, "schedulingGates": gates or None}
         patch = {"metadata": {"resourceVersion": pod.version}, "spec": spec}
-        answer = await self._runtime.client.merge(PODS.at(pod.key), patch)
-        if self.pods:
-            self.pods.offer(answer)
-        for listener in self._runtime.on_steered:
-            listener(workload)
+        self._on_written(await self._manager.client.merge(PODS.at(pod.key), patch))
+        self._transitions.ungated(keys.TOPOLOGY_GATE, workload, datetime.now(UTC))
 
     async def _fail(self, action: FailPod) -> None:
         pod, message = action.pod, f"The pod is pinned to node {action.host}, which has failed"
@@ -78,10 +85,10 @@ class Ungater:
             "message": message,
             "lastTransitionTime": datetime.now(UTC).replace(microsecond=0),
         }
-        await self._runtime.client.request(
+        await self._manager.client.request(
             "PATCH",
             PODS.at(pod.key, "status"),
             {"metadata": {"resourceVersion": pod.version}, "status": {"phase": "Failed", "conditions": [condition]}},
             content_type="application/strategic-merge-patch+json",
         )
-        self._runtime.recorder.record(PODS, pod.key, pod.uid, "PodTerminatedByKueue", message)
+        self._manager.recorder.record(PODS, pod.key, pod.uid, "PodTerminatedByKueue", message)

@@ -1,52 +1,55 @@
-"""One fact about every leaf of a layout, kept side by side. Surveying from these is several times quicker."""
+"""One fact about every leaf of a flavor tree, kept side by side. Counting from these is several times quicker."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from kwota.engine.topology.layouts import Domain, Layout
+from kwota.engine.quota.measures import Measure
+from kwota.engine.topology.domains import Domain, DomainCache, FlavorTree
 
-_COLUMNS_KEPT = 64  # for each layout; workloads choose the resources and labels
+_COLUMNS_KEPT = 64  # for each flavor tree; workloads choose the resources and labels
 
-T = TypeVar("T")
+T = TypeVar("T", bound=DomainCache)
 Reader = Callable[..., Any]
 
 
-class Column:
-    def __init__(self, layout: Layout, read: Reader, *args: object) -> None:
-        self.layout, self.read, self.args = layout, read, args
-        self.values = {leaf: read(leaf, *args) for leaf in layout.domains[-1].values()}
-        self._version = layout.version
+class LeafColumn:
+    """`read(leaf, *args)` for every leaf."""
+
+    def __init__(self, flavor_tree: FlavorTree, read: Reader, *args: object) -> None:
+        self.flavor_tree, self.read, self.args = flavor_tree, read, args
+        self.values = {leaf: read(leaf, *args) for leaf in flavor_tree.domains[-1].values()}
+        self._version = flavor_tree.version
 
     def forget(self, domain: Domain) -> None:
         self.values.pop(domain, None)
 
     def catch_up(self) -> None:
-        for domain in self.layout.touched_since(self._version):
+        for domain in self.flavor_tree.touched_since(self._version):
             if domain.nodes:
                 self.values[domain] = self.read(domain, *self.args)
-        self._version = self.layout.version
+        self._version = self.flavor_tree.version
 
 
-def column(layout: Layout, leaves: list[Domain], read: Reader, *args: object) -> Iterator[Any]:
+def column(flavor_tree: FlavorTree, leaves: list[Domain], read: Reader, *args: object) -> Iterator[Any]:
     """`read(leaf, *args)` for each of the leaves."""
-    found = recall(layout.columns, (read, args), lambda: Column(layout, read, *args), _COLUMNS_KEPT)
+    found = recall(flavor_tree.columns, (read, args), lambda: LeafColumn(flavor_tree, read, *args), _COLUMNS_KEPT)
     found.catch_up()
     return map(found.values.__getitem__, leaves)
 
 
-def recall(kept: dict[object, T], key: object, make: Callable[[], T], most: int) -> T:
+def recall(kept: dict[object, DomainCache], key: object, make: Callable[[], T], most: int) -> T:
     """Drops the least recently used to make room."""
-    found = kept[key] = kept.pop(key, None) or make()
+    found = kept[key] = kept.pop(key) if key in kept else make()
     if len(kept) > most:
         del kept[next(iter(kept))]
-    return found
+    return cast(T, found)
 
 
-def spare(leaf: Domain, ledger: int, resource: str) -> int:
-    return leaf.cell.spare(ledger).get(resource, 0)
+def spare(leaf: Domain, measure: Measure, resource: str) -> int:
+    return leaf.capacity.spare(measure).get(resource, 0)
 
 
 def label(leaf: Domain, key: str) -> str | None:

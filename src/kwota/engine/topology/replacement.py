@@ -5,32 +5,36 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kwota.api.topology import Shares
-from kwota.engine.topology.cells import NOW
-from kwota.engine.topology.layouts import Path
-from kwota.engine.topology.wishes import Group, Member, Placement
+from kwota.engine.quota.measures import NOW
+from kwota.engine.topology.domains import Path
+from kwota.engine.topology.requests import PodSetGroup, PodSetShape, TopologyPlacement
 
 
-def refill(group: Group, kept: dict[Member, Shares], lost: dict[Member, int], placement: Placement) -> bool:
+def refill(
+    group: PodSetGroup, kept: dict[PodSetShape, Shares], lost: dict[PodSetShape, int], placement: TopologyPlacement
+) -> bool:
     """Adds the new places to `placement`. `kept` has full paths, except for nodes that have left the flavor."""
     if not any(kept.values()):
         return placement.add(group, NOW)
-    layout, rule = group.layout, group.rule
+    flavor_tree, rule = group.flavor_tree, group.rule
     anchor: Path | None = ()
     if rule.required:
-        located = (path for shares in kept.values() for path in shares if len(path) == len(layout.levels))
+        located = (path for shares in kept.values() for path in shares if len(path) == len(flavor_tree.levels))
         anchor = next((path[: rule.depth] for path in located), None)
     for member, count in lost.items():
         alone = replace(group, workers=member, leader=None)
         if member != group.workers:
             alone = replace(alone, rule=rule._replace(layers=()))
         for part, path in _parts(alone, kept[member], count, anchor):
-            within = None if path is None else layout.find(path)
+            within = None if path is None else flavor_tree.find(path)
             if within is None or not placement.add(part, NOW, within):
                 return False
     return True
 
 
-def _parts(group: Group, kept: Shares, lost: int, anchor: Path | None) -> Iterator[tuple[Group, Path | None]]:
+def _parts(
+    group: PodSetGroup, kept: Shares, lost: int, anchor: Path | None
+) -> Iterator[tuple[PodSetGroup, Path | None]]:
     """Broken slices are made whole in their own domains, the narrowest first. What is left is whole slices."""
     layers, pods = group.rule.layers, Counter(kept)
     for position, (depth, size) in reversed(list(enumerate(layers))):

@@ -11,18 +11,20 @@ class Inapplicable(Exception):
     """The message says why, and follows the name of a flavor."""
 
 
-class Layer(NamedTuple):
+class SliceLayer(NamedTuple):
     """Pods come in slices of this size, each within one domain at this depth."""
 
     depth: int
     size: int
 
 
-class Rule(NamedTuple):
+class TopologyRule(NamedTuple):
+    """A topology request, in the depths of one Topology."""
+
     depth: int  # at which one domain is sought for all the pods
     required: bool
     compact: bool  # in as few domains as possible, rather than into the smallest gaps
-    layers: tuple[Layer, ...]  # the widest first
+    layers: tuple[SliceLayer, ...]  # the widest first
 
 
 def asks_for_topology(request: TopologyRequest | None) -> bool:
@@ -37,13 +39,13 @@ def asks_for_topology(request: TopologyRequest | None) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def rule_for(request: TopologyRequest | None, levels: tuple[str, ...]) -> Rule:
+def rule_for(request: TopologyRequest | None, levels: tuple[str, ...]) -> TopologyRule:
     """Raises Inapplicable."""
     request = request or TopologyRequest()
     slices = [(layer.topology, layer.size) for layer in request.podset_slice_required_topology_constraints]
     if not slices and request.pod_set_slice_required_topology:
         slices = [(request.pod_set_slice_required_topology, request.pod_set_slice_size or 0)]
-    layers = tuple(Layer(_depth(label, levels), size) for label, size in slices)
+    layers = tuple(SliceLayer(_depth(label, levels), size) for label, size in slices)
     label = request.required or request.preferred
     depth = _depth(label, levels) if label else 1 if layers else len(levels)
     if any(layer.size < 1 for layer in layers):
@@ -52,7 +54,7 @@ def rule_for(request: TopologyRequest | None, levels: tuple[str, ...]) -> Rule:
         raise Inapplicable(f"has the slices' level {slices[0][0]} above the pod set's level {label}")
     if any(inner.depth <= outer.depth or outer.size % inner.size for outer, inner in pairwise(layers)):
         raise Inapplicable("needs each layer of slices at a lower level than the last, with a size that divides it")
-    return Rule(depth, bool(request.required), bool(label), layers)
+    return TopologyRule(depth, bool(request.required), bool(label), layers)
 
 
 def _depth(label: str, levels: tuple[str, ...]) -> int:

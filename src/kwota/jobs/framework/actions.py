@@ -12,6 +12,8 @@ from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
 from kwota.jobs.kind import Kind
 
+TERMINATION_TARGET = "TerminationTarget"
+
 
 class Target(msgspec.Struct, frozen=True):
     """A job or a pod."""
@@ -49,6 +51,10 @@ class DeletePod(msgspec.Struct, frozen=True):
     target: Target
     reason: str = ""
     message: str = ""
+
+    @property
+    def condition(self) -> Doc:
+        return {"type": TERMINATION_TARGET, "status": "True", "reason": self.reason, "message": self.message}
 
 
 class Notify(msgspec.Struct, frozen=True):

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from kwota.api import keys
 from kwota.api.meta import Condition
 from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, ReclaimablePod, Workload
+from kwota.api.status import Phase, is_on_hold, phase_of
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, ReclaimablePod, Workload
 from kwota.jobs.framework.actions import Action, CreateWorkload, Notify
 from kwota.jobs.framework.cluster import CannotQueue
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job
@@ -42,7 +43,7 @@ def reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
 
 def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -> list[Action]:
     """A job whose owner is queued has no Workload. Its owner starts it, and it must not run ahead of the owner."""
-    admitted = any(workload.holds(ADMITTED) and not workload.holds(FINISHED) for workload in owners_workloads)
+    admitted = any(phase_of(workload) in (Phase.ADMITTED, Phase.STOPPING) for workload in owners_workloads)
     if admitted or job.waiting or job.leaving or job.outcome:
         return []
     return job.suspend_child() if job.cluster.manages_namespace(job.metadata.namespace) else []
@@ -60,8 +61,14 @@ def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
     if not own:
         return _without_workload(job, name_taken=bool(workloads))
     if len(own) > 1:
-        own.sort(key=lambda w: (w.holds(FINISHED), w.status.admission is None, not job.fits(w), w.metadata.name))
-    return [action for extra in own[1:] for action in _discard(job, extra)] or _with_workload(job, own[0])
+        own.sort(key=lambda each: _worth_keeping_first(job, each))
+        if discards := [action for extra in own[1:] for action in _discard(job, extra)]:
+            return discards
+    return _with_workload(job, own[0])
+
+
+def _worth_keeping_first(job: Job, workload: Workload) -> tuple[bool, bool, bool, str]:
+    return workload.holds(FINISHED), workload.status.admission is None, not job.fits(workload), workload.metadata.name
 
 
 def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
@@ -103,22 +110,24 @@ def _without_workload(job: Job, *, name_taken: bool) -> list[Action]:
 
 def _with_workload(job: Job, workload: Workload) -> list[Action]:
     if workload.metadata.deletion_timestamp:
-        stopping = job.stop(workload, WORKLOAD_DELETED, "Workload is deleted")
-        return stopping or ([] if job.active else _let_go(job, workload))
+        if stopping := job.stop(workload, WORKLOAD_DELETED, "Workload is deleted"):
+            return stopping
+        return [] if job.active else _let_go(job, workload)
     if (finished := workload.condition(FINISHED)) and finished.holds:
         return _after_finish(job, workload, finished)
     if actions := adopt(job, workload):
         return actions
     evicted = workload.condition(EVICTED)
     if evicted and evicted.holds and workload.status.admission:
-        stopping = job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
-        return stopping or ([] if job.active else [*job.remarks(workload), JobStopped(workload.key)])
+        if stopping := job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message):
+            return stopping
+        return [] if job.active else [*job.remarks(workload), JobStopped(workload.key)]
     if job.on_hold:
-        return [] if job.active or _held(workload) else [JobOnHold(workload.key, True)]
+        return [] if job.active or is_on_hold(workload) else [JobOnHold(workload.key, True)]
     # An elastic job that Kueue started may grow unnoticed, since its new pods stay gated.
     if not (_elastic(job) and job.running) and not job.fits(workload):
         return _replace(job, workload)
-    if _held(workload):
+    if is_on_hold(workload):
         return [JobOnHold(workload.key, False)]
     return job.tend(workload) or _step(job, workload) + follow_labels(job, workload) + _reports(job, workload)
 
@@ -137,11 +146,6 @@ def _after_finish(job: Job, workload: Workload, finished: Condition) -> list[Act
 
 def _elastic(job: Job) -> bool:
     return job.metadata.annotations.get(keys.ELASTIC) == "true"
-
-
-def _held(workload: Workload) -> bool:
-    condition = workload.condition(QUOTA_RESERVED)
-    return condition is not None and condition.reason == "OnHold"
 
 
 def _replace(job: Job, workload: Workload) -> list[Action]:
@@ -190,7 +194,8 @@ def _reports(job: Job, workload: Workload) -> list[Action]:
     if config.wait_for_pods_ready:
         admitted = workload.holds(ADMITTED)
         ready, stated = admitted and job.ready, workload.condition(PODS_READY)
-        if stated.holds != ready if stated else admitted:
+        is_news = stated.holds != ready if stated else admitted
+        if is_news:
             reports.append(PodsReadiness(workload.key, ready))
     return reports
 
@@ -198,6 +203,8 @@ def _reports(job: Job, workload: Workload) -> list[Action]:
 def _reclaimed(job: Job, workload: Workload) -> list[Action]:
     stated = {pods.name: pods.count for pods in workload.status.reclaimable_pods if pods.count}
     counts = {name: count for name, count in job.reclaimable(workload).items() if count}
+    if counts == stated:
+        return []
     if workload.status.admission:  # what was given back may be in use elsewhere
         counts |= {name: count for name, count in stated.items() if count > counts.get(name, 0)}
     about_to_finish = all(counts.get(pod_set.name, 0) >= pod_set.count for pod_set in workload.spec.pod_sets)

@@ -31,6 +31,8 @@ _STEERING = ("nodeSelector", "affinity", "runtimeClassName", "overhead")
 
 
 class SuspendableJob(Job):
+    """It is started and stopped by patches, which its adapter locates."""
+
     def __init__(self, adapter: Adapter, doc: Doc, cluster: ClusterFacts) -> None:
         super().__init__(Target(adapter, metadata_of(doc)), cluster)
         self._adapter = adapter

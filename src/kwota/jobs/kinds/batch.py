@@ -18,6 +18,8 @@ def pods_at_once(spec: Doc) -> int:
 
 
 class BatchJob(Adapter):
+    """Kubernetes' own Job, which has one role."""
+
     framework = "batch/job"
     api_version = "batch/v1"
     kind = "Job"

@@ -8,6 +8,8 @@ from kwota.jobs.kinds.batch import COMPLETION_INDEX, pods_at_once
 
 
 class JobSet(Adapter):
+    """Each replicated Job is a role."""
+
     framework = "jobset.x-k8s.io/jobset"
     api_version = "jobset.x-k8s.io/v1alpha2"
     kind = "JobSet"

@@ -74,6 +74,8 @@ class JAXJob(_TrainingJob):
 
 
 class MPIJob(_TrainingJob):
+    """A launcher and its workers."""
+
     framework, kind, plural = "kubeflow.org/mpijob", "MPIJob", "mpijobs"
     api_version = "kubeflow.org/v2beta1"
     replica_specs = "mpiReplicaSpecs"

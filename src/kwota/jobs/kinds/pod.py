@@ -48,6 +48,8 @@ def role_hash(pod: Doc) -> str:
 
 
 class PodKind(Kind):
+    """A pod cannot be suspended, so a scheduling gate holds it back."""
+
     framework = "pod"
     api_version = "v1"
     kind = "Pod"

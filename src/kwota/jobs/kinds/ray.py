@@ -70,6 +70,8 @@ def _uncounted(doc: Doc, path: Path) -> int:
 
 
 class RayCluster(Adapter):
+    """A head and groups of workers, which run until they are deleted."""
+
     framework = "ray.io/raycluster"
     api_version = "ray.io/v1"
     kind = "RayCluster"
@@ -98,6 +100,8 @@ class RayCluster(Adapter):
 
 
 class RayJob(Adapter):
+    """A RayCluster for one job, and the pod that submits it."""
+
     framework = "ray.io/rayjob"
     api_version = "ray.io/v1"
     kind = "RayJob"

@@ -9,12 +9,12 @@ from kwota.api.meta import OwnerReference
 from kwota.api.reports import JobCondition
 from kwota.api.unstructured import Doc, parse_count, true_condition
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, PodSet, Workload
-from kwota.jobs.framework.actions import Action, DeletePod, Notify, Target
+from kwota.jobs.framework.actions import TERMINATION_TARGET, Action, DeletePod, Notify, Target
 from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job, reference_to
 from kwota.jobs.framework.templates import pod_set_infos
 from kwota.jobs.kind import Outcome, Role
-from kwota.jobs.pods.single import TERMINATION_TARGET, QueuedPod, covers, pod_set_of
+from kwota.jobs.pods.single import QueuedPod, covers, pod_set_of
 
 
 class PodGroup(Job):

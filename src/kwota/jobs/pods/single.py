@@ -28,10 +28,10 @@ from kwota.jobs.framework.topology import topology_request
 from kwota.jobs.kind import Outcome, Role
 from kwota.jobs.kinds.pod import POD, role_hash
 
-TERMINATION_TARGET = "TerminationTarget"
-
 
 class QueuedPod:
+    """What the life cycle reads of one pod, and the writes that start and stop it."""
+
     def __init__(self, doc: Doc) -> None:
         self.doc = doc
         self.metadata = meta = metadata_of(doc)
@@ -119,6 +119,8 @@ def _requests(template: Doc) -> Amounts:
 
 
 class SinglePod(Job):
+    """A pod that is a job of its own."""
+
     def __init__(self, doc: Doc, cluster: ClusterFacts) -> None:
         self._pod = QueuedPod(doc)
         super().__init__(self._pod.target, cluster)

@@ -18,6 +18,8 @@ _POD_INDEX = "apps.kubernetes.io/pod-index"
 
 
 class StatefulSetJob(PodGroup):
+    """The pods of a StatefulSet, as one group that grows and shrinks with it."""
+
     def __init__(self, name: str, doc: Doc, pods: Iterable[Doc], cluster: ClusterFacts) -> None:
         super().__init__(name, Target(STATEFUL_SET, metadata_of(doc)), oldest_first(pods), cluster)
         self._replicas = replicas_of(doc)

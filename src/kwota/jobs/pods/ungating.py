@@ -8,12 +8,13 @@ import msgspec
 
 from kwota.api import keys
 from kwota.api.pods import Pod
+from kwota.api.status import Phase, phase_of
 from kwota.api.topology import HOSTNAME, shares_of
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSetAssignment, TopologyRequest, Workload
+from kwota.api.workload import PodSetAssignment, TopologyRequest, Workload
 
 
 class TopologyPod(msgspec.Struct, frozen=True, gc=False):
-    """What steering needs to know of a pod that has not ended."""
+    """What the ungater needs to know of a pod that has not ended."""
 
     key: str
     uid: str
@@ -64,7 +65,7 @@ def topology_pod_of(pod: Pod) -> TopologyPod:
 
 def ungating_steps(workload: Workload, pods: Iterable[TopologyPod]) -> Iterator[Ungate | FailPod]:
     admission = workload.status.admission
-    if not admission or not workload.holds(ADMITTED) or workload.holds(EVICTED) or workload.holds(FINISHED):
+    if not admission or phase_of(workload) is not Phase.ADMITTED:
         return
     pods = sorted(pods, key=lambda pod: pod.key)
     for given in admission.pod_set_assignments:

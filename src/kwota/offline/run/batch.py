@@ -14,11 +14,12 @@ from kwota.api.pods import PodTemplate, pod_requests
 from kwota.api.unstructured import Doc
 from kwota.jobs.kind import Outcome
 from kwota.jobs.kinds.batch import COMPLETION_INDEX
+from kwota.offline.memory.bare_jobs import PodSetTemplate
+from kwota.offline.memory.player import PlayedBatchJob
 from kwota.offline.run import gpus
 from kwota.offline.run.containers import Commands
 from kwota.offline.run.pod import LocalPod
 from kwota.offline.run.processes import Supervisor
-from kwota.offline.tenants import JobTenant, PodSetTemplate
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 10
@@ -36,7 +37,7 @@ class JobPods:
     """As on a cluster, a pod that is stopped neither succeeds nor fails, and finished pods are not run again."""
 
     def __init__(self, doc: Doc, machine: Machine, on_retry: Callable[[str], None]) -> None:
-        self.tenant = JobTenant(doc, self)
+        self.played = PlayedBatchJob(doc, self)
         self.outcome: Outcome | None = None
         self.succeeded = 0
         self._machine, self._on_retry = machine, on_retry
@@ -68,7 +69,7 @@ class JobPods:
 
     @property
     def _spec(self) -> Doc:
-        spec: Doc = self.tenant.doc["spec"]
+        spec: Doc = self.played.doc["spec"]
         return spec
 
     @property
@@ -77,7 +78,7 @@ class JobPods:
         count: int | None = self._spec.get("completions", None if "parallelism" in self._spec else 1)
         return count
 
-    def start(self, count: int, groups: Callable[[], list[PodSetTemplate]]) -> None:
+    def start(self, count: int, templates: Callable[[], list[PodSetTemplate]]) -> None:
         self._began = self._machine.now
 
     def stop(self) -> None:
@@ -156,7 +157,7 @@ class JobPods:
             pod.poll(self._machine.now)
 
     def _pod(self, template: Doc, index: int, devices: list[str]) -> LocalPod:
-        job = self.tenant.doc["metadata"]
+        job = self.played.doc["metadata"]
         attempt = self._tries[index] = self._tries.get(index, 0) + 1
         indexed = self._spec.get("completionMode") == "Indexed"
         rank = {COMPLETION_INDEX: str(index)} if indexed else {}

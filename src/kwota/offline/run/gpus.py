@@ -8,6 +8,8 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Gpus:
+    """This machine's GPUs that no pod has."""
+
     def __init__(self, visible: str | None) -> None:
         """`visible` is our own CUDA_VISIBLE_DEVICES. Without it devices count from 0, and only quota limits them."""
         names = (name.strip() for name in (visible or "").split(","))

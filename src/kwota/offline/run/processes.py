@@ -62,6 +62,8 @@ class Supervisor:
 
 
 class Process:
+    """A container's command, and all that it starts."""
+
     def __init__(self, supervisor: Supervisor, child: subprocess.Popen[bytes], mark: str) -> None:
         self._supervisor = supervisor
         self._child = child

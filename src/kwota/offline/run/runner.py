@@ -1,6 +1,5 @@
-"""Runs a `World` on the real clock, until every job has ended or can never start."""
+"""Runs a `Player` on the real clock, until every job has ended or can never start."""
 
-import re
 import signal
 import time
 from collections import deque
@@ -14,19 +13,17 @@ from typing import NamedTuple
 from kwota.api import keys
 from kwota.api.annotations import submit_at
 from kwota.api.queues import QueueStatus
+from kwota.api.stored_messages import last_preemptor
 from kwota.api.unstructured import annotations_of, labels_of
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, Workload
-from kwota.engine.conditions import preemptor_of
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, Workload
 from kwota.manifests import Manifest
+from kwota.offline.memory.player import PlayedJob, Player
 from kwota.offline.run.batch import JobPods, Machine
 from kwota.offline.run.gpus import Gpus
 from kwota.offline.run.processes import Supervisor
 from kwota.offline.setup import Setup
-from kwota.offline.tenants import Tenant
-from kwota.offline.world import World
 
 _POLL_SECONDS = 0.02
-_GROUNDS = re.compile(r"due to [^;]*")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -59,10 +56,10 @@ class Runner:
         self._machine = Machine(Supervisor(), gpus, logs, self._start)
         self._namespaced = len({job.body["metadata"]["namespace"] for job in setup.jobs}) > 1
         self.jobs = [self._job(manifest) for manifest in setup.jobs]
-        self._by_tenant: dict[Tenant, LocalJob] = {job.pods.tenant: job for job in self.jobs}
+        self._by_played: dict[PlayedJob, LocalJob] = {job.pods.played: job for job in self.jobs}
         self._coming = deque(sorted(self.jobs, key=lambda job: job.due))
         self._signals: list[int] = []
-        self.world: World[Tenant] = World(setup.config, setup.objects, self._start, self._changed, self._left)
+        self.player: Player = Player(setup.config, setup.objects, self._start, self._changed, self._left)
 
     def run(self, on_tick: Callable[[], None]) -> None:
         with self._catching_signals(), self._machine.supervisor:
@@ -74,12 +71,12 @@ class Runner:
                 self.signal = self._signals[0]
                 self._shut_down(ticks)
                 return
-        self.world.review()
-        for tenant in self.world.tenants:
-            self._set(self._by_tenant[tenant], "never admitted", self.world.hindrance(tenant))
+        self.player.refresh_reasons()
+        for played in self.player.jobs:
+            self._set(self._by_played[played], "never admitted", self.player.why_not_running(played))
 
     def usage(self, queue: str) -> list[Use]:
-        status = self.world.engine.status_of("ClusterQueue", queue)
+        status = self.player.engine.status_of("ClusterQueue", queue)
         flavors = status.flavors_reservation if isinstance(status, QueueStatus) else ()
         return [
             Use(flavor.name, each.name, str(each.total or 0), str(each.borrowed or 0))
@@ -106,20 +103,20 @@ class Runner:
 
     def _advance(self) -> bool:
         """Whether anything may still happen."""
-        for tenant in self.world.tenants:
-            if (pods := self._by_tenant[tenant].pods).busy and pods.poll():
-                self.world.touch(tenant)
+        for played in self.player.jobs:
+            if (pods := self._by_played[played].pods).busy and pods.poll():
+                self.player.touch(played)
         arrived = []
         while self._coming and self._coming[0].due <= self.elapsed:
             arrived.append(self._coming.popleft())
             self._set(arrived[-1], "submitted", f"to queue {arrived[-1].queue}" if arrived[-1].queue else "")
-        self.world.settle(self._machine.now, [job.pods.tenant for job in arrived])
+        self.player.settle(self._machine.now, [job.pods.played for job in arrived])
         for job in arrived:
             if job.state == "submitted":
-                news = ("running", "") if job.pods.busy else ("waiting", self.world.hindrance(job.pods.tenant))
+                news = ("running", "") if job.pods.busy else ("waiting", self.player.why_not_running(job.pods.played))
                 self._set(job, *news)
-        busy = any(self._by_tenant[tenant].pods.busy for tenant in self.world.tenants)
-        return bool(busy or self._coming or (self.world.tenants and self.world.engine.clock.next_timer()))
+        busy = any(self._by_played[played].pods.busy for played in self.player.jobs)
+        return bool(busy or self._coming or (self.player.jobs and self.player.engine.has_deadline))
 
     def _shut_down(self, ticks: Iterator[None]) -> None:
         """Pods get their grace period, unless a second signal comes."""
@@ -149,8 +146,8 @@ class Runner:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def _changed(self, tenant: Tenant, before: Workload | None) -> None:
-        job, workload = self._by_tenant[tenant], tenant.workload
+    def _changed(self, played: PlayedJob, before: Workload | None) -> None:
+        job, workload = self._by_played[played], played.workload
         if workload is None or before is None or workload.holds(FINISHED):
             return
         evicted = workload.condition(EVICTED)
@@ -164,7 +161,9 @@ class Runner:
         elif workload.holds(ADMITTED) and not before.holds(ADMITTED):
             self._set(job, "running", self._admission(workload))
         elif not workload.status.admission and workload.spec.active and job.state != "submitted":
-            self._set(job, "waiting", self.world.hindrance(tenant) if job.state == "waiting" else "back in its queue")
+            self._set(
+                job, "waiting", self.player.why_not_running(played) if job.state == "waiting" else "back in its queue"
+            )
 
     def _admission(self, workload: Workload) -> str:
         queue = workload.status.admission.cluster_queue if workload.status.admission else ""
@@ -173,19 +172,19 @@ class Runner:
 
     def _eviction(self, workload: Workload, message: str) -> str:
         """The engine's message names a preemptor by its UID, which means nothing here."""
-        uid, grounds = preemptor_of(workload), _GROUNDS.search(message)
-        for tenant in self.world.tenants:
-            if grounds and tenant.workload and tenant.workload.metadata.uid == uid:
-                return f"to make room for {self._by_tenant[tenant].name}, {grounds[0]}"
+        preemptor = last_preemptor(workload) if workload.holds(PREEMPTED) else None
+        for played in self.player.jobs:
+            if preemptor and played.workload and played.workload.metadata.uid == preemptor.uid:
+                return f"to make room for {self._by_played[played].name}, due to {preemptor.grounds}"
         return message
 
-    def _left(self, tenant: Tenant) -> None:
-        job = self._by_tenant[tenant]
+    def _left(self, played: PlayedJob) -> None:
+        job = self._by_played[played]
         outcome = job.pods.outcome
         if outcome and outcome.succeeded:
             self._set(job, "finished", "")
         else:
-            self._set(job, "failed", outcome.message if outcome else tenant.hindrance())
+            self._set(job, "failed", outcome.message if outcome else self.player.why_not_running(played))
 
     def _set(self, job: LocalJob, state: str, detail: str) -> None:
         changed, job.state, job.detail = state != job.state, state, detail

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 
 
 class Alarms:
+    """Calls to make at virtual times."""
+
     def __init__(self, start: datetime) -> None:
         self.start = self.now = start
         self._heap: list[tuple[datetime, int]] = []

@@ -52,6 +52,8 @@ class _Meter:
 
 
 class Meters:
+    """Adds up each ClusterQueue's usage as the simulation goes."""
+
     def __init__(self, queues: Iterable[ClusterQueue]) -> None:
         self.by_queue: dict[str, dict[str, _Meter]] = {}
         for queue in sorted(queues, key=lambda queue: queue.key):

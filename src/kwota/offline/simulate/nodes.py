@@ -13,7 +13,7 @@ from kwota.api.events import Deleted, Observed
 from kwota.api.meta import Object, ObjectMeta
 from kwota.api.pods import Pod, PodTemplate
 from kwota.api.workload import Workload
-from kwota.offline.tenants import PodSetTemplate
+from kwota.offline.memory.bare_jobs import PodSetTemplate
 from kwota.placement.messages import Bind, Bound, Event, Unschedulable
 from kwota.placement.scheduler import Scheduler
 
@@ -27,6 +27,8 @@ class Launch:
 
 
 class SimulatedNodes:
+    """The nodes of a set-up, and the pods of the jobs that run on them."""
+
     def __init__(self, objects: Iterable[Object], clock: Callable[[], datetime]) -> None:
         self._scheduler = Scheduler(name=None, sweep=False)
         self._clock = clock
@@ -88,8 +90,9 @@ class SimulatedNodes:
 
 def _domains(workload: Workload | None, pod_set: str) -> Iterator[dict[str, str]]:
     """For each pod in turn, the node labels of the topology domain that it was assigned."""
-    admission = workload.status.admission if workload else None
-    for assignment in admission.pod_set_assignments if admission else ():
+    if workload is None or workload.status.admission is None:
+        return
+    for assignment in workload.status.admission.pod_set_assignments:
         if assignment.name == pod_set and (topology := assignment.topology_assignment):
             for values, count in unpack_domains(msgspec.to_builtins(topology.slices)):
                 yield from itertools.repeat(dict(zip(topology.levels, values, strict=True)), count)

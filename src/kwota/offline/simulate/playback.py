@@ -1,4 +1,4 @@
-"""Runs a `World` on the virtual clock, which jumps to the next instant at which anything happens."""
+"""Runs a `Player` on the virtual clock, which jumps to the next instant at which anything happens."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,14 +12,13 @@ from kwota.api.queues import ClusterQueue, LocalQueue
 from kwota.api.unstructured import labels_of
 from kwota.api.workload import FINISHED, Workload
 from kwota.errors import KwotaError
+from kwota.offline.memory.player import PlayedJob, Player
 from kwota.offline.results import JobResult, Simulation, State
 from kwota.offline.simulate.alarms import Alarms
 from kwota.offline.simulate.meters import Meters
 from kwota.offline.simulate.nodes import SimulatedNodes
 from kwota.offline.simulate.pods import Arrival, TimedPods
 from kwota.offline.simulate.summary import summarize
-from kwota.offline.tenants import Tenant
-from kwota.offline.world import World
 
 _FRUITLESS_TRIES = 10
 _MOST_RETRIES_PLAYED = 1000
@@ -38,7 +37,7 @@ class Playback:
     ) -> None:
         """`on_done` is called as each job leaves, to show progress."""
         objects = list(objects)
-        self.world: World[Tenant] = World(config, objects, start, self._changed, self._left, terse=True)
+        self.player: Player = Player(config, objects, start, self._changed, self._left, terse=True)
         self._alarms = Alarms(start)
         has_nodes = any(isinstance(obj, Node) for obj in objects)
         self._nodes = SimulatedNodes(objects, lambda: self._alarms.now) if has_nodes else None
@@ -46,9 +45,9 @@ class Playback:
         self._routes = {obj.key: obj.spec.cluster_queue for obj in objects if isinstance(obj, LocalQueue)}
         self._on_done = on_done
         self._results: list[JobResult] = []
-        self._pods: dict[Tenant, TimedPods] = {}
+        self._pods: dict[PlayedJob, TimedPods] = {}
         self._last_change = 0.0
-        self._fruitless: Counter[Tenant] = Counter()  # evictions since any job last came or went
+        self._fruitless: Counter[PlayedJob] = Counter()  # evictions since any job last came or went
         self._out_of_patience = False
         retries = config.wait_for_pods_ready and config.wait_for_pods_ready.requeuing_strategy.backoff_limit_count
         self._patience = _FRUITLESS_TRIES + min(retries or 0, _MOST_RETRIES_PLAYED)
@@ -67,21 +66,21 @@ class Playback:
             while arrival and arrival.at <= now:
                 arrived.append(self._receive(arrival))
                 arrival = next(coming, None)
-            self.world.settle(now, arrived)
+            self.player.settle(now, arrived)
             if self._nodes:
                 self._nodes.step()
-                self.world.settle(now)
+                self.player.settle(now)
         end = self._last_change
-        self.world.review()
-        for tenant in self.world.tenants:
-            self._conclude(self._pods[tenant])
+        self.player.refresh_reasons()
+        for played in self.player.jobs:
+            self._conclude(self._pods[played])
         return summarize(self._results, self._meters, end, notes)
 
     def _next_instant(self, arrival: Arrival | None) -> datetime | None:
         times = [arrival and arrival.at, self._alarms.next_at]
-        engine = self.world.engine
+        engine = self.player.engine
         times.append(self._nodes.wake_at if self._nodes else None)
-        if any(times) or engine.clock.next_timer():  # sampling usage goes on for ever, but alone it ends no job
+        if any(times) or engine.has_deadline:  # sampling usage goes on for ever, but alone it ends no job
             times.append(engine.wake_at)
         soonest = min(filter(None, times), default=None)
         if soonest and soonest.year - self._alarms.start.year > _MOST_YEARS:
@@ -93,9 +92,9 @@ class Playback:
         if not self._out_of_patience:
             return False
         self._out_of_patience = False
-        return all(self._fruitless[tenant] >= self._patience for tenant, pods in self._pods.items() if pods.under_way)
+        return all(self._fruitless[played] >= self._patience for played, pods in self._pods.items() if pods.under_way)
 
-    def _receive(self, arrival: Arrival) -> Tenant:
+    def _receive(self, arrival: Arrival) -> PlayedJob:
         job = arrival.job
         if isinstance(job, Workload):
             namespace, queue = job.metadata.namespace, job.spec.queue_name
@@ -104,14 +103,14 @@ class Playback:
         self._last_change = self._alarms.seconds
         result = JobResult(arrival.name, namespace, queue, self._routes.get(f"{namespace}/{queue}"), self._last_change)
         self._results.append(result)
-        pods = TimedPods(arrival, result, self._alarms, self._nodes, self.world.touch)
-        self._pods[pods.tenant] = pods
+        pods = TimedPods(arrival, result, self._alarms, self._nodes, self.player.touch)
+        self._pods[pods.played] = pods
         self._fruitless.clear()
-        return pods.tenant
+        return pods.played
 
-    def _changed(self, tenant: Tenant, before: Workload | None) -> None:
+    def _changed(self, played: PlayedJob, before: Workload | None) -> None:
         old = before.status.admission if before else None
-        new = tenant.workload.status.admission if tenant.workload else None
+        new = played.workload.status.admission if played.workload else None
         if old is new:
             return
         self._last_change = now = self._alarms.seconds
@@ -119,13 +118,13 @@ class Playback:
             self._meters.hold(now, new, 1)
         if old:
             self._meters.hold(now, old, -1)
-        if old and not new and tenant.workload and (runs := self._pods[tenant].result.runs) and runs[-1].evicted:
+        if old and not new and played.workload and (runs := self._pods[played].result.runs) and runs[-1].evicted:
             self._meters.lose(old, now - runs[-1].start)
-            self._fruitless[tenant] += 1
-            self._out_of_patience |= self._fruitless[tenant] >= self._patience
+            self._fruitless[played] += 1
+            self._out_of_patience |= self._fruitless[played] >= self._patience
 
-    def _left(self, tenant: Tenant) -> None:
-        self._conclude(self._pods.pop(tenant))
+    def _left(self, played: PlayedJob) -> None:
+        self._conclude(self._pods.pop(played))
         self._last_change = self._alarms.seconds
         self._fruitless.clear()
         self._out_of_patience = False
@@ -140,14 +139,14 @@ class Playback:
         if result.state in ("finished", "failed"):
             result.finished = self._alarms.seconds
         if result.state != "finished":
-            result.reason = _reason(pods, result.state, self.world.hindrance(pods.tenant))
+            result.reason = _reason(pods, result.state, self.player.why_not_running(pods.played))
 
 
 def _state(pods: TimedPods) -> State:
-    workload = pods.tenant.workload
+    workload = pods.played.workload
     if pods.outcome:
         return "finished" if pods.outcome.succeeded else "failed"
-    if pods.tenant.started:
+    if pods.played.started:
         return "running"
     if workload is None:
         return "pending"

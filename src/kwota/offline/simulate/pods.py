@@ -8,10 +8,11 @@ from kwota.api.annotations import NEVER
 from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import EVICTED, Workload
 from kwota.jobs.kind import Outcome
+from kwota.offline.memory.bare_jobs import PodSetTemplate
+from kwota.offline.memory.player import PlayedBatchJob, PlayedJob, PlayedWorkload
 from kwota.offline.results import JobResult, Run
 from kwota.offline.simulate.alarms import Alarms
 from kwota.offline.simulate.nodes import Launch, SimulatedNodes
-from kwota.offline.tenants import JobTenant, PodSetTemplate, Tenant, WorkloadTenant
 
 _SUCCESS = Outcome(True)
 _TOO_LATE = Outcome(False, "It ran past its activeDeadlineSeconds")
@@ -38,10 +39,10 @@ class TimedPods:
         result: JobResult,
         alarms: Alarms,
         nodes: SimulatedNodes | None,
-        touch: Callable[[Tenant], None],
+        touch: Callable[[PlayedJob], None],
     ) -> None:
         job = arrival.job
-        self.tenant = WorkloadTenant(self, job) if isinstance(job, Workload) else JobTenant(job, self)
+        self.played = PlayedWorkload(job, self) if isinstance(job, Workload) else PlayedBatchJob(job, self)
         self.result = result
         self.outcome: Outcome | None = None
         self.active = self.ready = 0
@@ -56,9 +57,9 @@ class TimedPods:
     def under_way(self) -> bool:
         return bool(self._pending_alarms)
 
-    def start(self, count: int, groups: Callable[[], list[PodSetTemplate]]) -> None:
+    def start(self, count: int, templates: Callable[[], list[PodSetTemplate]]) -> None:
         if self._nodes and count:
-            self._launch = self._nodes.launch(self.result.namespace, self.tenant.workload, groups(), self._placed)
+            self._launch = self._nodes.launch(self.result.namespace, self.played.workload, templates(), self._placed)
         self.active = count
         self.result.runs += (Run(self._alarms.seconds, None),)
         if self._deadline:
@@ -67,7 +68,7 @@ class TimedPods:
             self._placed(None)
 
     def stop(self) -> None:
-        evicted = self.tenant.workload.condition(EVICTED) if self.tenant.workload else None
+        evicted = self.played.workload.condition(EVICTED) if self.played.workload else None
         self._halt(evicted.reason if evicted and evicted.holds else "Stopped")
 
     def _placed(self, refusal: str | None) -> None:
@@ -88,8 +89,8 @@ class TimedPods:
         else:
             self.hindrance = ""
             self._after(self._duration, lambda: self._end(_SUCCESS))
-        if self.tenant.started and (self._launch or self._ready_after):  # otherwise the life cycle is looking now
-            self._touch(self.tenant)
+        if self.played.started and (self._launch or self._ready_after):  # otherwise the life cycle is looking now
+            self._touch(self.played)
 
     def _after(self, delay: timedelta, call: Callable[[], None]) -> None:
         self._pending_alarms.append(self._alarms.set(delay, call))
@@ -97,7 +98,7 @@ class TimedPods:
     def _end(self, outcome: Outcome) -> None:
         self.outcome = outcome
         self._halt(None)
-        self._touch(self.tenant)
+        self._touch(self.played)
 
     def _halt(self, eviction: str | None) -> None:
         self.active = self.ready = 0

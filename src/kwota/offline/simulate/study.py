@@ -28,6 +28,8 @@ _MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
 
 
 class Study:
+    """One set of jobs, to be played in one set-up or several."""
+
     def __init__(self, files: Sequence[File], trace: File | None, config: File | None, queue: str | None) -> None:
         if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
             raise KwotaError(f"{stray}: a trace goes after --trace")

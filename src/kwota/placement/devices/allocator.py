@@ -20,7 +20,7 @@ from kwota.api.devices import (
 from kwota.api.pods import Pod
 from kwota.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from kwota.placement.devices.inventory import DeviceId, Inventory, Offer
-from kwota.placement.devices.ledger import MAX_CONSUMERS, Ledger
+from kwota.placement.devices.ledger import MAX_CONSUMERS, DeviceLedger
 from kwota.placement.messages import ClaimReservation
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import DEVICES, Refusal, Unplaceable, not_supported, refusal
@@ -32,6 +32,8 @@ _CANNOT = refusal(DEVICES, "cannot allocate all claims")
 
 
 class Want(NamedTuple):
+    """One request of a claim, with its DeviceClass."""
+
     claim: ResourceClaim
     name: str
     request: ExactRequest
@@ -47,7 +49,9 @@ Slot = tuple[Want, list[Offer]]  # one device to find, and those that would do
 class Allocator:
     """Made for one pod. Raises Blocked if no node could serve its claims."""
 
-    def __init__(self, pod: Pod, ledger: Ledger, inventory: Inventory, classes: Mapping[str, DeviceClass]) -> None:
+    def __init__(
+        self, pod: Pod, ledger: DeviceLedger, inventory: Inventory, classes: Mapping[str, DeviceClass]
+    ) -> None:
         self._taken, self._inventory = ledger.taken, inventory
         self._allocated: list[ClaimReservation] = []
         self._open: list[ResourceClaim] = []

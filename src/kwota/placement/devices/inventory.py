@@ -42,6 +42,8 @@ class Offer:
 
 
 class Inventory:
+    """The devices of all ResourceSlices."""
+
     def __init__(self) -> None:
         self._pool_of: dict[str, PoolId] = {}
         self._slices: dict[PoolId, dict[str, ResourceSliceSpec]] = {}

@@ -21,7 +21,7 @@ def claim_keys(pod: Pod) -> Iterator[tuple[str | None, bool]]:
             yield name and f"{pod.metadata.namespace}/{name}", not entry.resource_claim_name
 
 
-class Ledger:
+class DeviceLedger:
     """`on_change` hears of each pool in which a device has been taken or has come free."""
 
     def __init__(self, on_change: Callable[[PoolId], None]) -> None:
@@ -106,8 +106,10 @@ class Ledger:
         return claims
 
     def _count(self, allocation: Allocation | None, sign: int) -> bool:
+        if allocation is None:
+            return False
         freed, pools = False, set()
-        for result in allocation.devices.results if allocation else ():
+        for result in allocation.devices.results:
             if not result.admin_access:
                 device = result.driver, result.pool, result.device
                 self.taken[device] += sign

@@ -1,0 +1,53 @@
+"""All that topology-aware scheduling needs to know of a pod or a node."""
+
+import sys
+from functools import lru_cache
+
+import msgspec
+
+from kwota.api import keys
+from kwota.api.cluster import Node
+from kwota.api.pods import Pod, held_requests
+from kwota.api.quantity import Amounts
+
+Requests = tuple[tuple[str, int], ...]
+
+
+class NodePod(msgspec.Struct, frozen=True, gc=False):
+    """A pod on a node. It has either `requests` or a `workload`, whose quota reservation then stands for its room."""
+
+    node: str
+    requests: Requests = ()
+    workload: str = ""
+
+
+def placed_for(pod: Pod) -> str:
+    """The key of the Workload that gave the pod its place in a topology, if any."""
+    annotations = pod.metadata.annotations
+    name = annotations.get(keys.WORKLOAD)
+    placed = name and not annotations.keys().isdisjoint(keys.TOPOLOGY_REQUESTS)
+    return sys.intern(f"{pod.metadata.namespace}/{name}") if placed else ""
+
+
+def node_pod_of(pod: Pod) -> NodePod | None:
+    if not pod.spec.node_name or pod.status.finished:
+        return None
+    node = sys.intern(pod.spec.node_name)
+    if workload := placed_for(pod):
+        return None if pod.metadata.deletion_timestamp else NodePod(node, workload=workload)
+    return NodePod(node, _shared(tuple(on_a_node(held_requests(pod)).items())))
+
+
+def on_a_node(requests: Amounts) -> Amounts:
+    """A pod also takes one of the node's places for pods."""
+    return {resource: amount for resource, amount in requests.items() if amount} | {"pods": 1}
+
+
+def readiness(node: Node) -> bool | None:
+    """None if the node has never reported."""
+    return next((c.status == "True" for c in node.status.conditions if c.type == "Ready"), None)
+
+
+@lru_cache(maxsize=4096)
+def _shared(requests: Requests) -> Requests:
+    return requests

@@ -1,0 +1,71 @@
+"""The few condition messages that carry state, since Kueue's schema has no field for it.
+
+They are a stored format, and Kueue writes them alike. This is the only module that reads a message.
+"""
+
+import re
+from typing import NamedTuple
+
+from kwota.api.workload import PREEMPTED, QUOTA_RESERVED, Workload
+
+IN_QUEUE = "InClusterQueue"
+RECLAIM = "InCohortReclamation"
+FAIR_SHARING = "InCohortFairSharing"
+RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
+
+NAMESPACE_MISMATCH = "workload namespace doesn't match ClusterQueue selector"
+
+_GROUNDS = {
+    IN_QUEUE: "prioritization in the ClusterQueue",
+    RECLAIM: "reclamation within the cohort",
+    FAIR_SHARING: "Fair Sharing within the cohort",
+    RECLAIM_WHILE_BORROWING: "reclamation within the cohort while borrowing",
+}
+_NOMINATED = "Pending the preemption of"
+_PREEMPTION = re.compile(r"\(UID: ([^,]+),(?:.*? due to ([^;]+))?(?:.*?preemptor path: \S*/([^/;\s]+))?")
+
+
+class Preemptor(NamedTuple):
+    """Who preempted a Workload, and why. Older messages lack the last two."""
+
+    uid: str
+    grounds: str
+    cluster_queue: str
+
+
+def preemption_message(uid: str, job_uid: str, reason: str, preemptor_path: str, victim_path: str) -> str:
+    return (
+        f"Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {_GROUNDS[reason]}; "
+        f"preemptor path: {preemptor_path}; preemptee path: {victim_path}"
+    )
+
+
+def last_preemptor(workload: Workload) -> Preemptor | None:
+    """Even if the Workload has got quota again since."""
+    condition = workload.condition(PREEMPTED)
+    found = _PREEMPTION.search(condition.message) if condition else None
+    return Preemptor(*found.groups(default="")) if found else None
+
+
+def preemptor_uid(workload: Workload) -> str:
+    """Empty unless the Workload stands preempted now."""
+    preemptor = last_preemptor(workload) if workload.holds(PREEMPTED) else None
+    return preemptor.uid if preemptor else ""
+
+
+def nomination_message(victims: int) -> str:
+    return f"{_NOMINATED} {victims} workload(s)"
+
+
+def is_nominated(workload: Workload) -> bool:
+    return _NOMINATED in waiting_message(workload)
+
+
+def is_outside_namespace_selector(workload: Workload) -> bool:
+    return NAMESPACE_MISMATCH in waiting_message(workload)
+
+
+def waiting_message(workload: Workload) -> str:
+    """What a controller last wrote of why it waits."""
+    condition = workload.condition(QUOTA_RESERVED)
+    return condition.message if condition else ""

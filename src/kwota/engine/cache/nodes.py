@@ -1,0 +1,197 @@
+"""The cluster's nodes and what runs on them, in the tree of each flavor that selects them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from kwota.api.cluster import Node
+from kwota.api.node_pods import NodePod, node_pod_of, readiness
+from kwota.api.pods import Pod
+from kwota.api.quantity import Amounts, amounts_of
+from kwota.api.queues import ResourceFlavor, Topology
+from kwota.api.topology import HOSTNAME
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation
+from kwota.engine.quota.capacity import LeafCapacity, LeafKey
+from kwota.engine.topology.domains import FlavorTree, Path, host_key
+
+
+class NodeCache:
+    """Keeps each leaf's capacity true to its nodes and their pods, and wakes the queues that gain or lose by it."""
+
+    def __init__(self, agenda: Agenda) -> None:
+        self._agenda = agenda
+        self.flavor_trees: dict[str, FlavorTree] = {}  # by flavor
+        self.capacities: dict[LeafKey, LeafCapacity] = {}
+        self.users: dict[LeafCapacity, dict[QuotaReservation, None]] = {}
+        self.hosts: dict[str, list[Node]] = {}  # by hostname label, which a node may share with its successor
+        self.placed_pods: Counter[NodePod] = Counter()  # those of Workloads that were placed by topology
+        self._nodes: dict[str, Node] = {}
+        self._queues: dict[str, list[ClusterQueueInfo]] = {}  # that use each flavor tree
+        self._suspects: dict[QuotaReservation, set[str]] = {}
+        self._taken: dict[str, Amounts] = {}  # by all other pods, for each node
+        self._observed: dict[str, NodePod] = {}  # of the pods that came whole
+
+    def arrange(self, flavors: Mapping[str, ResourceFlavor], topologies: Mapping[str, Topology]) -> set[str]:
+        """Gives a tree to each flavor that has a Topology. Returns the flavors whose tree came, went or changed."""
+        wanted = {
+            name: (flavor.spec, tuple(level.node_label for level in topology.spec.levels))
+            for name, flavor in flavors.items()
+            if (topology := topologies.get(flavor.spec.topology_name))
+        }
+        old = [name for name, tree in self.flavor_trees.items() if wanted.get(name) != (tree.spec, tree.levels)]
+        for name in old:
+            self._count_all_nodes(self.flavor_trees.pop(name), -1)
+            self._queues.pop(name, None)
+        new = [name for name in wanted if name not in self.flavor_trees]
+        for name in new:
+            self.flavor_trees[name] = FlavorTree(flavors[name], wanted[name][1])
+            self._count_all_nodes(self.flavor_trees[name], 1)
+        return {*old, *new}
+
+    def serve(self, queues: Collection[ClusterQueueInfo]) -> None:
+        """Take note of which queues use which flavor trees."""
+        self._queues = {name: [queue for queue in queues if name in queue.flavor_trees] for name in self.flavor_trees}
+
+    def observe(self, node: Node, present: bool) -> None:
+        before = self._nodes.get(node.key)
+        if before and present and _traits(before) == _traits(node):
+            return
+        if before:
+            del self._nodes[node.key]
+            self._set_host(host_of(before), [each for each in self.hosts[host_of(before)] if each is not before])
+        if present:
+            self._nodes[node.key] = node
+            self._set_host(host_of(node), [*self.hosts.get(host_of(node), ()), node])
+
+    def observe_pod(self, pod: Pod, present: bool) -> None:
+        before, after = self._observed.pop(pod.key, None), node_pod_of(pod) if present else None
+        if after:
+            self._observed[pod.key] = after
+        self.move_pod(before, after)
+
+    def move_pod(self, before: NodePod | None, after: NodePod | None) -> None:
+        if before == after:
+            return
+        for pod, sign in ((after, 1), (before, -1)):
+            if pod and pod.workload:
+                self._count_placed_pod(pod, sign)
+            elif pod:
+                self._count_other_pod(pod, sign)
+
+    def capacity(self, key: LeafKey) -> LeafCapacity:
+        if key not in self.capacities:
+            self.capacities[key] = LeafCapacity(key)
+        return self.capacities[key]
+
+    def add_user(self, reservation: QuotaReservation) -> None:
+        for capacity in reservation.node_usage:
+            self.users.setdefault(capacity, {})[reservation] = None
+
+    def remove_user(self, reservation: QuotaReservation) -> None:
+        self._suspects.pop(reservation, None)
+        flavors = {leaf.flavor: None for capacity in reservation.node_usage for leaf in capacity.leaves}
+        for capacity in reservation.node_usage:
+            del self.users[capacity][reservation]
+            if not self.users[capacity]:
+                del self.users[capacity]
+                self._drop_if_unused(capacity)
+        self._wake(flavors, gained=True)
+
+    def suspect(self, reservation: QuotaReservation) -> set[str]:
+        """It may have lost a node. Returns the hosts that its pods have just left, to add to."""
+        return self._suspects.setdefault(reservation, set())
+
+    def take_suspects(self) -> dict[QuotaReservation, set[str]]:
+        suspects, self._suspects = self._suspects, {}
+        return suspects
+
+    def _users_of(self, host: str) -> Iterable[QuotaReservation]:
+        capacity = self.capacities.get(host_key(host))
+        return self.users.get(capacity, ()) if capacity else ()
+
+    def _set_host(self, host: str, nodes: list[Node]) -> None:
+        before, after = _serving(self.hosts.pop(host, [])), _serving(nodes)
+        if nodes:
+            self.hosts[host] = nodes
+        if before is not after:
+            if before:
+                self._count_node(before, -1)
+            if after:
+                self._count_node(after, 1)
+        for reservation in self._users_of(host):
+            self.suspect(reservation)
+
+    def _places(self, node: Node) -> Iterator[tuple[FlavorTree, Path]]:
+        for flavor_tree in self.flavor_trees.values():
+            if path := flavor_tree.path_of(node):
+                yield flavor_tree, path
+
+    def _count_node(self, node: Node, sign: int) -> None:
+        for flavor_tree, path in self._places(node):
+            self._count_node_in(flavor_tree, path, node, sign)
+            self._wake([flavor_tree.flavor], gained=sign > 0)
+
+    def _count_all_nodes(self, flavor_tree: FlavorTree, sign: int) -> None:
+        for nodes in self.hosts.values():
+            if (node := _serving(nodes)) and (path := flavor_tree.path_of(node)):
+                self._count_node_in(flavor_tree, path, node, sign)
+
+    def _count_node_in(self, flavor_tree: FlavorTree, path: Path, node: Node, sign: int) -> None:
+        capacity = self.capacity(flavor_tree.leaf_key(path))
+        if sign < 0:
+            flavor_tree.remove(node, path)
+        counted_by_another_flavor = flavor_tree.by_host and capacity.leaves
+        if not counted_by_another_flavor:
+            capacity.resize(amounts_of(node.status.allocatable), sign)
+            capacity.resize(self._taken.get(node.key, {}), -sign)
+        if sign > 0:
+            flavor_tree.add(node, path, capacity)
+        self._drop_if_unused(capacity)
+
+    def _count_other_pod(self, pod: NodePod, sign: int) -> None:
+        taken = self._taken.setdefault(pod.node, {})
+        for resource, amount in pod.requests:
+            taken[resource] = taken.get(resource, 0) + sign * amount
+        if not taken["pods"]:
+            del self._taken[pod.node]
+        node = self._nodes.get(pod.node)
+        if node and _serving(self.hosts[host_of(node)]) is node:
+            places = dict(self._places(node))
+            for key in {flavor_tree.leaf_key(path) for flavor_tree, path in places.items()}:
+                self.capacities[key].resize(dict(pod.requests), -sign)
+            self._wake([flavor_tree.flavor for flavor_tree in places], gained=sign < 0)
+
+    def _count_placed_pod(self, pod: NodePod, sign: int) -> None:
+        self.placed_pods[pod] += sign
+        if self.placed_pods[pod]:
+            return
+        del self.placed_pods[pod]
+        if node := self._nodes.get(pod.node):
+            for reservation in self._users_of(host_of(node)):
+                if reservation.info.key == pod.workload:
+                    self.suspect(reservation).add(host_of(node))
+
+    def _wake(self, flavors: Iterable[str], gained: bool) -> None:
+        """Lost room helps nobody in line, but it may have been promised to a nominee."""
+        for flavor in flavors:
+            for queue in self._queues.get(flavor, ()):
+                if queue.nominations or (gained and queue.classes):
+                    self._agenda.wake(queue)
+
+    def _drop_if_unused(self, capacity: LeafCapacity) -> None:
+        if not capacity.leaves and capacity not in self.users:
+            del self.capacities[capacity.key]
+
+
+def host_of(node: Node) -> str:
+    return node.metadata.labels.get(HOSTNAME, node.metadata.name)
+
+
+def _serving(nodes: list[Node]) -> Node | None:
+    """The node that offers a host's room."""
+    usable = [node for node in nodes if readiness(node) and not node.spec.unschedulable]
+    return min(usable, key=lambda node: node.key, default=None)
+
+
+def _traits(node: Node) -> object:
+    return node.metadata.labels, node.spec, node.status.allocatable, readiness(node)

@@ -1,0 +1,51 @@
+"""Why a Workload that the scheduler has left in line did not start."""
+
+from kwota.api.config import Configuration
+from kwota.engine.blockers import (
+    AdmissionBlocked,
+    Behind,
+    Blocker,
+    EvictedJobsStopping,
+    KeptForAnother,
+    NoFit,
+    Obstacle,
+)
+from kwota.engine.ledger import Ledger
+from kwota.engine.model.assignment import Assignment, Mode
+from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, WorkloadInfo
+from kwota.engine.policy import PolicySet
+from kwota.engine.queue.classes import head_of, line_up
+from kwota.engine.scheduling.flavors import FlavorAssigner
+
+
+def blocker_in_line(
+    info: WorkloadInfo, eq_class: EquivalenceClass, config: Configuration, policies: PolicySet, ledger: Ledger
+) -> Blocker:
+    """The scheduler must be at rest. Victims are not sought: had there been any, it would have preempted them."""
+    assigner, queue = FlavorAssigner(info, eq_class, config, policies), eq_class.queue
+    assignment = assigner.assign()
+    if not assignment.possible:
+        return assigner.veto or NoFit(_obstacles(info, assignment), policies.promise_to(info, queue))
+    if first := strict_head_before(info, queue):
+        return Behind(queue.name, first.workload)
+    if assignment.mode is Mode.SOON:
+        return EvictedJobsStopping()
+    return AdmissionBlocked() if ledger.unready else KeptForAnother()
+
+
+def strict_head_before(info: WorkloadInfo, queue: ClusterQueueInfo) -> WorkloadInfo | None:
+    """The one that a strict queue must start first."""
+    if not queue.strict:
+        return None
+    nominees = [nomination.info for nomination in queue.nominations.values() if nomination.info.order < info.order]
+    first = min(nominees, key=line_up) if nominees else head_of(queue)
+    return None if first is info else first
+
+
+def _obstacles(info: WorkloadInfo, assignment: Assignment) -> tuple[Obstacle, ...]:
+    obstacles = []
+    for request, shortages in assignment.shortages:
+        without_nodes = [pods.why_not() for unplaced, pods in assignment.unplaced if unplaced is request]
+        pod_set = info.demand[request.pod_sets[0]].name
+        obstacles.append(Obstacle(pod_set, request.exclusions, tuple(shortages), tuple(without_nodes)))
+    return tuple(obstacles)

@@ -1,0 +1,126 @@
+"""An ordered set that finds its first small enough entry without visiting the larger ones before it.
+
+It is a B-tree in which each page knows the least amount of each resource that anything below it asks for.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Protocol, TypeVar
+
+Order = tuple[Any, ...]  # () comes before every order, and (*order, 0) right after that one
+Size = tuple[int, ...]  # one is no larger than another if that is so in every place
+
+_PAGE_SIZE = 32
+
+
+class Indexed(Protocol):
+    """What an index holds."""
+
+    order: Order
+    min_size: Size
+
+
+E = TypeVar("E", bound=Indexed)
+
+
+class _Page:
+    __slots__ = ("items", "leaf", "min_size", "orders")
+
+    def __init__(self, leaf: bool, orders: list[Order], items: list[Any]) -> None:
+        self.leaf, self.orders, self.items = leaf, orders, items
+        self.min_size: Size = ()
+        self.find_min_size()
+
+    def find_min_size(self) -> None:
+        self.min_size = tuple(map(min, zip(*[item.min_size for item in self.items], strict=True)))
+
+    def below(self, order: Order) -> int:
+        return max(0, bisect_right(self.orders, order) - 1)
+
+    def add(self, entry: Indexed) -> _Page | None:
+        """Returns its upper half if it had to split."""
+        if self.min_size != entry.min_size:
+            self.min_size = tuple(map(min, self.min_size, entry.min_size)) if self.items else entry.min_size
+        if self.leaf:
+            position = bisect_left(self.orders, entry.order)
+            self.orders.insert(position, entry.order)
+            self.items.insert(position, entry)
+        else:
+            position = self.below(entry.order)
+            self.orders[position] = min(self.orders[position], entry.order)
+            if upper := self.items[position].add(entry):
+                self.orders.insert(position + 1, upper.orders[0])
+                self.items.insert(position + 1, upper)
+        if len(self.items) <= _PAGE_SIZE:
+            return None
+        half = len(self.items) // 2
+        upper = _Page(self.leaf, self.orders[half:], self.items[half:])
+        del self.orders[half:], self.items[half:]
+        self.find_min_size()
+        return upper
+
+    def remove(self, entry: Indexed) -> None:
+        position = self.below(entry.order)
+        item = self.items[position]
+        before = item.min_size
+        if not self.leaf:
+            item.remove(entry)
+        if self.leaf or not item.items:
+            del self.orders[position], self.items[position]
+        elif item.min_size == before:
+            return
+        if not (self.items and self.items[-1].min_size == self.min_size):
+            self.find_min_size()
+
+    def first(self, since: Order, wanted: Callable[[Size], bool]) -> Any:
+        for item in self.items[bisect_left(self.orders, since) if self.leaf else self.below(since) :]:
+            if wanted(item.min_size) and (found := item if self.leaf else item.first(since, wanted)):
+                return found
+        return None
+
+    def __iter__(self) -> Iterator[Any]:
+        for item in self.items:
+            yield from (item,) if self.leaf else item
+
+
+def _anything(_: Size) -> bool:
+    return True
+
+
+class Index(Generic[E]):
+    """Entries in order. An order must be unique, and neither it nor the size may change while it is in the index."""
+
+    def __init__(self) -> None:
+        self._root = _Page(True, [], [])
+        self.count = 0
+
+    @property
+    def smallest(self) -> Size:
+        """No entry is smaller than this in any place."""
+        return self._root.min_size
+
+    def add(self, entry: E) -> None:
+        self.count += 1
+        if upper := self._root.add(entry):
+            self._root = _Page(False, [self._root.orders[0], upper.orders[0]], [self._root, upper])
+
+    def remove(self, entry: E) -> None:
+        self.count -= 1
+        self._root.remove(entry)
+        while not self._root.leaf and len(self._root.items) == 1:
+            self._root = self._root.items[0]
+
+    def head(self) -> E | None:
+        page: Any = self._root
+        while not page.leaf:
+            page = page.items[0]
+        return page.items[0] if page.items else None
+
+    def first(self, since: Order = (), wanted: Callable[[Size], bool] = _anything) -> E | None:
+        """`wanted` must hold for every size that is nowhere larger than one it holds for."""
+        return self._root.first(since, wanted) if self.count and wanted(self._root.min_size) else None
+
+    def __iter__(self) -> Iterator[E]:
+        return iter(self._root)

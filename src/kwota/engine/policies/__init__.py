@@ -1,0 +1,12 @@
+"""The rules on top of quota. Each is one module, and one line in this list."""
+
+from pkgutil import resolve_name
+
+from kwota.engine.policy import Policy
+
+_NAMES = [
+    "admission_fair_sharing.AdmissionFairSharing",
+    "min_runtime.MinRuntime",
+    "backfill.Backfill",
+]
+POLICIES: list[type[Policy]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES]

@@ -1,0 +1,179 @@
+"""The protocol for a rule on top of quota. docs/contributing.md shows how to write one."""
+
+from collections.abc import Callable, Hashable, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from kwota.api.config import Configuration
+from kwota.api.queues import QueueStatus
+from kwota.engine.blockers import Blocker, PolicyBlocker, Promise
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.assignment import Assignment
+from kwota.engine.model.clock import Clock
+from kwota.engine.model.infos import (
+    ClusterQueueInfo,
+    CohortTree,
+    Effect,
+    LocalQueueInfo,
+    QuotaReservation,
+    WorkloadInfo,
+)
+from kwota.engine.quota.capacity import NodeUsage
+
+
+class Veto(NamedTuple):
+    """A policy's no to one way of starting. If it names room on nodes to `avoid`, other nodes are tried first."""
+
+    blocker: Blocker
+    avoid: NodeUsage | None = None
+
+
+class Policy:
+    """One rule. It overrides the methods that it needs, and is listed in `policies.POLICIES`.
+
+    It owns its state, and changes nobody else's. What it remembers must follow from the stored objects, since a
+    restart and `kwota explain` both begin with a new engine. It reads the time from `clock.now`, asks for a timer with
+    `clock.set_timer`, and has Workloads looked at again with `agenda.wake` or `agenda.reconsider`.
+    """
+
+    def __init__(self, config: Configuration, clock: Clock, agenda: Agenda) -> None:
+        self.config, self.clock, self.agenda = config, clock, agenda
+        self.start()
+
+    @classmethod
+    def is_enabled(cls, config: Configuration) -> bool:
+        return True
+
+    def start(self) -> None:
+        """Set up its state. No object has been observed yet."""
+
+    # Settings.
+
+    def configure(self, queue: ClusterQueueInfo) -> Effect:
+        """The ClusterQueue was created, edited or deleted. All its Workloads are about to be looked at again."""
+        return Effect.NONE
+
+    def configure_local(self, local_queue: LocalQueueInfo) -> None:
+        """Likewise for a LocalQueue."""
+
+    # Who may start.
+
+    def hold(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> PolicyBlocker | None:
+        """Why the Workload may not get quota at all for now. It then leaves the line, and blocks and preempts nobody.
+
+        Asked when it is queued, and again just before it would get quota or preempt. It returns to its old place at
+        the blocker's `until`, or when the policy has it reconsidered.
+        """
+        return None
+
+    def veto(self, info: WorkloadInfo, assignment: Assignment) -> Veto | None:
+        """Why it may not start in this one way. It stays in line, and is tried again when its queue is woken.
+
+        A veto must also hold for all behind it with the same `class_key` that ask for no less and for no shorter:
+        the scheduler skips those without asking.
+        """
+        return None
+
+    def class_key(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Hashable:
+        """All that `veto` and `rank` tell Workloads apart by, besides their size and order."""
+        return None
+
+    def rank(self, local_queue: LocalQueueInfo) -> float:
+        """The lowest goes first in line, and is the last to give victims. Asked only with `Effect.RANKS`."""
+        return 0.0
+
+    def protected_until(self, info: WorkloadInfo, queue: ClusterQueueInfo, admitted_at: datetime) -> datetime | None:
+        """Until when no preemptor may evict this admitted Workload. It goes with `Effect.PROTECTS`."""
+        return None
+
+    # News.
+
+    def before_scan(self, queue: ClusterQueueInfo) -> None:
+        """The scheduler is about to look at the queue."""
+
+    def before_cycle(self, tree: CohortTree, policies: "PolicySet") -> None:
+        """Called only for a tree that `plans`, whose usage may have changed. A plan must heed all the `policies`."""
+
+    def on_assumed(self, reservation: QuotaReservation, sign: int) -> None:
+        """The scheduler has given out quota, or with -1 has taken it back within the step."""
+
+    def on_admitted(self, reservation: QuotaReservation, sign: int) -> None:
+        """The reservation is about to count, or with -1 to cease to count, as admitted usage of its queues."""
+
+    def after_scheduling(self) -> None:
+        """The scheduler has nothing left to do. If this wakes a queue, it runs again within the step."""
+
+    # What people see.
+
+    def promise_to(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Promise | None:
+        """The start that the policy has promised to this Workload in line."""
+        return None
+
+    def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
+        """The LocalQueue's status, with what the policy stores there."""
+        return status
+
+
+class PolicySet:
+    """Asks the enabled policies in the order of their listing. One that leaves a method alone costs nothing there."""
+
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        self._all = tuple(policies)
+        self._holding = self._overriding(Policy.hold)
+        self._vetoing = self._overriding(Policy.veto)
+        self._classifying = self._overriding(Policy.class_key)
+        self._protecting = self._overriding(Policy.protected_until)
+        # News needs no answer, so its callers loop over these themselves.
+        self.before_scan = [policy.before_scan for policy in self._overriding(Policy.before_scan)]
+        self.before_cycle = [policy.before_cycle for policy in self._overriding(Policy.before_cycle)]
+        self.on_assumed = [policy.on_assumed for policy in self._overriding(Policy.on_assumed)]
+        self.on_admitted = [policy.on_admitted for policy in self._overriding(Policy.on_admitted)]
+        self.after_scheduling = [policy.after_scheduling for policy in self._overriding(Policy.after_scheduling)]
+
+    def _overriding(self, method: Callable[..., object]) -> list[Policy]:
+        return [policy for policy in self._all if getattr(type(policy), method.__name__) is not method]
+
+    def configure(self, queue: ClusterQueueInfo) -> tuple[Effect, Callable[[LocalQueueInfo], float] | None]:
+        """Their effects on the queue, and the ranking of the first that has one."""
+        effects, rank_of = Effect.NONE, None
+        for policy in self._all:
+            effect = policy.configure(queue)
+            effects |= effect
+            if rank_of is None and Effect.RANKS in effect:
+                rank_of = policy.rank
+        return effects, rank_of
+
+    def configure_local(self, local_queue: LocalQueueInfo) -> None:
+        for policy in self._all:
+            policy.configure_local(local_queue)
+
+    def hold(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> PolicyBlocker | None:
+        for policy in self._holding:
+            if blocker := policy.hold(info, queue):
+                return blocker
+        return None
+
+    def veto(self, info: WorkloadInfo, assignment: Assignment) -> Veto | None:
+        for policy in self._vetoing:
+            if veto := policy.veto(info, assignment):
+                return veto
+        return None
+
+    def class_key(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Hashable:
+        return tuple([policy.class_key(info, queue) for policy in self._classifying]) if self._classifying else None
+
+    def protected_until(self, info: WorkloadInfo, queue: ClusterQueueInfo, admitted_at: datetime) -> datetime | None:
+        if not queue.tree.protects:
+            return None
+        ends = [policy.protected_until(info, queue, admitted_at) for policy in self._protecting]
+        return max(filter(None, ends), default=None)
+
+    def promise_to(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Promise | None:
+        if not queue.tree.plans:
+            return None
+        return next(filter(None, (policy.promise_to(info, queue) for policy in self._all)), None)
+
+    def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
+        for policy in self._all:
+            status = policy.local_status(local_queue, status)
+        return status

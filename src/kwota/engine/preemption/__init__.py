@@ -1,0 +1,1 @@
+"""Whom a Workload may evict to make room."""

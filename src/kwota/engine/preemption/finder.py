@@ -1,0 +1,77 @@
+"""Finds a preemptor its victims, and sees to it that preemption comes to rest."""
+
+from collections import deque
+from datetime import datetime
+
+from kwota.api.config import Configuration
+from kwota.api.stored_messages import IN_QUEUE
+from kwota.engine.ledger import imagine, plan
+from kwota.engine.model.assignment import Victims
+from kwota.engine.model.infos import QuotaReservation
+from kwota.engine.preemption.by_priority import victims_by_priority
+from kwota.engine.preemption.by_share import victims_by_share
+from kwota.engine.preemption.request import PreemptionRequest
+from kwota.engine.quota.measures import PLANNED
+from kwota.engine.quota.what_if import WhatIf
+
+# How often one Workload may preempt between two outside changes to its tree. It bounds every chain of evictions.
+PREEMPTIONS_EACH = 2
+_RETURNS_FORESEEN = 8
+
+
+class VictimFinder:
+    """Follows the queue's preemption settings, but spares a victim that would soon evict its preemptor in turn."""
+
+    def __init__(self, config: Configuration, moment: datetime | None = None) -> None:
+        """With a `moment`, protection that is over by then does not count."""
+        self._config, self._moment = config, moment
+        self.restrained = False  # a request failed for some other reason than its size
+
+    def find(self, request: PreemptionRequest) -> Victims:
+        info = request.info
+        if request.queue.tree.preemptions[info.key] >= PREEMPTIONS_EACH and not info.nominated:
+            self.restrained = True
+            return {}
+        request.moment = self._moment
+        while (victims := self._by_the_settings(request)) and (returning := self._would_preempt_back(request, victims)):
+            self.restrained = True
+            request.spared |= {returning}
+        return victims
+
+    def _by_the_settings(self, request: PreemptionRequest) -> Victims:
+        if fair_sharing := self._config.fair_sharing:
+            owners_first = self._config.enabled("FairSharingPreemptWithinNominal")
+            return victims_by_share(request, fair_sharing.preemption_strategies, owners_first)
+        return victims_by_priority(request)
+
+    def _would_preempt_back(self, request: PreemptionRequest, victims: Victims) -> QuotaReservation | None:
+        """A victim whose return would, in a few steps, evict the preemptor again and so make it all pointless."""
+        of_other_queues = [victim for victim, reason in victims.items() if reason != IN_QUEUE]
+        if not any(victim.queue.reclaims for victim in of_other_queues):
+            return None
+        if all(account.used[PLANNED] + amount <= account.quota for account, amount in request.usage.items()):
+            return None  # nobody can take a queue's own quota from it
+        preemptor = imagine(request.info, request.queue, request.usage)
+        # Each Workload that comes back, with the first victim whose eviction set it off.
+        returning = deque((victim, victim) for victim in sorted(of_other_queues, key=lambda each: each.info.order))
+        with WhatIf() as what_if:
+            _swap(what_if, victims, preemptor)
+            for _ in range(_RETURNS_FORESEEN):
+                if not returning:
+                    break
+                next_up, origin = returning.popleft()
+                short = [account for account, amount in next_up.usage.items() if amount > account.free(PLANNED)]
+                its_request = PreemptionRequest(next_up.info, next_up.queue, next_up.usage, short)
+                its_victims = self._by_the_settings(its_request) if short else {}
+                if preemptor in its_victims:
+                    return origin
+                if its_victims or not short:
+                    _swap(what_if, its_victims, next_up)
+                    returning.extend((other, origin) for other in its_victims)
+        return None
+
+
+def _swap(what_if: WhatIf, leaving: Victims, coming: QuotaReservation) -> None:
+    for victim in leaving:
+        what_if.apply(plan, victim, -1)
+    what_if.apply(plan, coming, 1)

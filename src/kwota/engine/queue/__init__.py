@@ -1,0 +1,1 @@
+"""Who waits, in what order, and which of them are worth a look."""

@@ -1,0 +1,101 @@
+"""Which Workloads belong to each queue, which of them are pending, and which stand in line."""
+
+from collections import Counter
+
+from kwota.api.status import time_left
+from kwota.api.workload import Workload
+from kwota.engine.cache.objects import Cache
+from kwota.engine.cache.statuses import pending_in
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, WorkloadInfo
+from kwota.engine.policy import PolicySet
+from kwota.engine.queue.classes import class_for, line_up, min_size
+
+
+class QueueManager:
+    """Puts Workloads in line and takes them out, and wakes the queues whose order that changes."""
+
+    def __init__(self, cache: Cache, agenda: Agenda, policies: PolicySet) -> None:
+        self._cache, self._agenda, self._policies = cache, agenda, policies
+
+    def join(self, info: WorkloadInfo, local_queue: LocalQueueInfo | None) -> None:
+        """Make it a member of this LocalQueue and of no other. It must not be pending."""
+        if info.local_queue is local_queue:
+            return
+        if info.local_queue:
+            del info.local_queue.members[info.key]
+            self._cache.forget_if_unnamed(info.local_queue)
+        if local_queue:
+            local_queue.members[info.key] = info
+        info.local_queue = local_queue
+
+    def count_as_pending(self, info: WorkloadInfo) -> None:
+        if not info.pending:
+            self._count(info, 1)
+
+    def note_blocker(self, info: WorkloadInfo, code: str) -> None:
+        if info.pending and info.local_queue and code != info.blocked_by:
+            info.local_queue.blocked_by[info.blocked_by] -= 1
+            info.local_queue.blocked_by[code] += 1
+        info.blocked_by = code
+
+    def push(self, info: WorkloadInfo, queue: ClusterQueueInfo, workload: Workload) -> None:
+        """Put it in line, in the place that its `order` gives it."""
+        policy_key = self._policies.class_key(info, queue)
+        eq_class = info.eq_class = class_for(queue, info.demand, policy_key, self._cache.flavors, self._cache.config)
+        info.min_size = min_size(eq_class, info.demand, time_left(workload))
+        eq_class.add(info)
+        queue.classes[eq_class.key] = eq_class
+        self._agenda.arrived(info, eq_class)
+
+    def pop(self, info: WorkloadInfo) -> None:
+        """It leaves the line with a quota reservation. It is pending until that is confirmed."""
+        if eq_class := info.eq_class:
+            eq_class.remove(info)
+            info.eq_class = None
+            if not eq_class.count:
+                del eq_class.queue.classes[eq_class.key]
+
+    def remove(self, info: WorkloadInfo) -> None:
+        """It is no longer pending. If it stood in line, it may have kept others waiting."""
+        if info.pending:
+            self._count(info, -1)
+        if eq_class := info.eq_class:
+            if eq_class.queue.strict or eq_class.queue.tree.plans:
+                self._agenda.wake(eq_class.queue)
+            self.pop(info)
+
+    def _count(self, info: WorkloadInfo, sign: int) -> None:
+        if local_queue := info.local_queue:
+            info.pending = sign > 0
+            local_queue.pending += sign
+            local_queue.blocked_by[info.blocked_by] += sign
+            self._agenda.outdate(local_queue.stale)
+            if local_queue.queue:
+                self._agenda.outdate(local_queue.queue.stale)
+
+
+def pending_in_order(queue: ClusterQueueInfo) -> list[WorkloadInfo]:
+    """Nominees come first. An inadmissible Workload has the place that it would return to."""
+    infos = [info for local_queue in _open_local_queues(queue) for info in local_queue.members.values() if info.pending]
+    return sorted(infos, key=lambda info: (info.reservation is None, line_up(info)))
+
+
+def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo) -> tuple[int, int]:
+    """Kueue's active and inadmissible counts: those that still await their turn, and those that have had it."""
+    queue = holder if isinstance(holder, ClusterQueueInfo) else holder.queue
+    if queue is None:
+        return 0, pending_in(holder)
+    awaiting = [nomination.info for nomination in queue.nominations.values()]
+    if queue.strict:
+        awaiting += [info for eq_class in queue.classes.values() for info in eq_class]
+    active = sum(holder is queue or holder is info.local_queue for info in awaiting)
+    return active, pending_in(holder) - active
+
+
+def pending_by_blocker(queue: ClusterQueueInfo) -> Counter[str]:
+    return sum((local_queue.blocked_by for local_queue in _open_local_queues(queue)), Counter())
+
+
+def _open_local_queues(queue: ClusterQueueInfo) -> list[LocalQueueInfo]:
+    return [local_queue for local_queue in queue.local_queues.values() if pending_in(local_queue)]

@@ -1,0 +1,137 @@
+"""Gives quota to one Workload: at once, or by nominating it for what its victims will free."""
+
+from kwota.api import keys
+from kwota.api.config import Configuration
+from kwota.api.stored_messages import preemption_message
+from kwota.engine.ledger import Ledger
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.assignment import Assignment, Mode
+from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation, WorkloadInfo
+from kwota.engine.policy import PolicySet
+from kwota.engine.preemption.finder import VictimFinder
+from kwota.engine.queue.manager import QueueManager
+from kwota.engine.quota.capacity import has_space
+from kwota.engine.quota.measures import HELD, PLANNED
+from kwota.engine.quota.tree import has_room
+from kwota.engine.quota.what_if import WhatIf
+from kwota.engine.scheduling.flavors import FlavorAssigner
+from kwota.engine.workload.tracker import WorkloadTracker
+
+
+class Admitter:
+    """The only way from the line to a quota reservation, so the policies have the last word here."""
+
+    def __init__(
+        self,
+        config: Configuration,
+        agenda: Agenda,
+        policies: PolicySet,
+        ledger: Ledger,
+        queues: QueueManager,
+        tracker: WorkloadTracker,
+    ) -> None:
+        self._config, self._agenda, self._policies = config, agenda, policies
+        self._ledger, self._queues, self._tracker = ledger, queues, tracker
+        self._blocked: dict[ClusterQueueInfo, None] = {}  # were woken while unready pods blocked all admission
+
+    def admit(self, info: WorkloadInfo, assignment: Assignment) -> bool:
+        """Returns False if unready pods block all admission."""
+        queue = assignment.eq_class.queue
+        if self.set_aside_if_held(info, queue):
+            return True
+        if self._ledger.unready:
+            self.wait_for_ready_pods(queue)
+            self._agenda.to_explain[info] = None
+            return False
+        if info.reservation:
+            self._ledger.release(info.reservation)  # its nomination
+        self._queues.pop(info)
+        self._ledger.assume(info, assignment)
+        return True
+
+    def nominate(self, info: WorkloadInfo, assignment: Assignment) -> None:
+        """Evict its victims, if it still has any, and promise it their room."""
+        queue = assignment.eq_class.queue
+        if self.set_aside_if_held(info, queue):
+            return
+        if assignment.victims:
+            self._tracker.count_preemption(info, assignment)
+        job_uid = info.workload.metadata.labels.get(keys.JOB_UID, "UNKNOWN")
+        for victim, reason in assignment.victims.items():
+            message = preemption_message(info.uid, job_uid, reason, queue.path, victim.queue.path)
+            self._tracker.preempt(victim, reason, message)
+        self._tracker.set_nominated(info, True)
+        self._queues.pop(info)
+        self._ledger.nominate(info, assignment)
+        self._agenda.to_explain[info] = None
+
+    def confirm(self) -> None:
+        """Write the admissions that have lasted until the scheduler came to rest."""
+        for reservation, assignment in list(self._ledger.assumed.items()):
+            self._tracker.admit(reservation, assignment)
+
+    def set_aside_if_held(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> bool:
+        """A policy may have come to hold it since it was queued."""
+        if self._policies.hold(info, queue) is None:
+            return False
+        self._tracker.update(info)
+        return True
+
+    def wait_for_ready_pods(self, queue: ClusterQueueInfo) -> None:
+        self._blocked[queue] = None
+
+    def wake_unblocked_queues(self) -> None:
+        if self._blocked and not self._ledger.unready:
+            for queue in self._blocked:
+                self._agenda.wake(queue)
+            self._blocked.clear()
+
+    def renew_nominations(self) -> None:
+        """After a restart, an edit or a failed write, a preemptor goes before those who could take its room."""
+        for nomination, assignment in self._nominations_with_news():
+            lacks_quota = any(account.free(PLANNED) < 0 for account in nomination.usage)
+            if lacks_quota or _has_lost_its_nodes(nomination, assignment):
+                self._tracker.update(nomination.info)
+        for info in self._agenda.take_preemptors():
+            if info.eq_class and info.nominated:
+                finder = VictimFinder(self._config)
+                assignment = FlavorAssigner(info, info.eq_class, self._config, self._policies, finder).assign()
+                if assignment.possible:
+                    self.nominate(info, assignment)
+                    self._agenda.wake(assignment.eq_class.queue)  # its room may be free already
+                else:
+                    self._tracker.set_nominated(info, False)
+
+    def admit_nominees(self) -> None:
+        nominations = dict(self._nominations_with_news())
+        victims_gone = [each for each in nominations if each.info.uid not in self._ledger.releasing_for]
+        if victims_gone:
+            with self._ledger.nominees_holding_nothing(nominations):
+                for nomination in victims_gone:
+                    if has_room(nomination.usage, HELD) and has_space(nomination.node_usage, HELD):
+                        self.admit(nomination.info, nominations[nomination])
+        for nomination, promised in nominations.items():
+            if nomination.info.reservation is nomination:
+                self._admit_early(nomination, promised)
+
+    def _nominations_with_news(self) -> list[tuple[QuotaReservation, Assignment]]:
+        if not self._ledger.nominations:
+            return []
+        woken = self._agenda.woken_trees
+        return [pair for pair in self._ledger.nominations.values() if pair[0].queue.tree in woken]
+
+    def _admit_early(self, nomination: QuotaReservation, promised: Assignment) -> None:
+        """Other work may end before its victims do."""
+        with self._ledger.nominees_holding_nothing([nomination]), WhatIf() as what_if:
+            what_if.remove(nomination)
+            assignment = FlavorAssigner(nomination.info, promised.eq_class, self._config, self._policies).assign()
+        if assignment.mode is Mode.FIT and sum(assignment.counts) >= sum(promised.counts):
+            self.admit(nomination.info, assignment)
+
+
+def _has_lost_its_nodes(nomination: QuotaReservation, assignment: Assignment) -> bool:
+    if assignment.placement is None:
+        return False
+    with WhatIf() as what_if:
+        what_if.remove(nomination)
+        return not assignment.placement.stands(PLANNED)

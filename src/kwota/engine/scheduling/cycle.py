@@ -1,0 +1,174 @@
+"""One cycle, in which each woken queue has one entry."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from kwota.api.config import Configuration
+from kwota.api.stored_messages import RECLAIM
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.assignment import Assignment, Mode
+from kwota.engine.model.infos import EquivalenceClass, WorkloadInfo
+from kwota.engine.policy import PolicySet
+from kwota.engine.preemption.finder import VictimFinder
+from kwota.engine.queue.classes import at_any_length
+from kwota.engine.queue.scan import QueueScan
+from kwota.engine.quota.capacity import has_space
+from kwota.engine.quota.measures import HELD, NOW, PLANNED
+from kwota.engine.quota.tree import Usage, has_room
+from kwota.engine.quota.what_if import WhatIf
+from kwota.engine.scheduling.admitter import Admitter
+from kwota.engine.scheduling.flavors import FlavorAssigner
+from kwota.engine.scheduling.order import Entry, in_order
+
+
+class Verdict(Enum):
+    """What a cycle does with one entry."""
+
+    CANNOT_START = auto()
+    RETRY_NEXT_CYCLE = auto()
+    YIELD = auto()
+    PREEMPT = auto()
+    ADMIT = auto()
+
+
+class Cycle:
+    """Assigns flavors to each queue's entry, then serves the entries in order."""
+
+    def __init__(self, config: Configuration, agenda: Agenda, policies: PolicySet, admitter: Admitter) -> None:
+        self._config, self._agenda, self._policies, self._admitter = config, agenda, policies, admitter
+        # Room that entries which cannot start keep from those after them. A strict lender does so in every cycle.
+        self._kept_by_strict_lenders: list[Usage] = []
+        self._kept_for_this_cycle: list[Usage] = []
+        self._has_preempted = False
+        self.is_blocked = False  # unready pods block all admission
+
+    def run(self, scans: list[QueueScan], strict_lenders: list[QueueScan]) -> list[QueueScan]:
+        """Returns the scans that had a chance, and so take part in the next cycle."""
+        # Borrowers come last, and are looked at only then: often the owners have left them nothing to ask for.
+        postponed = dict.fromkeys([scan for scan in scans if scan.can_only_borrow()] if len(scans) > 1 else ())
+        chances = _chances([scan for scan in scans if scan not in postponed])
+        if not chances and not postponed:
+            return []
+        stuck_heads = {scan: head for scan in strict_lenders if scan not in chances and (head := scan.head())}
+        entries = self._entries(chances | stuck_heads, contested=len(chances) + len(postponed) > 1)
+        if postponed:
+            self._serve([entry for entry in entries if not entry.assignment.borrowing_level])
+            entries = [entry for entry in entries if entry.assignment.borrowing_level]
+            borrowers = _chances(list(postponed))
+            chances |= borrowers
+            entries += self._entries(borrowers, contested=len(chances) > 1)
+        self._serve(entries)
+        return list(chances)
+
+    def _entries(self, chances: dict[QueueScan, WorkloadInfo], contested: bool) -> list[Entry]:
+        """With no other queue to take turns with, a queue skips straight to the first Workload that has a chance."""
+        entries = []
+        for scan, first_with_a_chance in chances.items():
+            info = scan.head() if contested and scan.idle_cycles_left > 0 else first_with_a_chance
+            if info and info.eq_class:
+                entries.append(self._entry(scan, info, info.eq_class))
+        return entries
+
+    def _entry(self, scan: QueueScan, info: WorkloadInfo, eq_class: EquivalenceClass) -> Entry:
+        finder = VictimFinder(self._config)
+        assigner = FlavorAssigner(info, eq_class, self._config, self._policies, finder)
+        assignment = assigner.assign()
+        # A larger one can have other victims: when it lacks more kinds of quota, or this one needed none.
+        larger_may_differ = eq_class.queue.preempts and (assigner.veto or len(assignment.short) < len(assignment.usage))
+        if finder.restrained or (larger_may_differ and scan.idle_cycles_left > 0):
+            return Entry(scan, info, assignment, rules_out=None)
+        # Only a veto can depend on how long it runs.
+        return Entry(scan, info, assignment, info.min_size if assigner.veto else at_any_length(info.min_size))
+
+    def _serve(self, entries: list[Entry]) -> None:
+        if self.is_blocked:
+            return
+        for entry in in_order(entries, self._config):
+            if self._is_outdated(entry.assignment):
+                entry = self._entry(entry.scan, entry.info, entry.assignment.eq_class)
+            self._act(entry, self._verdict(entry))
+            if self.is_blocked:
+                return
+
+    def _is_outdated(self, assignment: Assignment) -> bool:
+        """Its victims may be gone or no longer all needed. Its nodes may be taken, while others would do."""
+        if assignment.victims and self._has_preempted:
+            return True
+        return assignment.placement is not None and not _nodes_are_still_free(assignment)
+
+    def _verdict(self, entry: Entry) -> Verdict:
+        assignment = entry.assignment
+        if assignment.mode is not Mode.FIT and not assignment.victims:
+            return Verdict.CANNOT_START
+        if not _fits(assignment) or self._policies.veto(entry.info, assignment):  # an earlier entry took the room
+            return Verdict.RETRY_NEXT_CYCLE
+        if _takes_kept_room(assignment, self._kept_by_strict_lenders):
+            return Verdict.YIELD
+        if entry.scan.has_yielded and assignment.borrowing_level and not _reclaims(assignment):
+            return Verdict.YIELD  # or it would pass the one of its own queue that did
+        if self._kept_for_this_cycle:
+            all_kept = self._kept_by_strict_lenders + self._kept_for_this_cycle
+            if _takes_kept_room(assignment, all_kept):
+                return Verdict.RETRY_NEXT_CYCLE
+        return Verdict.PREEMPT if assignment.victims else Verdict.ADMIT
+
+    def _act(self, entry: Entry, verdict: Verdict) -> None:
+        scan, info, assignment = entry.scan, entry.info, entry.assignment
+        match verdict:
+            case Verdict.ADMIT:
+                self.is_blocked = not self._admitter.admit(info, assignment)
+            case Verdict.PREEMPT:
+                self._admitter.nominate(info, assignment)
+                self._has_preempted = True
+            case Verdict.CANNOT_START:
+                scan.move_past(info, entry.rules_out)
+                self._keep_room(assignment)
+            case Verdict.YIELD:
+                self._agenda.yielded(scan.queue)
+                larger_must_yield_too = assignment.borrowing_level and not scan.queue.reclaims
+                scan.yield_room(info, entry.rules_out if larger_must_yield_too else None)
+
+    def _keep_room(self, assignment: Assignment) -> None:
+        """A queue that could not take back what it lends keeps the room that its entry has a right to."""
+        queue = assignment.eq_class.queue
+        if not queue.lends_for_good or assignment.mode is Mode.NO_FIT:
+            return
+        kept: Usage = {}
+        for account, amount in assignment.usage.items():
+            limit = account.limit if assignment.borrowing_level else account.quota
+            kept[account] = amount if limit is None else max(0, min(amount, limit - account.used[PLANNED]))
+        (self._kept_by_strict_lenders if queue.strict else self._kept_for_this_cycle).append(kept)
+
+
+def _chances(scans: list[QueueScan]) -> dict[QueueScan, WorkloadInfo]:
+    return {scan: info for scan in scans if (info := scan.first_with_a_chance())}
+
+
+def _takes_kept_room(assignment: Assignment, kept: list[Usage]) -> bool:
+    """Nothing is ever kept from a queue that takes its own quota back."""
+    return bool(kept) and not _reclaims(assignment) and not _fits(assignment, kept)
+
+
+def _reclaims(assignment: Assignment) -> bool:
+    within_own_quota = assignment.eq_class.queue.reclaims and not assignment.borrowing_level
+    return within_own_quota or RECLAIM in assignment.victims.values()
+
+
+def _nodes_are_still_free(assignment: Assignment) -> bool:
+    with WhatIf() as what_if:
+        what_if.remove_all(assignment.victims)
+        return has_space(assignment.node_usage, NOW if assignment.mode is Mode.FIT else PLANNED)
+
+
+def _fits(assignment: Assignment, kept: Sequence[Usage] = ()) -> bool:
+    """As far as quota goes. A preemptor need not fit beside held usage, since it waits for its victims."""
+    if not assignment.victims and not has_room(assignment.usage, HELD):
+        return False
+    if not kept and not assignment.victims:
+        return has_room(assignment.usage, PLANNED)
+    with WhatIf() as what_if:
+        for usage in kept:
+            what_if.add_usage(usage)
+        for victim in assignment.victims:
+            what_if.add_usage(victim.usage, sign=-1)
+        return has_room(assignment.usage, PLANNED)

@@ -1,0 +1,1 @@
+"""One Workload's life cycle, and what it is charged."""

@@ -1,0 +1,151 @@
+"""What a Workload is charged: what its real pods will request, as the Configuration counts it."""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+
+import msgspec
+
+from kwota.api.cluster import LimitRangeItem, RuntimeClass
+from kwota.api.config import Configuration, ResourcesConfig
+from kwota.api.pods import PodSpec, container_requests, pod_requests
+from kwota.api.quantity import (
+    Amounts,
+    ResourceList,
+    amounts_of,
+    format_amount,
+    from_amount,
+    parse_quantity,
+    to_amount,
+)
+from kwota.api.workload import PodSet, Workload
+from kwota.engine.cache.objects import Cache
+from kwota.engine.quota.demand import ANYWHERE, Constraints, Demand, PodSetDemand
+
+
+class InvalidPodSpec(Exception):
+    """The Workload's pods could not be created as they are. The message says why."""
+
+
+def live_counts(workload: Workload, config: Configuration) -> dict[str, int]:
+    """The pods that each pod set can still need at once."""
+    counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+    if config.enabled("ReclaimablePods"):
+        for done in workload.status.reclaimable_pods:
+            counts[done.name] = max(0, counts.get(done.name, 0) - done.count)
+    return counts
+
+
+def demand_of(workload: Workload, cache: Cache) -> Demand:
+    """Raises InvalidPodSpec."""
+    config, runtime_classes = cache.config, cache.runtime_classes
+    limits = cache.limits_in(workload.metadata.namespace)
+    counts = live_counts(workload, config)
+    demand = []
+    for pod_set in workload.spec.pod_sets:
+        try:
+            demand.append(_pod_set_demand(pod_set, counts[pod_set.name], config, limits, runtime_classes))
+        except (msgspec.DecodeError, ValueError) as error:
+            raise InvalidPodSpec(f"pod set {pod_set.name}: {error}") from error
+    return tuple(demand)
+
+
+def _pod_set_demand(
+    pod_set: PodSet,
+    count: int,
+    config: Configuration,
+    limits: list[LimitRangeItem],
+    runtime_classes: Mapping[str, RuntimeClass],
+) -> PodSetDemand:
+    spec = pod_set.read_template().spec
+    if not spec.overhead and spec.runtime_class_name in runtime_classes:
+        spec = msgspec.structs.replace(spec, overhead=runtime_classes[spec.runtime_class_name].overhead.pod_fixed)
+    defaults = _default_requests(limits)
+    requests = pod_requests(spec, defaults)
+    if count < 0 or any(amount < 0 for amount in requests.values()):
+        raise ValueError("counts and requests must not be negative")
+    for problem in _range_problems(spec, defaults, requests, limits):
+        raise ValueError(problem)
+    constraints = Constraints(tuple(sorted(spec.node_selector.items())), spec.required_node_affinity, spec.tolerations)
+    shrinks = pod_set.min_count is not None and config.enabled("PartialAdmission")
+    return PodSetDemand(
+        pod_set.name,
+        count,
+        min(count, pod_set.min_count or 0) if shrinks else count,
+        _charge(requests, config.resources),
+        requests,
+        ANYWHERE if constraints == ANYWHERE else constraints,
+        pod_set.topology_request if config.enabled("TopologyAwareScheduling") else None,
+    )
+
+
+def _default_requests(limits: list[LimitRangeItem]) -> ResourceList:
+    defaults: ResourceList = {}
+    for item in limits:
+        if item.type == "Container":
+            # The API server completes a LimitRange in this order; one read from a file has not met it.
+            defaults = item.min | item.max | item.default | item.default_request | defaults
+    return defaults
+
+
+def _default_limits(limits: list[LimitRangeItem]) -> ResourceList:
+    defaults: ResourceList = {}
+    for item in limits:
+        if item.type == "Container":
+            defaults = item.max | item.default | defaults
+    return defaults
+
+
+def _range_problems(
+    spec: PodSpec, defaults: ResourceList, requests: Amounts, limits: list[LimitRangeItem]
+) -> Iterator[str]:
+    for container in (*spec.init_containers, *spec.containers):
+        resources = container.resources
+        if not resources.limits and not limits:
+            continue
+        who, asked = f"container {container.name}", container_requests(container, defaults)
+        for item in limits:
+            if item.type == "Container":
+                yield from _out_of_range(who, asked, asked | amounts_of(resources.limits), item)
+        yield from _above(who, asked, resources.limits, "its limit")
+        yield from _above(who, asked, _default_limits(limits) | resources.limits, "the LimitRange's default limit")
+    if spec.resources:
+        yield from _above("a pod", amounts_of(spec.resources.requests), spec.resources.limits, "its limit")
+    for item in limits:
+        if item.type == "Pod":
+            yield from _out_of_range("a pod", requests, requests, item)
+
+
+def _above(who: str, asked: Amounts, ceilings: ResourceList, what: str) -> Iterator[str]:
+    for resource, ceiling in amounts_of(ceilings).items():
+        if asked.get(resource, 0) > ceiling:
+            yield f"{who} requests more {resource} than {what}"
+
+
+def _out_of_range(who: str, lowest: Amounts, highest: Amounts, item: LimitRangeItem) -> Iterator[str]:
+    for resource, most in amounts_of(item.max).items():
+        if highest.get(resource, 0) > most:
+            yield f"{who} is above the LimitRange's maximum of {format_amount(resource, most)} {resource}"
+    for resource, least in amounts_of(item.min).items():
+        if lowest.get(resource, 0) < least:
+            yield f"{who} is below the LimitRange's minimum of {format_amount(resource, least)} {resource}"
+
+
+def _charge(requests: Amounts, rules: ResourcesConfig) -> Amounts:
+    if not rules.exclude_resource_prefixes and not rules.transformations:
+        return requests
+    counted = {name: n for name, n in requests.items() if not name.startswith(rules.exclude_resource_prefixes)}
+    charge = dict(counted)
+    outputs: dict[str, Fraction] = {}
+    for rule in rules.transformations:
+        if rule.input not in counted:
+            continue
+        units = from_amount(rule.input, counted[rule.input])
+        if rule.multiply_by in counted:
+            units *= from_amount(rule.multiply_by, counted[rule.multiply_by])
+        for name, factor in rule.outputs.items():
+            outputs[name] = outputs.get(name, Fraction()) + units * parse_quantity(factor)
+        if rule.strategy == "Replace":
+            del charge[rule.input]
+    for name, value in outputs.items():
+        charge[name] = charge.get(name, 0) + max(0, to_amount(name, value))
+    return charge

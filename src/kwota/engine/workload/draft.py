@@ -1,0 +1,140 @@
+"""Edits to a Workload's status, in the words that Kueue's users and tools know."""
+
+import sys
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from kwota.api.meta import LONGEST_MESSAGE, Condition
+from kwota.api.workload import (
+    ADMITTED,
+    EVICTED,
+    PODS_READY,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    Admission,
+    AdmissionCheckState,
+    EvictionCount,
+    PodSetRequest,
+    SchedulingStats,
+    Workload,
+)
+from kwota.engine.blockers import Blocker
+
+_READINESS = {
+    "WaitForStart": "Not all pods are ready or succeeded",
+    "WaitForRecovery": "A pod is no longer ready",
+    "Started": "All pods are ready",
+    "Recovered": "All pods are ready again",
+}
+
+
+class Draft:
+    """A Workload whose status is being edited. It is `urgent` once an edit does more than explain."""
+
+    __slots__ = ("conditions", "now", "status", "urgent", "workload")
+
+    def __init__(self, workload: Workload, now: datetime) -> None:
+        self.workload, self.status, self.now = workload, workload.status, now
+        self.conditions = {condition.type: condition for condition in workload.status.conditions}
+        self.urgent = False
+
+    @property
+    def is_edited(self) -> bool:
+        return self.status is not self.workload.status
+
+    def result(self) -> Workload:
+        return self.workload if self.status is self.workload.status else replace(self.workload, status=self.status)
+
+    def holds(self, kind: str) -> bool:
+        condition = self.conditions.get(kind)
+        return condition is not None and condition.status == "True"
+
+    def change(self, **fields: Any) -> None:
+        self.status, self.urgent = replace(self.status, **fields), True
+
+    def set(self, kind: str, holds: bool, reason: str, message: str, urgent: bool = True) -> None:
+        status, message = "True" if holds else "False", message[:LONGEST_MESSAGE]
+        old = self.conditions.get(kind)
+        if old and old.status == status and old.reason == reason and old.message == message:
+            return
+        self.conditions[kind] = Condition(
+            type=kind,
+            status=status,
+            reason=reason,
+            message=message,
+            last_transition_time=old.last_transition_time if old and old.status == status else self.now,
+            observed_generation=self.workload.metadata.generation or None,
+        )
+        self.status = replace(self.status, conditions=tuple(self.conditions.values()))
+        self.urgent |= urgent
+
+    def drop(self, kind: str) -> None:
+        if self.conditions.pop(kind, None):
+            self.change(conditions=tuple(self.conditions.values()))
+
+    def explain(self, blocker: Blocker, urgent: bool = False) -> None:
+        if message := blocker.message:
+            self.set(QUOTA_RESERVED, False, blocker.reason, sys.intern(message), urgent)  # look-alikes share one
+
+    def show_requests(self, requests: tuple[PodSetRequest, ...]) -> None:
+        if requests != self.status.resource_requests:
+            self.status = replace(self.status, resource_requests=requests)
+
+    def set_readiness(self, reason: str) -> None:
+        ready = reason in ("Started", "Recovered")
+        self.set(PODS_READY, ready, reason, _READINESS[reason], urgent=reason != "WaitForStart")
+
+    def reserve(self, admission: Admission) -> None:
+        self.change(admission=admission)
+        self.set(QUOTA_RESERVED, True, "QuotaReserved", f"Quota reserved in ClusterQueue {admission.cluster_queue}")
+        for kind in (EVICTED, PREEMPTED):
+            if self.holds(kind):
+                self.set(kind, False, "QuotaReserved", f"Previously: {self.conditions[kind].message}")
+
+    def evict(self, reason: str, message: str, cause: str = "") -> None:
+        """The Workload keeps its quota until it is released."""
+        self.set(EVICTED, True, f"{reason}DueTo{cause}" if reason == "Deactivated" and cause else reason, message)
+        stats = self.status.scheduling_stats or SchedulingStats()
+        counts = {(count.reason, count.underlying_cause): count.count for count in stats.evictions}
+        counts[reason, cause] = counts.get((reason, cause), 0) + 1
+        evictions = tuple(EvictionCount(reason=r, underlying_cause=c, count=n) for (r, c), n in counts.items())
+        checks = tuple(map(self._reset, self.status.admission_checks))
+        self.change(scheduling_stats=SchedulingStats(evictions=evictions), admission_checks=checks, unhealthy_nodes=())
+
+    def preempt(self, reason: str, message: str) -> None:
+        self.evict("Preempted", message)
+        self.set(PREEMPTED, True, reason, message)
+
+    def _reset(self, check: AdmissionCheckState) -> AdmissionCheckState:
+        if check.state == "Pending":
+            return check
+        return AdmissionCheckState(
+            name=check.name,
+            state="Pending",
+            message=f"Reset by an eviction, from {check.state}",
+            last_transition_time=self.now,
+            requeue_after_seconds=check.requeue_after_seconds,
+            retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
+        )
+
+    def release(self, reason: str, message: str) -> None:
+        self.change(admission=None)
+        self.set(QUOTA_RESERVED, False, reason, message)
+        if self.holds(ADMITTED):
+            ran = max(0, int((self.now - self.conditions[ADMITTED].last_transition_time).total_seconds()))
+            before = self.status.accumulated_past_execution_time_seconds or 0
+            self.change(accumulated_past_execution_time_seconds=min(before + ran, 2**31 - 1))
+            ready = all(check.state == "Ready" for check in self.status.admission_checks)
+            cause = "NoReservation" if ready else "NoReservationUnsatisfiedChecks"
+            self.set(ADMITTED, False, cause, "The workload has no reservation")
+        if PODS_READY in self.conditions:
+            self.set_readiness("WaitForStart")
+
+    def finish_eviction(self) -> None:
+        evicted = self.conditions[EVICTED]
+        requeued_at_once = evicted.reason in ("Preempted", "NodeFailures")
+        self.set(REQUEUED, requeued_at_once, evicted.reason, evicted.message)
+        self.release("Pending", evicted.message)

@@ -1,0 +1,170 @@
+"""When a node fails under an admitted workload, its pods there get another node, or else the workload is evicted."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from kwota.api.node_pods import NodePod, readiness
+from kwota.api.selectors import Toleration, untolerated
+from kwota.api.topology import HOSTNAME, Shares, assignment_of, shares_of
+from kwota.api.workload import PodSetAssignment, UnhealthyNode, Workload
+from kwota.engine.cache.nodes import NodeCache
+from kwota.engine.cache.objects import Cache
+from kwota.engine.ledger import Ledger
+from kwota.engine.model.infos import QuotaReservation
+from kwota.engine.quota.capacity import LeafCapacity
+from kwota.engine.quota.demand import Constraints, PodSetDemand
+from kwota.engine.topology.domains import FlavorTree, Path
+from kwota.engine.topology.replacement import refill
+from kwota.engine.topology.requests import PodSetGroup, PodSetShape, TopologyPlacement
+from kwota.engine.topology.rules import Inapplicable, rule_for
+from kwota.engine.topology.shapes import PodShape
+from kwota.engine.views import Stage
+from kwota.engine.workload.admissions import node_usage_of
+from kwota.engine.workload.charges import InvalidPodSpec, demand_of
+from kwota.engine.workload.tracker import WorkloadTracker
+
+
+@dataclass(slots=True)
+class _PlacedPodSet:
+    """One pod set that is placed on hosts."""
+
+    pod_set: PodSetDemand
+    flavor_tree: FlavorTree
+    member: PodSetShape
+    kept: Shares
+    lost: dict[str, int]  # by host
+
+    @property
+    def missing(self) -> int:
+        """None, if so many pods are done for good that the other hosts have a place for all the rest."""
+        return 0 if self.kept and sum(self.kept.values()) >= self.pod_set.count else sum(self.lost.values())
+
+
+class FailedNodes:
+    """Looks into each Workload that the node cache suspects of having lost a node."""
+
+    def __init__(self, cache: Cache, nodes: NodeCache, ledger: Ledger, tracker: WorkloadTracker) -> None:
+        self._cache, self._nodes, self._ledger, self._tracker = cache, nodes, ledger, tracker
+
+    def repair(self) -> None:
+        if not (suspects := self._nodes.take_suspects()):
+            return
+        for reservation in sorted(suspects, key=lambda reservation: reservation.info.order):
+            flagged = reservation.info.workload.status.unhealthy_nodes
+            running = reservation.admitted and reservation.stage is Stage.RESERVED
+            if running and (flagged or not all(map(_is_sound, reservation.node_usage))):
+                self._examine(reservation, suspects[reservation])
+
+    def _examine(self, reservation: QuotaReservation, vacated: set[str]) -> None:
+        info = reservation.info
+        try:
+            parts = list(self._parts(info.workload, vacated))
+        except InvalidPodSpec:  # no new pod of it could be created anywhere
+            return
+        failed = sorted({host for part in parts for host in part.lost})
+        draft = self._tracker.draft(info)
+        flagged = tuple(UnhealthyNode(name=host) for host in failed) if _is_one_pod(info.workload) else ()
+        if flagged != draft.status.unhealthy_nodes:
+            draft.change(unhealthy_nodes=flagged)
+        if failed and not flagged:
+            if (placement := self._replacement(parts)) is None:
+                hosts = ",".join(failed)
+                draft.evict("NodeFailures", f"Evicted as there was no replacement for unhealthy node(s): {hosts}")
+            elif admission := draft.status.admission:
+                moved = {part.pod_set.name: _shares(part, placement) for part in parts if part.lost}
+                given = tuple(_reassigned(each, moved.get(each.name)) for each in admission.pod_set_assignments)
+                draft.change(admission=replace(admission, pod_set_assignments=given))
+                # It holds both the old places and the new until the store says which are its own.
+                self._ledger.widen(reservation, node_usage_of(draft.result(), self._cache, self._nodes))
+        if draft.is_edited:
+            self._tracker.update(info, draft)
+
+    def _parts(self, workload: Workload, vacated: set[str]) -> Iterator[_PlacedPodSet]:
+        assert workload.status.admission
+        demand = {pod_set.name: pod_set for pod_set in demand_of(workload, self._cache)}
+        for position, given in enumerate(workload.status.admission.pod_set_assignments):
+            pod_set, places = demand.get(given.name), given.topology_assignment
+            flavor_tree = next(filter(None, map(self._nodes.flavor_trees.get, given.flavors.values())), None)
+            if not (pod_set and pod_set.count and places and flavor_tree and flavor_tree.by_host):
+                continue
+            constraints = self._constraints(workload, given, pod_set.constraints)
+            # A node whose taint its pods bear only for a while is no better than the one that they are leaving.
+            lasting = tuple(each for each in constraints.tolerations if each.toleration_seconds is None)
+            shape = PodShape.of(pod_set.requests, replace(constraints, tolerations=lasting))
+            part = _PlacedPodSet(pod_set, flavor_tree, PodSetShape(position, shape), {}, {})
+            on_hosts = shares_of(places) if places.levels[-1] == HOSTNAME else {}
+            for (*_, host), count in on_hosts.items():
+                if self._failed(host, workload, lasting if host in vacated else constraints.tolerations):
+                    part.lost[host] = count
+                else:
+                    part.kept[self._path(flavor_tree, host)] = count
+            yield part
+
+    def _constraints(self, workload: Workload, given: PodSetAssignment, own: Constraints) -> Constraints:
+        """With what its flavors and admission checks have added to its pods."""
+        flavors = [self._cache.flavors[name] for name in given.flavors.values() if name in self._cache.flavors]
+        checks = workload.status.admission_checks
+        updates = [update for check in checks for update in check.pod_set_updates if update.name == given.name]
+        tolerations = [*(flavor.spec.tolerations for flavor in flavors), *(update.tolerations for update in updates)]
+        selector = own.node_selector + tuple(pair for update in updates for pair in update.node_selector.items())
+        return Constraints(selector, own.affinity, sum(tolerations, own.tolerations))
+
+    def _failed(self, host: str, workload: Workload, tolerations: tuple[Toleration, ...]) -> bool:
+        """A node that is unready or tainted may yet recover, so it has not failed while a pod still runs on it."""
+        return not any(
+            (ready and not untolerated(node.spec.taints, tolerations))
+            or NodePod(node.key, workload=workload.key) in self._nodes.placed_pods
+            for node in self._nodes.hosts.get(host, ())
+            if (ready := readiness(node)) is not None
+        )
+
+    def _path(self, flavor_tree: FlavorTree, host: str) -> Path:
+        return next(filter(None, map(flavor_tree.path_of, self._nodes.hosts[host])), (host,))
+
+    def _replacement(self, parts: list[_PlacedPodSet]) -> TopologyPlacement | None:
+        groups: dict[object, list[_PlacedPodSet]] = {}
+        for part in parts:
+            request = part.pod_set.topology
+            groups.setdefault((request and request.pod_set_group_name) or part.member.pod_set, []).append(part)
+        placement = TopologyPlacement()
+        for members in groups.values():
+            lost = {part.member: part.missing for part in members if part.missing}
+            kept = {part.member: part.kept for part in members}
+            try:
+                if lost and not refill(_group(members), kept, lost, placement):
+                    return None
+            except Inapplicable:  # the Topology has been edited
+                return None
+        return placement
+
+
+def _is_sound(capacity: LeafCapacity) -> bool:
+    return bool(capacity.leaves) and not capacity.leaves[0].nodes[0].spec.taints
+
+
+def _is_one_pod(workload: Workload) -> bool:
+    """Such a Workload ends with its pod, which cannot move."""
+    owners = workload.metadata.owner_references
+    grouped = "kueue.x-k8s.io/is-group-workload" in workload.metadata.annotations
+    return len(owners) == 1 and (owners[0].api_version, owners[0].kind) == ("v1", "Pod") and not grouped
+
+
+def _group(parts: list[_PlacedPodSet]) -> PodSetGroup:
+    workers, *leaders = sorted(parts, key=lambda part: -sum([*part.kept.values(), *part.lost.values()]))
+    rule = rule_for(workers.pod_set.topology, workers.flavor_tree.levels)
+    return PodSetGroup(
+        workers.flavor_tree, rule, workers.missing, workers.member, leaders[0].member if leaders else None
+    )
+
+
+def _shares(part: _PlacedPodSet, placement: TopologyPlacement) -> Shares:
+    shares = Counter(part.kept)
+    shares.update({leaf.path: count for leaf, count in placement.pods.get(part.member, {}).items()})
+    return dict(sorted(shares.items()))
+
+
+def _reassigned(given: PodSetAssignment, shares: Shares | None) -> PodSetAssignment:
+    return given if shares is None else replace(given, topology_assignment=assignment_of((HOSTNAME,), shares))

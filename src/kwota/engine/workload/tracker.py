@@ -1,0 +1,317 @@
+"""Keeps each Workload where its status says it belongs: in line, in the ledger, or set aside with a blocker."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache, partial
+from itertools import count
+
+from kwota.api.quantity import format_amounts
+from kwota.api.reports import Report
+from kwota.api.status import holds_quota, queued_since
+from kwota.api.stored_messages import is_nominated, preemptor_uid
+from kwota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PodSetRequest, Workload
+from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting
+from kwota.engine.cache.nodes import NodeCache
+from kwota.engine.cache.objects import Cache
+from kwota.engine.ledger import Ledger
+from kwota.engine.messages import Deactivate, Expire, Save
+from kwota.engine.model.agenda import Agenda
+from kwota.engine.model.assignment import Assignment
+from kwota.engine.model.clock import Clock
+from kwota.engine.model.infos import LocalQueueInfo, QuotaReservation, WorkloadInfo
+from kwota.engine.policy import PolicySet
+from kwota.engine.queue.manager import QueueManager
+from kwota.engine.quota.capacity import covering
+from kwota.engine.views import Stage
+from kwota.engine.workload.admissions import admission_of, node_usage_of, usage_inputs, usage_of
+from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
+from kwota.engine.workload.draft import Draft
+from kwota.engine.workload.inadmissible import blockers_of
+from kwota.engine.workload.lifecycle import Lifecycle
+from kwota.engine.workload.reports import apply_report
+
+
+class WorkloadTracker:
+    """Knows every Workload, and alone changes their statuses."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        agenda: Agenda,
+        policies: PolicySet,
+        cache: Cache,
+        nodes: NodeCache,
+        ledger: Ledger,
+        queues: QueueManager,
+    ) -> None:
+        self._config, self._clock, self._agenda, self._policies = cache.config, clock, agenda, policies
+        self._cache, self._nodes, self._ledger, self._queues = cache, nodes, ledger, queues
+        self.infos: dict[str, WorkloadInfo] = {}
+        self._arrivals = count()
+        self._changed: dict[WorkloadInfo, None] = {}
+        self._endings: dict[WorkloadInfo, Deactivate | Expire] = {}  # as of each one's last update
+
+    # What the driver says.
+
+    def observe(self, workload: Workload) -> None:
+        info = self.infos.get(workload.key)
+        if info and info.workload.metadata.uid != workload.metadata.uid:
+            self.delete(info.workload)
+            info = None
+        if info is None:
+            info = self.infos[workload.key] = WorkloadInfo(workload, next(self._arrivals))
+            info.nominated = is_nominated(workload)
+        queue = info.local_queue.queue if info.local_queue else None
+        if queue and queue.tree.preemptions and workload.spec != info.workload.spec:  # an outside change
+            queue.tree.preemptions.clear()
+            self._agenda.wake(queue)
+        self.withdraw(info)
+        info.workload = info.told = workload
+        info.urgent, info.demand = False, ()
+        if not holds_quota(workload):
+            self._release(info)
+        elif not _matches(info.reservation, workload):
+            self._restore(info, workload, releasing=_is_releasing(workload))
+        self.update(info)
+
+    def saved(self, stored: Workload) -> None:
+        if (info := self._info_of(stored)) is None:
+            return
+        if stored is info.workload:
+            info.urgent = False
+        reservation = info.reservation
+        if reservation is None or reservation.stage is Stage.NOMINATED:
+            return
+        if holds_quota(stored):
+            info.nominated = False
+            if reservation.derived_from != usage_inputs(stored):
+                self._restore(info, stored, releasing=reservation.stage is Stage.RELEASING)
+                self.update(info)
+            elif stored.holds(DEACTIVATION_TARGET):
+                self.update(info)
+        elif not holds_quota(info.workload):
+            self._release(info)
+            self.update(info)
+
+    def delete(self, workload: Workload) -> None:
+        if (info := self._info_of(workload)) is None:
+            return
+        self.withdraw(info)
+        self._release(info)
+        self._queues.join(info, None)
+        self._set_timer(info, None)
+        self._changed.pop(info, None)
+        self._endings.pop(info, None)
+        del self.infos[info.key]
+
+    def report(self, report: Report) -> None:
+        if info := self.infos.get(report.workload):
+            draft = self.draft(info)
+            apply_report(draft, report, self._config)
+            if draft.is_edited:
+                self.update(info, draft)
+
+    # What the scheduler decides.
+
+    def admit(self, reservation: QuotaReservation, assignment: Assignment) -> None:
+        info = reservation.info
+        draft = self.draft(info)
+        draft.reserve(admission_of(info.demand, assignment))
+        self._expect_pods(draft)
+        self._ledger.confirm(reservation, usage_inputs(draft.result()))
+        self.update(info, draft)
+
+    def preempt(self, victim: QuotaReservation, reason: str, message: str) -> None:
+        if victim.stage is Stage.RESERVED:
+            draft = self.draft(victim.info)
+            draft.preempt(reason, message)
+            self.update(victim.info, draft)
+        else:  # nobody has heard of its reservation yet, so it simply goes back in line
+            self._ledger.release(victim)
+            victim.info.nominated = False
+            self.update(victim.info)
+
+    def set_nominated(self, info: WorkloadInfo, nominated: bool) -> None:
+        info.nominated = nominated
+
+    def count_preemption(self, info: WorkloadInfo, assignment: Assignment) -> None:
+        """A first preemption is an outside change. A nominee that preempts again is still at the same one."""
+        preemptions = assignment.eq_class.queue.tree.preemptions
+        if not info.has_preempted:
+            info.has_preempted = True
+            preemptions.clear()
+        if not info.nominated:
+            preemptions[info.key] += 1
+
+    def explain(self, info: WorkloadInfo, blocker: Blocker) -> None:
+        """Say why a Workload in line, or a nominee, has not started."""
+        draft = self.draft(info)
+        draft.show_requests(tuple([_request(each.name, each.count, *each.charge.items()) for each in info.demand]))
+        draft.explain(blocker, urgent=isinstance(blocker, Preempting))  # a restart knows a nominee by these words
+        self._queues.note_blocker(info, blocker.code)
+        self._commit(info, draft)
+
+    # What follows from either.
+
+    def draft(self, info: WorkloadInfo) -> Draft:
+        return Draft(info.workload, self._clock.now)
+
+    def update(self, info: WorkloadInfo, draft: Draft | None = None) -> None:
+        """Let a change to the Workload, to its queues or to the time take effect."""
+        draft = draft or self.draft(info)
+        self.withdraw(info)
+        given = draft.result()
+        local_queue, has_quota = self._local_queue_of(given), holds_quota(given)
+        queue = info.reservation.queue if has_quota and info.reservation else local_queue.queue
+        lifecycle = Lifecycle(draft, local_queue, queue, self._config, self._clock)
+        lifecycle.advance(has_quota)
+        workload, finished = draft.result(), draft.holds(FINISHED)
+
+        self._queues.join(info, None if finished and not info.reservation else local_queue)
+        self._cache.forget_if_unnamed(local_queue)
+        info.priority = workload.spec.priority or 0
+        info.order = (-info.priority, queued_since(workload, self._config) or self._clock.now, info.arrival)
+        info.set_aside_for = policy_due = None
+        if info.reservation:
+            policy_due = self._follow(info.reservation, draft)
+        elif not finished and (blocker := self._enqueue(info, local_queue, workload)):
+            policy_due = self._set_aside(info, blocker, draft)
+        if not (info.eq_class or info.reservation):
+            info.nominated = False
+        self._set_timer(info, min(filter(None, (lifecycle.due, policy_due)), default=None))
+
+        if lifecycle.expired:
+            self._endings[info] = Expire(given, job=not finished)
+        elif given.spec.active and not finished and not info.urgent and given.holds(DEACTIVATION_TARGET):
+            self._endings[info] = Deactivate(given)  # only once the condition that gives the cause is stored
+        else:
+            self._endings.pop(info, None)
+        self._commit(info, draft)
+
+    def update_all(self, infos: Iterable[WorkloadInfo]) -> None:
+        for info in infos:
+            if self.infos.get(info.key) is info:  # it may have been deleted since
+                self.update(info)
+
+    def withdraw(self, info: WorkloadInfo) -> None:
+        """Take it out of line, with whatever it has been promised."""
+        self._queues.remove(info)
+        if info.reservation and info.reservation.stage is Stage.NOMINATED:
+            self._ledger.release(info.reservation)
+
+    def take_saves(self) -> list[Save]:
+        saves = [Save(info.workload, info.urgent) for info in self._changed if info.workload is not info.told]
+        for info in self._changed:
+            info.told = info.workload
+        self._changed = {}
+        return saves
+
+    def take_endings(self) -> list[Deactivate | Expire]:
+        endings, self._endings = list(self._endings.values()), {}
+        return endings
+
+    def _info_of(self, workload: Workload) -> WorkloadInfo | None:
+        info = self.infos.get(workload.key)
+        return info if info and info.workload.metadata.uid == workload.metadata.uid else None
+
+    def _local_queue_of(self, workload: Workload) -> LocalQueueInfo:
+        return self._cache.local_queue(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+
+    def _commit(self, info: WorkloadInfo, draft: Draft) -> None:
+        if draft.status is info.workload.status:
+            return
+        if PODS_READY not in draft.conditions and not draft.status.admission and not draft.holds(FINISHED):
+            self._expect_pods(draft)
+        info.workload = draft.result()
+        info.urgent |= draft.urgent
+        self._changed[info] = None
+
+    def _expect_pods(self, draft: Draft) -> None:
+        if self._config.wait_for_pods_ready and draft.workload.metadata.owner_references:
+            draft.set_readiness("WaitForStart")  # its job would say so next, at the cost of another write
+
+    def _set_timer(self, info: WorkloadInfo, due: datetime | None) -> None:
+        if info.timer:
+            if info.timer.due == due and info.timer.action:
+                return
+            self._clock.cancel(info.timer)
+        info.timer = self._clock.set_timer(due, partial(self.update, info), rank=info.arrival) if due else None
+
+    def _enqueue(self, info: WorkloadInfo, local_queue: LocalQueueInfo, workload: Workload) -> Blocker | None:
+        """Returns what keeps it out of line, if anything does."""
+        if blocker := next(blockers_of(workload, local_queue, self._cache), None):
+            return blocker
+        try:
+            info.demand = demand_of(workload, self._cache)
+        except InvalidPodSpec as error:
+            return InvalidPods(str(error))
+        assert local_queue.queue
+        if blocker := self._policies.hold(info, local_queue.queue):
+            return blocker
+        self._queues.count_as_pending(info)
+        self._queues.push(info, local_queue.queue, workload)
+        if info.nominated:
+            self._agenda.to_nominate[info] = None
+        return None
+
+    def _set_aside(self, info: WorkloadInfo, blocker: Blocker, draft: Draft) -> datetime | None:
+        """Returns when a policy's hold ends."""
+        info.set_aside_for = blocker
+        self._queues.note_blocker(info, blocker.code)
+        if not isinstance(blocker, NotPending):
+            self._queues.count_as_pending(info)
+        draft.explain(blocker)
+        return blocker.until if isinstance(blocker, PolicyBlocker) else None
+
+    def _follow(self, reservation: QuotaReservation, draft: Draft) -> datetime | None:
+        """Bring the ledger in line with the status. Returns when a policy's protection ends."""
+        info, ledger, admitted = reservation.info, self._ledger, draft.holds(ADMITTED)
+        if reservation.stage is Stage.RESERVED and (_is_releasing(draft) or not holds_quota(draft.result())):
+            ledger.begin_release(reservation, preemptor_uid(draft.result()))
+        protected_until = None
+        if admitted and reservation.stage is Stage.RESERVED:
+            admitted_at = draft.conditions[ADMITTED].last_transition_time
+            protected_until = self._policies.protected_until(info, reservation.queue, admitted_at)
+        ledger.set_protection(reservation, protected_until)
+        if reservation.node_usage:
+            self._nodes.suspect(reservation)
+        ledger.count_for(reservation, info.local_queue)
+        ledger.set_admitted(reservation, admitted)
+        ledger.set_ready(info, draft.holds(PODS_READY))
+        return reservation.protected_until
+
+    def _release(self, info: WorkloadInfo) -> None:
+        if reservation := info.reservation:
+            self._ledger.release(reservation)
+            if not reservation.preemptor_uid:  # an outside change
+                reservation.queue.tree.preemptions.clear()
+
+    def _restore(self, info: WorkloadInfo, stored: Workload, releasing: bool) -> None:
+        """Reserve what a stored Workload holds, which is the only way that a reservation ever shrinks."""
+        admission = stored.status.admission
+        assert admission
+        self._release(info)
+        self._queues.join(info, self._local_queue_of(stored))
+        info.priority, info.nominated = stored.spec.priority or 0, False
+        queue = self._cache.queue(admission.cluster_queue)
+        usage = usage_of(queue, stored, admission, live_counts(stored, self._config))
+        node_usage = node_usage_of(stored, self._cache, self._nodes)
+        if node_usage and info.workload.status.admission != admission:  # a node's replacement is unsaved
+            node_usage = covering(node_usage, node_usage_of(info.workload, self._cache, self._nodes))
+        reservation = QuotaReservation(info, queue, usage, Stage.RELEASING if releasing else Stage.RESERVED, node_usage)
+        self._ledger.restore(reservation, stored, usage_inputs(stored))
+
+
+def _is_releasing(workload: Workload | Draft) -> bool:
+    return workload.holds(EVICTED) or workload.holds(DEACTIVATION_TARGET)
+
+
+def _matches(reservation: QuotaReservation | None, workload: Workload) -> bool:
+    if reservation is None or (reservation.stage is Stage.RELEASING) != _is_releasing(workload):
+        return False
+    return reservation.derived_from == usage_inputs(workload)
+
+
+@lru_cache(maxsize=1024)  # look-alikes share one value
+def _request(name: str, pods: int, *charge: tuple[str, int]) -> PodSetRequest:
+    return PodSetRequest(name=name, resources=format_amounts({resource: amount * pods for resource, amount in charge}))

@@ -1,0 +1,174 @@
+"""The engine and the real job life cycle, joined in memory."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from kwota.api.cluster import Namespace
+from kwota.api.meta import Object, ObjectMeta
+from kwota.api.unstructured import Doc, dig, metadata_of, patched
+from kwota.api.workload import Workload
+from kwota.engine.messages import Expire
+from kwota.jobs.catalogue import MAX_OWNER_DEPTH, kind_of, watched_kinds
+from kwota.jobs.directory import Directory
+from kwota.jobs.framework.actions import (
+    Action,
+    CreateWorkload,
+    DeletePod,
+    DeleteWorkload,
+    Notify,
+    PatchJob,
+    UpdateWorkload,
+)
+from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.lifecycle import reconcile
+from kwota.jobs.framework.stored import JobKey, Stored
+from kwota.jobs.kind import Kind
+from kwota.offline.memory.bare_jobs import BareJob
+from kwota.offline.memory.driver import InMemoryDriver
+
+_GRACE_SECONDS = 30
+
+
+class InMemoryCluster:
+    """Stores jobs and pods beside the driver's objects, and does what their life cycles ask.
+
+    Its caller plays the operators and kubelets. `on_action` hears of each action once it is carried out.
+    """
+
+    def __init__(self, driver: InMemoryDriver, on_action: Callable[[Action], None] = lambda _: None) -> None:
+        self.driver, self._on_action = driver, on_action
+        self.facts = ClusterFacts(driver.config)
+        self.docs: dict[str, Doc] = {}  # jobs and pods, by UID
+        self._watched: dict[Kind, dict[str, Stored]] = {kind: {} for kind in watched_kinds(driver.config)}
+        self._directory = Directory(self.facts, self._watched, driver.workloads)
+        self._bare_jobs: dict[str, BareJob] = {}  # by the key of the Workload
+        self._due: dict[JobKey | BareJob, None] = {}  # dicts stand in for sets, whose order would vary between runs
+        for obj in driver.objects.values():
+            self.facts.observe(obj)
+        driver.watch(self._workload_changed)
+
+    def apply(self, obj: Object) -> None:
+        """Create or replace one of the administrator's objects."""
+        self.driver.apply(obj)
+        self.facts.observe(obj)
+        namespaces = {obj.key} if isinstance(obj, Namespace) else {each.namespace for each in self._stored()}
+        for namespace in sorted(namespaces):
+            self._mark(self._directory.jobs_in(namespace))
+        self._mark(self._directory.reprice(self.driver.workloads.values()))
+
+    def store(self, doc: Doc) -> None:
+        """Create or replace a job or a pod. One that is being deleted goes once nothing holds it."""
+        meta = doc["metadata"]
+        is_held = meta.get("finalizers") or meta.get("deletionGracePeriodSeconds")
+        gone = "deletionTimestamp" in meta and not is_held
+        self.docs[meta["uid"]] = doc
+        if gone:
+            del self.docs[meta["uid"]]
+        kind = kind_of(doc["apiVersion"], doc["kind"])
+        if kind is not None and kind in self._watched:
+            stored = Stored.of(doc)
+            before = self._watched[kind].pop(stored.key, None)
+            if not gone:
+                self._watched[kind][stored.key] = stored
+            self._mark(
+                self._directory.object_changed(kind, before or (stored if gone else None), None if gone else stored)
+            )
+
+    def delete(self, uid: str) -> None:
+        """A pod that runs has a grace period, which lasts until the caller sets it to 0."""
+        doc = self.docs[uid]
+        running = dig(doc, "spec", "nodeName") and dig(doc, "status", "phase") == "Running"
+        grace = _GRACE_SECONDS if running else 0
+        marks = {"deletionTimestamp": self.driver.now.isoformat(), "deletionGracePeriodSeconds": grace}
+        self.store(patched(doc, {"metadata": marks}))
+
+    def attach(self, job: BareJob) -> None:
+        """Its Workload has no other job from now on, whoever owns it. Attach it again when its pods change."""
+        self._bare_jobs[job.key] = job
+        self._due[job] = None
+
+    def restart(self) -> None:
+        """The life cycles forget all that is not stored."""
+        self._directory = Directory(self.facts, self._watched, self.driver.workloads)
+        for workload in self.driver.workloads.values():
+            self._workload_changed(None, workload, urgent=True)
+        for kind, objects in self._watched.items():
+            for stored in objects.values():
+                self._mark(self._directory.object_changed(kind, None, stored))
+
+    def settle(self) -> None:
+        self.run_life_cycles()
+        while not self.driver.is_at_rest:
+            self.step()
+            self.run_life_cycles()
+
+    def step(self) -> None:
+        for decision in self.driver.step():
+            if isinstance(decision, Expire) and decision.job:
+                for owner in decision.workload.metadata.owner_references:
+                    if owner.uid in self.docs:
+                        self.delete(owner.uid)
+
+    def run_life_cycles(self) -> None:
+        """Until they ask for nothing more. The engine hears of it all in its next step."""
+        while self._due:
+            due, self._due = self._due, {}
+            for job in due:
+                for action in self._plan(job):
+                    self.carry_out(action)
+
+    def carry_out(self, action: Action) -> None:
+        match action:
+            case CreateWorkload():
+                self.driver.create(action.workload)
+            case UpdateWorkload():
+                stored = self.driver.workloads[action.old.key]
+                self.driver.update(replace(stored, metadata=action.new.metadata, spec=action.new.spec))
+            case DeleteWorkload():
+                self.driver.delete(action.workload)
+            case PatchJob():
+                self.store(patched(self.docs[action.target.metadata.uid], action.patch))
+            case DeletePod():
+                self._delete_pod(action)
+            case Notify():
+                pass
+            case _:
+                self.driver.send(action)
+        self._on_action(action)
+
+    def _plan(self, job: JobKey | BareJob) -> list[Action]:
+        if isinstance(job, JobKey):
+            return self._directory.plan(job, self._owners_of(self._directory.suspendable(job)))
+        workload = self.driver.workloads.get(job.key)
+        return reconcile(job, (workload,)) if workload else []
+
+    def _owners_of(self, stored: Stored | None) -> list[ObjectMeta]:
+        owners: list[ObjectMeta] = []
+        reference = stored.controller if stored else None
+        while reference and reference.uid in self.docs and len(owners) < MAX_OWNER_DEPTH:
+            owners.append(metadata_of(self.docs[reference.uid]))
+            reference = owners[-1].controller
+        return owners
+
+    def _delete_pod(self, action: DeletePod) -> None:
+        uid = action.target.metadata.uid
+        if action.reason:
+            self.store(patched(self.docs[uid], {"status": {"conditions": [action.condition]}}))
+        self.delete(uid)
+
+    def _workload_changed(self, before: Workload | None, after: Workload | None, urgent: bool) -> None:
+        workload = after or before
+        assert workload
+        if (job := self._bare_jobs.get(workload.key)) is None:
+            self._mark(self._directory.workload_changed(before, after))
+        elif after is None:
+            del self._bare_jobs[job.key]
+        elif urgent:
+            self._due[job] = None
+
+    def _mark(self, job_keys: Iterable[JobKey]) -> None:
+        self._due.update(dict.fromkeys(job_keys))
+
+    def _stored(self) -> Iterable[Stored]:
+        return (stored for objects in self._watched.values() for stored in objects.values())

@@ -1,0 +1,230 @@
+"""Plays jobs on an in-memory cluster, in place of the operators that would run their pods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Protocol
+
+from kwota.api.config import Configuration
+from kwota.api.meta import Object
+from kwota.api.queues import QueueStatus
+from kwota.api.stored_messages import waiting_message
+from kwota.api.unstructured import Doc, dig
+from kwota.api.workload import EVICTED, FINISHED, Workload
+from kwota.engine.blockers import ClusterQueueInactive, LocalQueueInactive
+from kwota.engine.messages import RefreshReasons
+from kwota.jobs.framework.actions import Action, Notify, PatchJob
+from kwota.jobs.kind import Outcome
+from kwota.jobs.kinds.batch import pods_at_once
+from kwota.offline.memory.bare_jobs import BareJob, Pods, PodSetTemplate
+from kwota.offline.memory.cluster import InMemoryCluster
+from kwota.offline.memory.driver import InMemoryDriver, without_retention
+
+
+class PlayedPods(Pods, Protocol):
+    """Pods that end by themselves. When they change, their job must be `touch`ed."""
+
+    outcome: Outcome | None
+
+    @property
+    def succeeded(self) -> int: ...
+
+
+class PlayedJob(ABC):
+    """A job, its pods and its Workload as it is stored."""
+
+    def __init__(self, name: str, pods: PlayedPods) -> None:
+        self.name = name  # unique: the UID of a Job, or the key of a Workload that stands alone
+        self.pods = pods
+        self.workload: Workload | None = None
+        self.warning = ""  # the life cycle's latest
+
+    @property
+    @abstractmethod
+    def started(self) -> bool: ...
+
+    @abstractmethod
+    def submit(self, cluster: InMemoryCluster) -> None: ...
+
+    @abstractmethod
+    def operate(self, cluster: InMemoryCluster) -> None:
+        """Do what its operator would, now that the job or its pods have changed."""
+
+    def delete(self, cluster: InMemoryCluster) -> None:
+        if self.workload:
+            cluster.driver.delete(self.workload)
+
+    @property
+    def is_over(self) -> bool:
+        workload = self.workload
+        if workload is None or self.pods.outcome:
+            return self.pods.outcome is not None
+        return workload.holds(FINISHED) or not (workload.spec.active or workload.status.admission)
+
+
+class PlayedBatchJob(PlayedJob):
+    """A batch/v1 Job, whose pods follow `spec.suspend`."""
+
+    started = False
+
+    def __init__(self, doc: Doc, pods: PlayedPods) -> None:
+        super().__init__(doc["metadata"]["uid"], pods)
+        self.doc = doc
+
+    def submit(self, cluster: InMemoryCluster) -> None:
+        cluster.store(self.doc)
+
+    def operate(self, cluster: InMemoryCluster) -> None:
+        self.doc, pods = cluster.docs[self.name], self.pods
+        spec = self.doc["spec"]
+        if self.started and dig(spec, "suspend"):
+            self.started = False
+            pods.stop()
+        elif not self.started and not dig(spec, "suspend"):
+            self.started, count = True, pods_at_once(spec)
+            pods.start(count, lambda: [PodSetTemplate("main", count, spec["template"])])
+        status = {"active": pods.active, "ready": pods.ready, "succeeded": pods.succeeded}
+        if status != self.doc.get("status"):
+            cluster.store(self.doc | {"status": status})
+
+    def delete(self, cluster: InMemoryCluster) -> None:
+        super().delete(cluster)
+        cluster.delete(self.name)
+
+
+class PlayedWorkload(PlayedJob):
+    """A job that is known only by its Workload."""
+
+    _job: BareJob | None = None
+
+    def __init__(self, workload: Workload, pods: PlayedPods) -> None:
+        super().__init__(workload.key, pods)
+        self.workload = workload
+
+    @property
+    def started(self) -> bool:
+        return self._job is not None and self._job.running
+
+    def submit(self, cluster: InMemoryCluster) -> None:
+        assert self.workload
+        self._job = BareJob(self.workload, self.pods, cluster.facts)
+        cluster.attach(self._job)
+        cluster.driver.create(self.workload)
+
+    def operate(self, cluster: InMemoryCluster) -> None:
+        assert self._job
+        cluster.attach(self._job)
+
+
+class Player:
+    """Holds only the jobs that may still run: one that ends is deleted with its Workload, which frees quota at once.
+
+    `on_change` hears of each new state of a job's Workload, with the one before, ahead of the job itself.
+    `on_leave` hears of a job that has ended or been deactivated.
+    If `terse`, waiting Workloads get their reasons only from `refresh_reasons`.
+    """
+
+    def __init__(
+        self,
+        config: Configuration,
+        objects: Iterable[Object],
+        now: datetime,
+        on_change: Callable[[PlayedJob, Workload | None], None],
+        on_leave: Callable[[PlayedJob], None],
+        terse: bool = False,
+    ) -> None:
+        self._driver = InMemoryDriver(without_retention(config), now, terse=terse)
+        self.engine = self._driver.engine
+        for obj in objects:
+            self._driver.apply(obj)
+        self._driver.watch(self._workload_changed)
+        self._cluster = InMemoryCluster(self._driver, self._acted)
+        self._on_change, self._on_leave = on_change, on_leave
+        self._jobs: dict[str, PlayedJob] = {}
+        self._touched: dict[PlayedJob, None] = {}
+
+    @property
+    def jobs(self) -> Sequence[PlayedJob]:
+        return list(self._jobs.values())
+
+    def touch(self, job: PlayedJob) -> None:
+        """Its pods have changed, which the next `settle` will look into."""
+        self._touched[job] = None
+
+    def settle(self, now: datetime, arrivals: Sequence[PlayedJob] = ()) -> None:
+        """Play one instant until nothing moves: jobs end, then these arrive, then jobs start."""
+        self._driver.now = now
+        self._operate()
+        for job in arrivals:
+            self._jobs[job.name] = job
+            job.submit(self._cluster)
+            self._touched[job] = None
+        self._operate()
+        while not self._driver.is_at_rest:
+            self._driver.step()
+            self._operate()
+
+    def refresh_reasons(self) -> None:
+        self._driver.send(RefreshReasons(len(self._driver.workloads)))
+        self.settle(self._driver.now)
+
+    def why_not_running(self, job: PlayedJob) -> str:
+        """In the words of the engine or the life cycle."""
+        workload = job.workload
+        if workload is None:
+            return job.warning or "It is suspended and names no queue, so nothing starts it"
+        if (finished := workload.condition(FINISHED)) and finished.holds:
+            return finished.message
+        if not workload.spec.active and (evicted := workload.condition(EVICTED)):
+            return evicted.message
+        unanswered = [check.name for check in workload.status.admission_checks if check.state != "Ready"]
+        if workload.status.admission and unanswered:
+            return f"It waits for AdmissionCheck {', '.join(unanswered)}, which only a cluster can answer"
+        if job.warning:
+            return job.warning
+        return ". ".join([waiting_message(workload) or "The engine has not come to it", *self._queue_trouble(workload)])
+
+    def _queue_trouble(self, workload: Workload) -> list[str]:
+        """On a cluster the user would ask an inactive queue for its cause. Here we must."""
+        inspector, status = self.engine.inspector, None
+        match inspector.knows(workload.key) and inspector.workload(workload.key).set_aside_for:
+            case ClusterQueueInactive(name):
+                status = self.engine.status_of("ClusterQueue", name)
+            case LocalQueueInactive(name):
+                status = self.engine.status_of("LocalQueue", f"{workload.metadata.namespace}/{name}")
+        return [each.message for each in status.conditions if not each.holds] if isinstance(status, QueueStatus) else []
+
+    def _operate(self) -> None:
+        while True:
+            touched, self._touched = self._touched, {}
+            for job in touched:
+                if job.name not in self._jobs:
+                    continue
+                if job.is_over:
+                    self._on_leave(job)
+                    job.delete(self._cluster)
+                    del self._jobs[job.name]
+                else:
+                    job.operate(self._cluster)
+            self._cluster.run_life_cycles()
+            if not self._touched:
+                return
+
+    def _workload_changed(self, before: Workload | None, after: Workload | None, urgent: bool) -> None:
+        workload = after or before
+        assert workload
+        job = self._jobs.get(workload.key)
+        if job is None and (controller := workload.metadata.controller):
+            job = self._jobs.get(controller.uid)
+        if job is not None:
+            job.workload = after
+            self._on_change(job, before)
+            if urgent and job.is_over:
+                self._touched[job] = None
+
+    def _acted(self, action: Action) -> None:
+        if isinstance(action, PatchJob | Notify) and (job := self._jobs.get(action.target.metadata.uid)):
+            if isinstance(action, PatchJob):
+                self._touched[job] = None
+            elif action.warning:
+                job.warning = action.message
