@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from kwota.api.cluster_state import ClusterState
-from kwota.engine.blockers import PolicyBlocker
+from kwota.engine.blockers import PolicyBlocker, Preempting
 from kwota.engine.messages import RefreshReasons
+from kwota.engine.model.infos import Effect
 from kwota.engine.policies import POLICIES
 from kwota.engine.policy import Policy, Veto
 from kwota.explain.inquiry import Inquiry
@@ -28,7 +29,7 @@ def register():
 
 @pytest.fixture
 def guide(register):
-    names = {"Sim": Sim}
+    names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)), names)
     register(names["EveningsOnly"])
     return names
@@ -78,14 +79,15 @@ def test_a_hold_that_begins_while_it_waits_in_line_is_obeyed(guide, strategy):
     assert sim.advance(17 * HOUR) == ["admit large"]
 
 
-def test_a_hold_that_has_begun_shows_when_reasons_are_refreshed(guide):
+def test_a_strict_head_stops_blocking_when_its_hold_begins(guide):
     sim = Sim()
-    sim.queue("q", cpu=101)
+    sim.queue("q", cpu=101, spec={"queueingStrategy": "StrictFIFO"})
     sim.advance(23 * HOUR)
-    sim.submit("running", "q", cpu=101)
+    sim.submit("running", "q", cpu=1)
     sim.submit("large", "q", pods=101, cpu=1)
-    sim.advance(2 * HOUR)
-    sim.settle(RefreshReasons(1))
+    sim.submit("small", "q", cpu=1)
+    assert not sim.engine.has_deadline
+    assert sim.advance(HOUR) == ["admit small"]
     assert sim.reason("large") == "large jobs start only in the evening"
 
 
@@ -114,7 +116,7 @@ class NoSpotForProduction(Policy):
         return info.key.endswith("production")
 
     def veto(self, info, assignment):
-        if info.key.endswith("production") and assignment.options[-1].flavor == "spot":
+        if info.key.endswith("production") and any(option.flavor == "spot" for option in assignment.options):
             return Veto(PolicyBlocker("NoSpot", "production does not run on spot nodes"))
         return None
 
@@ -143,14 +145,10 @@ class OneAtATime(Policy):
         self.held[info] = None
         return PolicyBlocker("Busy", "another job runs")
 
-    def on_assumed(self, reservation, sign):
+    def on_reserved(self, reservation, sign):
         self.running += sign
-
-    def on_admitted(self, reservation, sign):
-        if sign < 0:
-            self.running -= 1
-            while self.held:
-                self.agenda.reconsider(self.held.popitem()[0])
+        while self.held and not self.running:
+            self.agenda.reconsider(self.held.popitem()[0])
 
 
 def test_a_policy_that_follows_usage_has_its_workloads_reconsidered(register):
@@ -158,5 +156,76 @@ def test_a_policy_that_follows_usage_has_its_workloads_reconsidered(register):
     sim = Sim()
     sim.queue("q", cpu=9)
     assert sim.apply(*(sim.make(name, "q", cpu=1) for name in "abc")) == ["admit a"]
+    assert sim.restart() == []
     assert sim.finish("a") == ["admit b"]
     assert sim.finish("b") == ["admit c"]
+
+
+def test_a_hold_that_nobody_announced_shows_when_reasons_are_refreshed(register):
+    register(OneAtATime)
+    sim = Sim()
+    sim.queue("q", cpu=1)
+    sim.submit("large", "q", cpu=2)
+    sim.submit("small", "q", cpu=1)
+    sim.settle(RefreshReasons(1))
+    assert sim.reason("large") == "another job runs"
+
+
+NOON = START + timedelta(hours=12)
+
+
+class HoldsThroughNoon(Policy):
+    def hold(self, info, queue):
+        return PolicyBlocker("Morning", "not yet", until=NOON) if self.clock.now <= NOON else None
+
+
+class VetoesUntilNoon(Policy):
+    def veto(self, info, assignment):
+        return Veto(PolicyBlocker("Morning", "not yet", until=NOON)) if self.clock.now < NOON else None
+
+
+@pytest.mark.parametrize("policy", [HoldsThroughNoon, VetoesUntilNoon])
+@pytest.mark.parametrize("requests", [{"cpu": 1}, {}])
+def test_until_ends_a_hold_or_a_veto_even_if_it_is_a_little_early(register, policy, requests):
+    register(policy)
+    sim = Sim()
+    sim.queue("q", cpu=1)
+    assert (sim.submit("a", "q", **requests), sim.reason("a")) == ([], "not yet")
+    assert sim.advance(12 * HOUR) == ["admit a"]
+
+
+class ProtectsUntilNoon(Policy):
+    def configure(self, queue):
+        return Effect.PROTECTS
+
+    def protected_until(self, info, queue, admitted_at):
+        return NOON
+
+
+def test_another_policys_protection_is_not_blamed_on_the_minimum_run_time(register):
+    register(ProtectsUntilNoon)
+    sim = Sim()
+    sim.queue("q", cpu=1, within="LowerPriority")
+    sim.submit("low", "q", cpu=1)
+    assert sim.submit("high", "q", 9, cpu=1) == []
+    assert (explain(sim, "high").cause.code, explain(sim, "high").estimate.start) == ("Protected", NOON)
+
+
+def test_a_nominee_has_its_blocker_after_a_restart(sim):
+    sim.queue("q", cpu=1, within="LowerPriority")
+    sim.submit("low", "q", cpu=1)
+    sim.submit("high", "q", 9, cpu=1)
+    sim.restart()
+    assert sim.engine.pending_by_blocker("q") == {"Preempting": 1}
+    assert sim.engine.inspector.blockers("default/high") == [Preempting(1)]
+
+
+def test_checks_that_pass_during_a_hold_start_nothing(guide):
+    sim = Sim()
+    sim.apply(objects.admission_check("x"))
+    sim.queue("q", cpu=101, spec={"admissionChecksStrategy": {"admissionChecks": [{"name": "x"}]}})
+    sim.advance(23 * HOUR)
+    assert sim.submit("large", "q", pods=101, cpu=1) == ["reserve large"]
+    sim.advance(2 * HOUR)
+    assert sim.answer("large", x="Ready") == ["release large"]
+    assert sim.reason("large") == "large jobs start only in the evening"

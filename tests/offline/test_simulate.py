@@ -266,3 +266,16 @@ def test_a_job_in_a_stopped_queue_is_told_so(simulate):
 def test_a_trace_among_the_manifests_is_pointed_out():
     with pytest.raises(kwota.KwotaError, match="a trace goes after --trace"):
         kwota.simulate(EXAMPLES / "what-if/queues.yaml", EXAMPLES / "what-if/jobs.csv")
+
+
+def test_a_job_that_was_being_deleted_is_played_as_a_new_one(simulate):
+    deleted = job("a", duration="1m")
+    deleted["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
+    assert story(simulate(*queue(), deleted)) == {"a": ("finished", 0, 60, 0)}
+
+
+def test_a_job_of_a_framework_that_is_off_says_so(simulate):
+    suspended = job("a", duration="1m")
+    suspended["spec"]["suspend"] = True
+    [result] = simulate(configuration(integrations={"frameworks": ["pod"]}), *queue(), suspended).jobs
+    assert result.reason == "It is suspended, and integrations.frameworks does not list batch/job"

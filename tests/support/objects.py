@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kwota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
+from kwota.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from kwota.api.workload import Workload
 
 
@@ -47,3 +47,14 @@ def pod_set(requests, pods=1, pod=None, **fields):
 def workload(name, queue, created, pod_sets, priority=0, namespace="default", metadata=None, **spec):
     spec = {"queueName": queue, "priority": priority, "podSets": pod_sets, **spec}
     return build(Workload, name, namespace, {"creationTimestamp": created, **(metadata or {})}, spec=spec)
+
+
+def admission_check(name):
+    active = {
+        "type": "Active",
+        "status": "True",
+        "reason": "Up",
+        "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    }
+    return build(AdmissionCheck, name, spec={"controllerName": "example.com/gate"}, status={"conditions": [active]})

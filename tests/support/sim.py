@@ -104,6 +104,16 @@ class Sim:
     def edit(self, name, part, **fields):
         return self.apply(replace(self[name], **{part: replace(getattr(self[name], part), **fields)}))
 
+    def answer(self, name, delay=None, **states):
+        """As the controllers of its admission checks would."""
+        checks = tuple(
+            replace(check, state=states[check.name], last_transition_time=self.now, requeue_after_seconds=delay)
+            if check.name in states
+            else check
+            for check in self[name].status.admission_checks
+        )
+        return self.edit(name, "status", admission_checks=checks)
+
     def finish(self, *names):
         self.now += timedelta(seconds=1)
         return self.settle(*map(self.ending, names))

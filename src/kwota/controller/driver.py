@@ -42,7 +42,7 @@ class EngineDriver:
         self._loop = loop = EngineLoop(engine, self._carry_out)
         self._saves = Saves(manager, workloads, loop.send)
         self._nodes = NodeFeed(engine.config, manager, workloads, loop.send, transitions)
-        self._queue_objects = QueueObjects(manager, engine, loop, self._nodes.withholds)
+        self._queue_objects = QueueObjects(manager, engine, loop, self._nodes.delays)
         self._retention = Retention(engine.config, manager, workloads, self._saves)
 
     def report(self, report: Report) -> None:

@@ -51,9 +51,9 @@ class QueueObjects:
     """Writes each status at most once in `_STATUS_PERIOD`, however often it changes."""
 
     def __init__(
-        self, manager: Manager, engine: Engine, loop: EngineLoop, withheld: Callable[[ResourceFlavor], bool]
+        self, manager: Manager, engine: Engine, loop: EngineLoop, delayed: Callable[[ResourceFlavor], bool]
     ) -> None:
-        self._client, self._engine, self._loop, self._withheld = manager.client, engine, loop, withheld
+        self._client, self._engine, self._loop, self._delayed = manager.client, engine, loop, delayed
         self.informers: dict[str, Informer[Any]] = {
             resource.kind: manager.informers.of(resource, into) for into, resource in _OBSERVED.items()
         }
@@ -73,8 +73,8 @@ class QueueObjects:
             if isinstance(before, _WITH_STATUS):
                 self.mark(before.kind, before.key)
             return
-        withheld = isinstance(after, ResourceFlavor) and self._withheld(after)
-        if not withheld and (before is None or _inputs(before) != _inputs(after)):
+        delayed = isinstance(after, ResourceFlavor) and self._delayed(after)
+        if not delayed and (before is None or _inputs(before) != _inputs(after)):
             self._loop.send(Observed(_inactive_if_unanswered(after) if isinstance(after, AdmissionCheck) else after))
         if isinstance(after, _WITH_STATUS + _WITH_FINALIZER):
             self.mark(after.kind, after.key)

@@ -169,7 +169,7 @@ class InvalidPods(Blocker, frozen=True):
 class PolicyBlocker(Blocker, frozen=True):
     """A policy's own words for a hold or a veto. They are all that conditions, metrics and `kwota explain` need.
 
-    A hold ends by itself at `until`, which must lie ahead.
+    At `until`, the engine asks the policy again.
     """
 
     cause: str  # its code, such as BudgetSpent
@@ -252,7 +252,7 @@ class Promise(NamedTuple):
         if self.start is None:
             return "it has a reservation with no time, since it waits for a job that has no limit"
         when = self.start.isoformat().replace("+00:00", "Z")
-        if self.victims:
+        if self.victims:  # a stored message, whichever policy protects them
             return f"it can preempt at {when}, when its victims have had their minimum run time"
         return f"it has a reservation to start by {when}"
 

@@ -44,7 +44,7 @@ class Engine:
         queues = QueueManager(cache, agenda, policies)
         self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues)
         self._failed_nodes = FailedNodes(cache, nodes, ledger, tracker)
-        admitter = Admitter(config, agenda, policies, ledger, queues, tracker)
+        admitter = Admitter(config, clock, agenda, policies, ledger, queues, tracker)
         self._scheduler = QuotaScheduler(config, agenda, policies, admitter)
         self._reasons = Reasons(agenda, policies, cache, ledger, tracker, terse)
         self.inspector = Inspector(clock, policies, cache, ledger, tracker)
@@ -66,7 +66,7 @@ class Engine:
 
     @property
     def has_deadline(self) -> bool:
-        """Whether time alone will change some Workload. If not, `wake_at` only keeps figures fresh."""
+        """Whether a simulation with nothing else to come must go on to `wake_at`."""
         return self._clock.has_deadline
 
     def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | None:

@@ -56,7 +56,7 @@ class Ledger:
             tell(reservation, 1)
         self.set_ready(info, False)
         queue = reservation.queue
-        if queue.tree.has_yielded or queue.tree.plans or _may_expose_victims(queue):
+        if queue.tree.has_yielded or queue.tree.looks_ahead or _may_expose_victims(queue):
             self._agenda.wake_reclaimers(queue)
 
     def nominate(self, info: WorkloadInfo, assignment: Assignment) -> None:
@@ -65,7 +65,7 @@ class Ledger:
         self.nominations[info.uid] = reservation, assignment
         reservation.queue.nominations[info.key] = reservation
         self._hold_for_nominee(info.uid)
-        if reservation.queue.tree.plans:
+        if reservation.queue.tree.looks_ahead:
             self._agenda.wake_reclaimers(reservation.queue)
 
     def restore(self, reservation: QuotaReservation, stored: Workload, derived_from: object) -> None:
@@ -89,7 +89,7 @@ class Ledger:
 
     def begin_release(self, reservation: QuotaReservation, preemptor_uid: str) -> None:
         """Its quota stays held, so nobody is woken yet."""
-        self._plan(reservation, -1)
+        self._count_planned(reservation, -1)
         occupy(reservation.node_usage, PLANNED, -1)
         reservation.stage, reservation.preemptor_uid = Stage.RELEASING, preemptor_uid
         self._note_preemptor(reservation)
@@ -104,7 +104,7 @@ class Ledger:
             occupy(reservation.node_usage, _ON_NODES[reservation.stage], -1)
             self._nodes.remove_user(reservation)
         if reservation.stage is not Stage.RELEASING:
-            self._plan(reservation, -1)
+            self._count_planned(reservation, -1)
         if reservation.stage is Stage.NOMINATED:
             del self.nominations[info.uid], queue.nominations[info.key]
         else:
@@ -132,7 +132,7 @@ class Ledger:
         if admitted != reservation.admitted:
             self._count_admitted(reservation, 1 if admitted else -1)
             reservation.admitted = admitted
-            if reservation.queue.tree.plans:  # the time at which it ends is now known, or no longer
+            if reservation.queue.tree.looks_ahead:  # the time at which it ends is now known, or no longer
                 self._agenda.wake(reservation.queue)
 
     def set_protection(self, reservation: QuotaReservation, until: datetime | None) -> None:
@@ -175,16 +175,20 @@ class Ledger:
             occupy(reservation.node_usage, _ON_NODES[reservation.stage])
             self._nodes.add_user(reservation)
         if reservation.stage is not Stage.RELEASING:
-            self._plan(reservation, 1)
+            self._count_planned(reservation, 1)
 
     def _add_holder(self, reservation: QuotaReservation) -> None:
         _hold(reservation, reservation.usage)
         self._count_reserved(reservation, 1)
         reservation.queue.holders[reservation.info.key] = reservation.info
+        for tell in self._policies.on_reserved:
+            tell(reservation, 1)
 
     def _remove_holder(self, reservation: QuotaReservation) -> None:
         self._count_reserved(reservation, -1)
         del reservation.queue.holders[reservation.info.key]
+        for tell in self._policies.on_reserved:
+            tell(reservation, -1)
         if reservation.stage is Stage.ASSUMED:
             del self.assumed[reservation]
             for tell in self._policies.on_assumed:
@@ -211,8 +215,8 @@ class Ledger:
                 covered[account.key] = covered.get(account.key, 0) + amount
         _hold(nomination, {a: max(0, amount - covered.get(a.key, 0)) for a, amount in nomination.usage.items()})
 
-    def _plan(self, reservation: QuotaReservation, sign: int) -> None:
-        plan(reservation, sign)
+    def _count_planned(self, reservation: QuotaReservation, sign: int) -> None:
+        count_as_planned(reservation, sign)
         if self._fair_sharing:  # statuses show shares, which follow planned usage
             for node in reservation.queue.lineage():
                 assert isinstance(node, ClusterQueueInfo | CohortInfo)
@@ -236,14 +240,14 @@ class Ledger:
 
 
 def imagine(info: WorkloadInfo, queue: ClusterQueueInfo, usage: Usage) -> QuotaReservation:
-    """A reservation for `plan` to enter in a what-if, as the newest of all."""
+    """A reservation for `count_as_planned` to enter in a what-if, as the newest of all."""
     reservation = QuotaReservation(info, queue, usage, Stage.ASSUMED, {})
     reservation.rank = (reservation.priority, False, -math.inf, 0)
     return reservation
 
 
-def plan(reservation: QuotaReservation, sign: int) -> None:
-    """Enter it in planned quota usage and among its queue's candidates, or take it out. Others call it in a what-if."""
+def count_as_planned(reservation: QuotaReservation, sign: int) -> None:
+    """Enter it in planned usage and among its queue's candidates, or take it out. Others call it in a what-if."""
     for account, amount in reservation.usage.items():
         account.add(PLANNED, sign * amount)
         if total := account.by_priority.pop(reservation.priority, 0) + sign * amount:

@@ -31,6 +31,7 @@ class Veto(NamedTuple):
 class Policy:
     """One rule. It overrides the methods that it needs, and is listed in `policies.POLICIES`.
 
+    The methods that return an answer are also asked in what-ifs and queries, so the answer must be all that they do.
     It owns its state, and changes nobody else's. What it remembers must follow from the stored objects, since a
     restart and `kwota explain` both begin with a new engine. It reads the time from `clock.now`, asks for a timer with
     `clock.set_timer`, and has Workloads looked at again with `agenda.wake` or `agenda.reconsider`.
@@ -62,13 +63,20 @@ class Policy:
         """Why the Workload may not get quota at all for now. It then leaves the line, and blocks and preempts nobody.
 
         Asked when it is queued, and again just before it would get quota or preempt. It returns to its old place at
-        the blocker's `until`, or when the policy has it reconsidered.
+        the blocker's `until`, or when the policy has it reconsidered. A hold with an `until` also takes the quota
+        back from a Workload that has been waiting for admission checks, before that can start.
         """
+        return None
+
+    def hold_begins(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> datetime | None:
+        """When `hold` will next say no to a Workload that is now being put in line, if time alone brings that about."""
         return None
 
     def veto(self, info: WorkloadInfo, assignment: Assignment) -> Veto | None:
         """Why it may not start in this one way. It stays in line, and is tried again when its queue is woken.
 
+        Asked each time that a flavor is added, so `assignment.options` may lack later resource groups, or be empty
+        for a Workload that requests nothing. A nominee is not asked again, or its victims would have stopped in vain.
         A veto must also hold for all behind it with the same `class_key` that ask for no less and for no shorter:
         the scheduler skips those without asking.
         """
@@ -92,10 +100,13 @@ class Policy:
         """The scheduler is about to look at the queue."""
 
     def before_cycle(self, tree: CohortTree, policies: "PolicySet") -> None:
-        """Called only for a tree that `plans`, whose usage may have changed. A plan must heed all the `policies`."""
+        """Only for a tree that `looks_ahead`, whose usage may have changed. A plan must heed all the `policies`."""
 
     def on_assumed(self, reservation: QuotaReservation, sign: int) -> None:
         """The scheduler has given out quota, or with -1 has taken it back within the step."""
+
+    def on_reserved(self, reservation: QuotaReservation, sign: int) -> None:
+        """A Workload has begun to hold quota, or with -1 has ceased to. After a restart it hears of each again."""
 
     def on_admitted(self, reservation: QuotaReservation, sign: int) -> None:
         """The reservation is about to count, or with -1 to cease to count, as admitted usage of its queues."""
@@ -127,6 +138,7 @@ class PolicySet:
         self.before_scan = [policy.before_scan for policy in self._overriding(Policy.before_scan)]
         self.before_cycle = [policy.before_cycle for policy in self._overriding(Policy.before_cycle)]
         self.on_assumed = [policy.on_assumed for policy in self._overriding(Policy.on_assumed)]
+        self.on_reserved = [policy.on_reserved for policy in self._overriding(Policy.on_reserved)]
         self.on_admitted = [policy.on_admitted for policy in self._overriding(Policy.on_admitted)]
         self.after_scheduling = [policy.after_scheduling for policy in self._overriding(Policy.after_scheduling)]
 
@@ -153,6 +165,11 @@ class PolicySet:
                 return blocker
         return None
 
+    def hold_begins(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> datetime | None:
+        if not self._holding:
+            return None
+        return min(filter(None, [policy.hold_begins(info, queue) for policy in self._holding]), default=None)
+
     def veto(self, info: WorkloadInfo, assignment: Assignment) -> Veto | None:
         for policy in self._vetoing:
             if veto := policy.veto(info, assignment):
@@ -169,7 +186,7 @@ class PolicySet:
         return max(filter(None, ends), default=None)
 
     def promise_to(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Promise | None:
-        if not queue.tree.plans:
+        if not queue.tree.looks_ahead:
             return None
         return next(filter(None, (policy.promise_to(info, queue) for policy in self._all)), None)
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Collection
 from datetime import datetime
 
-from kwota.api.status import run_deadline
-from kwota.api.workload import EVICTED, FINISHED, Workload
+from kwota.api.status import Phase, phase_of, run_deadline
+from kwota.api.workload import FINISHED, Workload
 from kwota.engine.views import WorkloadView
 from kwota.offline.memory.bare_jobs import BareJob, PodSetTemplate
 from kwota.offline.memory.cluster import InMemoryCluster
@@ -76,7 +76,7 @@ class Forecast:
             self._stop(before.key)
         elif urgent and (after.holds(FINISHED) or after.metadata.deletion_timestamp):
             self._driver.delete(after)
-        elif after.status.admission and not after.holds(EVICTED):
+        elif phase_of(after) in (Phase.QUOTA_RESERVED, Phase.ADMITTED):
             self.reservations.setdefault(after.key, self._driver.now)
 
     def _start(self, key: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kwota.api import keys
-from kwota.api.annotations import MIN_RUNTIME
+from kwota.api.annotations import BACKFILL, MIN_RUNTIME
 from kwota.api.cluster_state import ClusterState
 from kwota.api.queues import ResourceFlavor
 from kwota.api.status import time_left
@@ -99,7 +99,7 @@ class LineCauses:
         summary = f"It waits behind {name}, since ClusterQueue {queue.name} is StrictFIFO."
         remedies = [
             f"Give it a priority above {head.workload.spec.priority or 0}, or take {name} out of the queue.",
-            "Let jobs pass in this ClusterQueue: annotate it kwota/backfill, or make it BestEffortFIFO.",
+            f"Let jobs pass in this ClusterQueue: annotate it {BACKFILL}, or make it BestEffortFIFO.",
         ]
         theirs = self._lack(head.workload, queue) if head.in_line else None
         details = [f"About {name}: {theirs.summary}"] if theirs else []
@@ -149,6 +149,10 @@ class LineCauses:
     def _protected(self, victims: Sequence[WorkloadView]) -> Cause:
         until = when(max(each.protected_until for each in victims if each.protected_until), self._inspector.now)
         names = job_names(each.workload for each in victims)
+        queues = [self._inspector.queue(each.cluster_queue or "").obj for each in victims if each.protected_until]
+        if not any(queue and MIN_RUNTIME in queue.metadata.annotations for queue in queues):
+            summary = f"It may preempt {names}, but a policy protects that until {until}."
+            return Cause("Protected", summary, remedies=["Wait until then."])
         summary = f"It may preempt {names}, but a minimum run time protects that until {until}."
         remedy = f"Wait until then, or shorten {MIN_RUNTIME} on the victims' queue."
         return Cause("MinRuntime", summary, remedies=[remedy])

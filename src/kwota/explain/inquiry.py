@@ -9,7 +9,7 @@ from kwota.api.queues import LocalQueue
 from kwota.api.status import admitted_pods, holds_quota
 from kwota.api.stored_messages import is_nominated, preemptor_uid, waiting_message
 from kwota.api.workload import ADMITTED, EVICTED, Workload
-from kwota.engine.blockers import Blocker, ClusterQueueInactive, ClusterQueueMissing
+from kwota.engine.blockers import AdmissionBlocked, Blocker, ClusterQueueInactive, ClusterQueueMissing
 from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
 from kwota.explain import inadmissible
 from kwota.explain.answers import Cause, Estimate, Explanation, Peer, State
@@ -22,6 +22,7 @@ from kwota.explain.shortfalls import NEVER_FITS
 from kwota.offline.memory.driver import InMemoryDriver, without_retention
 from kwota.offline.wording import counted, some_of
 
+_FITS, _REPORTED = "Fits", "Reported"
 _AHEAD_LISTED = 20
 _BASIS = "If nothing new arrives, jobs use all of their run-time limits, and pods start and stop at once."
 _AWAIT_A_START = ("unsubmitted", "pending", "reserved", "stopping")
@@ -52,7 +53,7 @@ class Inquiry:
         self._holding, self._line = HoldingCauses(self._inspector, state), LineCauses(self._inspector, state)
 
     def position(self, key: str) -> int | None:
-        """In its ClusterQueue, if it waits there and so does nobody out of sight."""
+        """In its ClusterQueue, if it waits there and no hidden Workload does."""
         queue = self._queue_of(self._inspector.workload(key))
         if queue is None or queue.obj is None or self._gaps.waiting(queue):
             return None
@@ -120,7 +121,7 @@ class Inquiry:
         return cause
 
     def _own_cause(self, view: WorkloadView) -> Cause | None:
-        """What can be told from its own namespace, unless something that comes before it is in sight too."""
+        """What can be told from its own namespace, unless something that comes before it can be read too."""
         if view.set_aside_for is None:
             return None
         first = next((each for each in self._inspector.blockers(view.workload.key) if self._is_sure(each)), None)
@@ -156,7 +157,7 @@ class Inquiry:
             summary = f"Only the controller can tell, since you may not read {lacking}."
             return Cause("Hidden", summary, details, ["Once it has seen the job, kwota explain gives its reason."])
         remedy = "Someone who may read all queues and namespaces gets the numbers and an estimate."
-        return Cause("Reported", sentence(f"The controller says: {told}"), details, [remedy])
+        return Cause(_REPORTED, sentence(f"The controller says: {told}"), details, [remedy])
 
     def _about_to_start(self, view: WorkloadView) -> Cause:
         is_draft = view.workload.key in self._drafts
@@ -180,13 +181,13 @@ class Inquiry:
         """Where running forward is of no use."""
         queue = self._queue_of(view)
         why = self._gaps.unforeseeable(queue) if queue else None
-        if queue and cause.code == "Fits" and not self._gaps.waiting_in_tree(queue):
+        if queue and cause.code == _FITS and not self._gaps.waiting_in_tree(queue):
             why = None  # what others hold is in their queues' statuses, and nothing else matters
         if cause.code in NEVER_FITS:
             why = "It cannot start unless the job or the queue is changed."
-        elif cause.code == "Reported":
+        elif cause.code == _REPORTED:
             why = why or "The controller knows something that is hidden from you."
-        elif cause.code == "AdmissionBlocked":
+        elif cause.code == AdmissionBlocked().code:
             why = "Nothing says when those pods will be ready."
         return Estimate(reason=why) if why else None
 
@@ -227,7 +228,7 @@ class Inquiry:
 
 def _fitting(view: WorkloadView) -> Cause:
     flavors = ", ".join(sorted(view.flavors))
-    cause = Cause("Fits", f"It fits in ClusterQueue {view.cluster_queue} now{flavors and f', on flavor {flavors}'}.")
+    cause = Cause(_FITS, f"It fits in ClusterQueue {view.cluster_queue} now{flavors and f', on flavor {flavors}'}.")
     given, asked = admitted_pods(view.workload), sum(each.count for each in view.workload.spec.pod_sets)
     if given < asked:
         cause.details.append(f"It would start with {given:,} of its {counted(asked, 'pod')}.")

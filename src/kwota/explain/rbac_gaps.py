@@ -47,10 +47,10 @@ class RbacGaps:
 
     def __init__(self, state: ClusterState, inspector: Inspector) -> None:
         self._state, self._hidden, self._inspector = state, state.hidden, inspector
-        self._holders: Counter[str] = Counter()  # those out of sight, by ClusterQueue
+        self._holders: Counter[str] = Counter()  # the hidden ones, by ClusterQueue
 
     def completed(self) -> list[Object]:
-        """What is in sight, and stand-ins for the rest."""
+        """What could be read, and stand-ins for the rest."""
         state, queues = self._state, self._state.of_type(ClusterQueue)
         objects = list(state.objects)
         if "ResourceFlavor" in self._hidden:
@@ -74,7 +74,7 @@ class RbacGaps:
         return None
 
     def waiting(self, queue: ClusterQueueView) -> int:
-        """How many wait in it out of sight."""
+        """How many hidden Workloads wait in it."""
         if queue.obj is None or self._hidden.isdisjoint(("Workload", "LocalQueue")):
             return 0
         return max(0, queue.obj.status.pending_workloads - queue.pending)

@@ -13,7 +13,7 @@ from kwota.explain.phrases import is_stand_in, job_names
 
 
 def named_victims(attempt: Attempt) -> list[WorkloadView]:
-    """Jobs out of sight have no known priority, so an attempt that needs one of them counts for nothing."""
+    """Hidden jobs have no known priority, so an attempt that needs one of them counts for nothing."""
     return [] if any(is_stand_in(victim.workload) for victim in attempt.victims) else list(attempt.victims)
 
 

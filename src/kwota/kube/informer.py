@@ -270,6 +270,7 @@ class Informers:
         self._client = client
         self._tasks = tasks
         self._all: dict[tuple[object, ...], Informer[Any]] = {}
+        self._decoders: dict[tuple[object, ...], object] = {}
 
     def of(
         self,
@@ -280,10 +281,14 @@ class Informers:
         optional: bool = False,
         decode: Callable[[bytes], T] | None = None,
     ) -> Informer[T]:
-        key = (resource, into, labels, decode)
+        key = (resource, into, labels)
         if key not in self._all:
             self._all[key] = Informer(self._client, resource, into, labels=labels, optional=optional, decode=decode)
             self._tasks.create_task(self._all[key].run())
+            self._decoders[key] = decode
+        assert decode in (None, self._decoders[key]), (
+            f"the first to ask for {resource.plural} decides how they are read"
+        )
         return self._all[key]
 
     def unsynced(self) -> list[Informer[Any]]:

@@ -40,34 +40,38 @@ class Reconciler(Generic[K]):
     ) -> None:
         self._name, self._writer, self._write, self._plan = name, writer, write, plan
         self._to_plan: OrderedDict[K, None] = OrderedDict()
-        self._planned: dict[K, Plan | None] = {}  # with the writer; None once it has been marked again
-        self._paused: dict[K, Priority | None] = {}  # with the priority of a mark that came meanwhile
+        self._with_writer: set[K] = set()  # planned, and waiting for their write or in it
+        self._shortcuts: dict[K, Request] = {}  # of those, if still good
+        self._marked_again: set[K] = set()  # likewise, since their write began
+        self._paused: dict[K, list[Priority]] = {}  # with the marks that came meanwhile
 
     def mark(self, key: K, priority: Priority = Priority.NORMAL) -> None:
         """A `plan` sets the priority by itself."""
         if key in self._paused:
-            self._paused[key] = priority
+            self._paused[key] = [min([priority, *self._paused[key]])]
         elif self._plan is None:
             self._writer.submit((self._name, key), priority, functools.partial(self._write, key))
-        elif key in self._planned:
-            self._planned[key] = None
+        elif key in self._with_writer:
+            self._shortcuts.pop(key, None)
+            self._marked_again.add(key)
         else:
             if not self._to_plan:
                 asyncio.get_running_loop().call_soon(self._plan_some, self._plan)
             self._to_plan[key] = None
 
     def unmark(self, key: K) -> None:
-        """Drop a write that has not begun. It is not for a reconciler with a `plan`."""
+        """Drop a write that has not begun."""
+        assert self._plan is None, "a plan may already have acted on the mark"
         self._writer.cancel((self._name, key))
 
     def pause(self, key: K, seconds: float) -> None:
         """Marks of this key take effect only after so long."""
         if key not in self._paused:
-            self._paused[key] = None
+            self._paused[key] = []
             asyncio.get_running_loop().call_later(seconds, self._resume, key)
 
     def _resume(self, key: K) -> None:
-        if (priority := self._paused.pop(key)) is not None:
+        for priority in self._paused.pop(key):
             self.mark(key, priority)
 
     def _plan_some(self, plan_for: Callable[[K], Plan | None]) -> None:
@@ -75,8 +79,8 @@ class Reconciler(Generic[K]):
         if self._to_plan:
             asyncio.get_running_loop().call_soon(self._plan_some, plan_for)
         for key in keys:
-            if key in self._planned:
-                self._planned[key] = None
+            if key in self._with_writer:
+                self.mark(key)
                 continue
             try:
                 plan = plan_for(key)
@@ -84,11 +88,16 @@ class Reconciler(Generic[K]):
                 log.exception("cannot plan", reconciler=self._name, key=key)
                 continue
             if plan:
-                self._planned[key] = plan
+                self._with_writer.add(key)
+                if plan.shortcut:
+                    self._shortcuts[key] = plan.shortcut
                 self._writer.submit((self._name, key), plan.priority, functools.partial(self._follow_plan, key))
 
     async def _follow_plan(self, key: K) -> None:
-        plan, self._planned[key] = self._planned[key], Plan(Priority.NORMAL)  # so a retry takes no shortcut
-        await (plan.shortcut() if plan and plan.shortcut else self._write(key))
-        if self._planned.pop(key) is None:
+        self._marked_again.discard(key)
+        shortcut = self._shortcuts.pop(key, None)  # so a retry takes none
+        await (shortcut() if shortcut else self._write(key))
+        self._with_writer.remove(key)
+        if key in self._marked_again:
+            self._marked_again.remove(key)
             self.mark(key)

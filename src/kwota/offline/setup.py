@@ -144,6 +144,7 @@ def _receive_jobs(setup: Setup) -> list[str]:
             continue
         namespace = job.body["metadata"]["namespace"]
         doc = job.body | {"metadata": job.body["metadata"] | {"uid": f"job-{position + 1}"}}
+        doc = put(doc, ("metadata", "deletionTimestamp"), None)  # it is played as a new Job
         faults = job_problems(doc) or endless(doc)
         if not faults and cluster.manages_namespace(namespace):
             has_default = f"{namespace}/default" in queues

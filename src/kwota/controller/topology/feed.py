@@ -43,7 +43,7 @@ class NodeFeed:
         self._pods: Informer[SlimPod] | None = None
         self._watches: dict[object, asyncio.Task[None]] = {}
         self._selectors: set[Selector] = set()  # for which `_nodes` holds whole nodes
-        self._withheld: dict[str, None] = {}
+        self._delayed: dict[str, None] = {}
         self._news = asyncio.Event()
 
     async def list_all(self) -> None:
@@ -62,21 +62,21 @@ class NodeFeed:
         self._workloads.subscribe(self._ungater.workload_changed, replay=False)
         self._manager.tasks.create_task(self._follow())
 
-    def withholds(self, flavor: ResourceFlavor) -> bool:
+    def delays(self, flavor: ResourceFlavor) -> bool:
         """If so, the engine will hear of the flavor from here."""
         early = self._enabled and bool(flavor.spec.topology_name) and _selector(flavor) not in self._selectors
-        if early or flavor.key in self._withheld:
-            self._withheld[flavor.key] = None
+        if early or flavor.key in self._delayed:
+            self._delayed[flavor.key] = None
             self._news.set()
-        return flavor.key in self._withheld
+        return flavor.key in self._delayed
 
     async def _follow(self) -> None:
         while True:
             await self._news.wait()
             await self.list_all()
             self._news.clear()
-            withheld, self._withheld = self._withheld, {}
-            for flavor in filter(None, map(self._flavors.objects.get, withheld)):
+            delayed, self._delayed = self._delayed, {}
+            for flavor in filter(None, map(self._flavors.objects.get, delayed)):
                 self._send(Observed(flavor))
 
     def _wanted(self) -> set[Selector]:

@@ -9,6 +9,7 @@ from kwota.engine.blockers import (
     KeptForAnother,
     NoFit,
     Obstacle,
+    Preempting,
 )
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.assignment import Assignment, Mode
@@ -31,6 +32,10 @@ def blocker_in_line(
     if assignment.mode is Mode.SOON:
         return EvictedJobsStopping()
     return AdmissionBlocked() if ledger.unready else KeptForAnother()
+
+
+def blocker_of_nominee(info: WorkloadInfo, ledger: Ledger) -> Blocker:
+    return Preempting(len(ledger.releasing_for.get(info.uid, ())))
 
 
 def strict_head_before(info: WorkloadInfo, queue: ClusterQueueInfo) -> WorkloadInfo | None:

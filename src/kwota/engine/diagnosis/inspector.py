@@ -10,7 +10,7 @@ from kwota.api.workload import Workload
 from kwota.engine.blockers import Blocker
 from kwota.engine.cache.objects import Cache
 from kwota.engine.cache.statuses import pending_in, weighted_share
-from kwota.engine.diagnosis.in_line import blocker_in_line, strict_head_before
+from kwota.engine.diagnosis.in_line import blocker_in_line, blocker_of_nominee, strict_head_before
 from kwota.engine.diagnosis.nodes import node_gap
 from kwota.engine.diagnosis.quota import bound_of, holders_of, quota_gaps
 from kwota.engine.ledger import Ledger
@@ -23,7 +23,7 @@ from kwota.engine.quota.measures import PLANNED
 from kwota.engine.quota.tree import QuotaNode
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.flavors import FlavorAssigner
-from kwota.engine.views import Attempt, ClusterQueueView, NodeGap, QuotaGap, QuotaView, WorkloadView
+from kwota.engine.views import Attempt, ClusterQueueView, NodeGap, QuotaGap, QuotaView, Stage, WorkloadView
 from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.tracker import WorkloadTracker
 
@@ -65,10 +65,12 @@ class Inspector:
         return [info.workload for info in sorted(self._ledger.unready, key=lambda info: info.arrival)]
 
     def blockers(self, key: str) -> list[Blocker]:
-        """Why it has no quota reservation. The first is the one that its condition names."""
+        """Why it holds no quota. The first is the one that its condition names."""
         info = self._infos[key]
         if info.eq_class:
             return [blocker_in_line(info, info.eq_class, self._config, self._policies, self._ledger)]
+        if info.reservation and info.reservation.stage is Stage.NOMINATED:
+            return [blocker_of_nominee(info, self._ledger)]
         if info.set_aside_for is None or info.local_queue is None:
             return []
         return list(blockers_of(info.workload, info.local_queue, self._cache)) or [info.set_aside_for]

@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from kwota.api.stored_messages import is_nominated
-from kwota.engine.blockers import Preempting
 from kwota.engine.cache.objects import Cache
-from kwota.engine.diagnosis.in_line import blocker_in_line
+from kwota.engine.diagnosis.in_line import blocker_in_line, blocker_of_nominee
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.infos import WorkloadInfo
@@ -47,8 +45,8 @@ class Reasons:
             if info.eq_class:
                 blocker = blocker_in_line(info, info.eq_class, self._cache.config, self._policies, self._ledger)
                 self._tracker.explain(info, blocker)
-            elif info.reservation and info.reservation.stage is Stage.NOMINATED and not is_nominated(info.workload):
-                self._tracker.explain(info, Preempting(len(self._ledger.releasing_for.get(info.uid, ()))))
+            elif info.reservation and info.reservation.stage is Stage.NOMINATED:
+                self._tracker.explain(info, blocker_of_nominee(info, self._ledger))
 
 
 def _by_pod_shape(infos: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:

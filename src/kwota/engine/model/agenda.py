@@ -80,7 +80,7 @@ class Agenda:
         woken, reclaimable = self.woken_trees, {queue.tree for queue in self._reclaimable}
         self._arrivals, self._woken, self._reclaimable = {}, {}, {}
         for tree in trees:
-            if tree in woken or tree.has_yielded or tree.plans:
+            if tree in woken or tree.has_yielded or tree.looks_ahead:
                 queues, tree.has_yielded = tree.queues, False
             elif tree in reclaimable:
                 queues = tree.strict_lenders + tree.reclaimers

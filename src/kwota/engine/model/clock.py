@@ -39,10 +39,14 @@ class Clock:
         luck = zlib.crc32(f"{self._seed} {salt}".encode()) / 2**32
         return self._stamp(self.now + timedelta(seconds=seconds * (1 + _JITTER * luck)))
 
+    def ahead(self, moment: datetime) -> datetime:
+        """The moment, or a second from now if it has passed. A timer that set itself again for now would never end."""
+        return moment if moment > self.now else self.now + timedelta(seconds=1)
+
     def set_timer(self, due: datetime, action: Callable[[], None], *, rank: int = 0, background: bool = False) -> Timer:
         """Of timers that are due together, the lowest `rank` fires first.
 
-        A `background` timer only keeps figures fresh, so a simulation does not go on for its sake.
+        A `background` timer starts and ends no job by itself, so a simulation does not go on for its sake.
         """
         timer = Timer(due, action, background)
         heapq.heappush(self._timers, (due, rank, next(self._serials), timer))

@@ -155,7 +155,7 @@ class Effect(Flag):
     LETS_PASS = auto()  # Workloads may pass the head, even under StrictFIFO
     RANKS = auto()  # `Policy.rank` orders its LocalQueues
     PROTECTS = auto()  # `Policy.protected_until` shields its Workloads
-    PLANS = auto()  # its vetoes depend on all of the cohort tree, so any change there calls for a new look
+    LOOKS_AHEAD = auto()  # its vetoes depend on all of the cohort tree, so any change there calls for a new look
 
 
 class CohortInfo(QuotaNode):
@@ -258,7 +258,7 @@ class CohortTree:
         self.has_topology = any(queue.flavor_trees for queue in self.queues)
         self.protects = any(Effect.PROTECTS in queue.effects for queue in self.queues)
         # A preemptor that waits for protection to end is planned for too.
-        self.plans = self.protects or any(Effect.PLANS in queue.effects for queue in self.queues)
+        self.looks_ahead = self.protects or any(Effect.LOOKS_AHEAD in queue.effects for queue in self.queues)
         # The Agenda's.
         self.has_yielded = False  # something waits only because a strict lender's head does
         # The WorkloadTracker's.

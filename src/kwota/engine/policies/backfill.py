@@ -43,7 +43,7 @@ class Backfill(Policy):
         self._reservations: WeakKeyDictionary[CohortTree, list[BackfillReservation]] = WeakKeyDictionary()
 
     def configure(self, queue: ClusterQueueInfo) -> Effect:
-        return Effect.LETS_PASS | Effect.PLANS if backfill(queue.annotations) else Effect.NONE
+        return Effect.LETS_PASS | Effect.LOOKS_AHEAD if backfill(queue.annotations) else Effect.NONE
 
     def before_cycle(self, tree: CohortTree, policies: PolicySet) -> None:
         before = self._reservations.pop(tree, [])  # so that each is worked out as if it were the only one
@@ -53,7 +53,7 @@ class Backfill(Policy):
 
     def veto(self, info: WorkloadInfo, assignment: Assignment) -> Veto | None:
         tree = assignment.eq_class.queue.tree
-        if tree.plans:
+        if tree.looks_ahead:
             for reservation in self._reservations.get(tree, ()):
                 if reservation.is_delayed_by(info, assignment):
                     return Veto(WouldDelayReservation(reservation.promise), avoid=reservation.assignment.node_usage)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from kwota.api.config import Configuration
 from kwota.api.stored_messages import IN_QUEUE
-from kwota.engine.ledger import imagine, plan
+from kwota.engine.ledger import count_as_planned, imagine
 from kwota.engine.model.assignment import Victims
 from kwota.engine.model.infos import QuotaReservation
 from kwota.engine.preemption.by_priority import victims_by_priority
@@ -73,5 +73,5 @@ class VictimFinder:
 
 def _swap(what_if: WhatIf, leaving: Victims, coming: QuotaReservation) -> None:
     for victim in leaving:
-        what_if.apply(plan, victim, -1)
-    what_if.apply(plan, coming, 1)
+        what_if.apply(count_as_planned, victim, -1)
+    what_if.apply(count_as_planned, coming, 1)

@@ -61,7 +61,7 @@ class QueueManager:
         if info.pending:
             self._count(info, -1)
         if eq_class := info.eq_class:
-            if eq_class.queue.strict or eq_class.queue.tree.plans:
+            if eq_class.queue.strict or eq_class.queue.tree.looks_ahead:
                 self._agenda.wake(eq_class.queue)
             self.pop(info)
 

@@ -1,11 +1,14 @@
 """Gives quota to one Workload: at once, or by nominating it for what its victims will free."""
 
+from datetime import datetime
+
 from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.stored_messages import preemption_message
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.assignment import Assignment, Mode
+from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.preemption.finder import VictimFinder
@@ -19,25 +22,27 @@ from kwota.engine.workload.tracker import WorkloadTracker
 
 
 class Admitter:
-    """The only way from the line to a quota reservation, so the policies have the last word here."""
+    """The only way from the line to a quota reservation, so here a policy's hold has the last word."""
 
     def __init__(
         self,
         config: Configuration,
+        clock: Clock,
         agenda: Agenda,
         policies: PolicySet,
         ledger: Ledger,
         queues: QueueManager,
         tracker: WorkloadTracker,
     ) -> None:
-        self._config, self._agenda, self._policies = config, agenda, policies
+        self._config, self._clock, self._agenda, self._policies = config, clock, agenda, policies
         self._ledger, self._queues, self._tracker = ledger, queues, tracker
         self._blocked: dict[ClusterQueueInfo, None] = {}  # were woken while unready pods blocked all admission
+        self._wake_ups: set[tuple[datetime, ClusterQueueInfo]] = set()
 
     def admit(self, info: WorkloadInfo, assignment: Assignment) -> bool:
         """Returns False if unready pods block all admission."""
         queue = assignment.eq_class.queue
-        if self.set_aside_if_held(info, queue):
+        if self._set_aside_if_held(info, queue):
             return True
         if self._ledger.unready:
             self.wait_for_ready_pods(queue)
@@ -52,7 +57,7 @@ class Admitter:
     def nominate(self, info: WorkloadInfo, assignment: Assignment) -> None:
         """Evict its victims, if it still has any, and promise it their room."""
         queue = assignment.eq_class.queue
-        if self.set_aside_if_held(info, queue):
+        if self._set_aside_if_held(info, queue):
             return
         if assignment.victims:
             self._tracker.count_preemption(info, assignment)
@@ -70,12 +75,21 @@ class Admitter:
         for reservation, assignment in list(self._ledger.assumed.items()):
             self._tracker.admit(reservation, assignment)
 
-    def set_aside_if_held(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> bool:
+    def _set_aside_if_held(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> bool:
         """A policy may have come to hold it since it was queued."""
         if self._policies.hold(info, queue) is None:
             return False
         self._tracker.update(info)
         return True
+
+    def wake_at(self, moment: datetime, queue: ClusterQueueInfo) -> None:
+        def wake() -> None:
+            self._wake_ups.remove((moment, queue))
+            self._agenda.wake(queue)
+
+        if (moment, queue) not in self._wake_ups:
+            self._wake_ups.add((moment, queue))
+            self._clock.set_timer(self._clock.ahead(moment), wake)
 
     def wait_for_ready_pods(self, queue: ClusterQueueInfo) -> None:
         self._blocked[queue] = None

@@ -73,6 +73,8 @@ class Cycle:
         finder = VictimFinder(self._config)
         assigner = FlavorAssigner(info, eq_class, self._config, self._policies, finder)
         assignment = assigner.assign()
+        if assigner.veto_ends:
+            self._admitter.wake_at(min(assigner.veto_ends), eq_class.queue)
         # A larger one can have other victims: when it lacks more kinds of quota, or this one needed none.
         larger_may_differ = eq_class.queue.preempts and (assigner.veto or len(assignment.short) < len(assignment.usage))
         if finder.restrained or (larger_may_differ and scan.idle_cycles_left > 0):

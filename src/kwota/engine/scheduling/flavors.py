@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from datetime import datetime
 
 from kwota.api.config import Configuration
 from kwota.api.stored_messages import IN_QUEUE
-from kwota.engine.blockers import Blocker, Shortage
+from kwota.engine.blockers import Blocker, PolicyBlocker, Shortage
 from kwota.engine.model.assignment import Assignment, Mode, Victims
 from kwota.engine.model.infos import EquivalenceClass, WorkloadInfo
 from kwota.engine.model.requests import FlavorOption, GroupRequest
@@ -33,6 +34,7 @@ class FlavorAssigner:
         self._info, self._eq_class, self._queue = info, eq_class, eq_class.queue
         self._config, self._policies, self._finder = config, policies, finder
         self.veto: Blocker | None = None  # the last that ruled out a way of starting
+        self.veto_ends: list[datetime] = []  # of those that state an end
         self._unplaced: list[tuple[GroupRequest, PlacementRequest]] = []
 
     def assign(self) -> Assignment:
@@ -56,6 +58,8 @@ class FlavorAssigner:
                 unmet.append((request, shortages))
             if assignment.mode is Mode.NO_FIT:
                 break
+        if not self._eq_class.requests and self._is_vetoed(assignment):  # no flavor was tried, so nobody has asked yet
+            assignment.mode = Mode.NO_FIT
         assignment.shortages, assignment.unplaced = unmet, self._unplaced
         return assignment
 
@@ -168,6 +172,8 @@ class FlavorAssigner:
             if assignment.placement and not self._policies.veto(self._info, assignment):
                 return False
         self.veto = veto.blocker
+        if isinstance(veto.blocker, PolicyBlocker) and veto.blocker.until:
+            self.veto_ends.append(veto.blocker.until)
         return True
 
     def _may_preempt_for(self, account: Account, amount: int) -> bool:

@@ -39,9 +39,9 @@ class QuotaScheduler:
 
     def _run_cycles(self, scans: list[QueueScan]) -> None:
         strict_lenders = [scan for scan in scans if scan.queue.is_strict_lender]
-        planning = {scan.queue.tree: None for scan in scans if scan.queue.tree.plans}
+        looking_ahead = {scan.queue.tree: None for scan in scans if scan.queue.tree.looks_ahead}
         while scans:
-            for tree in planning:
+            for tree in looking_ahead:
                 for tell in self._policies.before_cycle:
                     tell(tree, self._policies)
             cycle = Cycle(self._config, self._agenda, self._policies, self._admitter)

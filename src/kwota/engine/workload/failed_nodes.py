@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from kwota.api import keys
 from kwota.api.node_pods import NodePod, readiness
 from kwota.api.selectors import Toleration, untolerated
 from kwota.api.topology import HOSTNAME, Shares, assignment_of, shares_of
@@ -148,7 +149,7 @@ def _is_sound(capacity: LeafCapacity) -> bool:
 def _is_one_pod(workload: Workload) -> bool:
     """Such a Workload ends with its pod, which cannot move."""
     owners = workload.metadata.owner_references
-    grouped = "kueue.x-k8s.io/is-group-workload" in workload.metadata.annotations
+    grouped = keys.IS_GROUP_WORKLOAD in workload.metadata.annotations
     return len(owners) == 1 and (owners[0].api_version, owners[0].kind) == ("v1", "Pod") and not grouped
 
 

@@ -1,13 +1,14 @@
 """Keeps each Workload where its status says it belongs: in line, in the ledger, or set aside with a blocker."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import count
 
 from kwota.api.quantity import format_amounts
 from kwota.api.reports import Report
-from kwota.api.status import holds_quota, queued_since
+from kwota.api.status import Phase, holds_quota, phase_of, queued_since
 from kwota.api.stored_messages import is_nominated, preemptor_uid
 from kwota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PodSetRequest, Workload
 from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting
@@ -147,7 +148,10 @@ class WorkloadTracker:
         """Say why a Workload in line, or a nominee, has not started."""
         draft = self.draft(info)
         draft.show_requests(tuple([_request(each.name, each.count, *each.charge.items()) for each in info.demand]))
-        draft.explain(blocker, urgent=isinstance(blocker, Preempting))  # a restart knows a nominee by these words
+        if not isinstance(blocker, Preempting):
+            draft.explain(blocker)
+        elif not is_nominated(info.workload):
+            draft.explain(blocker, urgent=True)  # a restart knows a nominee by these words
         self._queues.note_blocker(info, blocker.code)
         self._commit(info, draft)
 
@@ -160,6 +164,8 @@ class WorkloadTracker:
         """Let a change to the Workload, to its queues or to the time take effect."""
         draft = draft or self.draft(info)
         self.withdraw(info)
+        if info.reservation and draft.status.admission_checks:
+            self._release_if_held(info.reservation, draft)
         given = draft.result()
         local_queue, has_quota = self._local_queue_of(given), holds_quota(given)
         queue = info.reservation.queue if has_quota and info.reservation else local_queue.queue
@@ -176,9 +182,13 @@ class WorkloadTracker:
             policy_due = self._follow(info.reservation, draft)
         elif not finished and (blocker := self._enqueue(info, local_queue, workload)):
             policy_due = self._set_aside(info, blocker, draft)
+        elif info.eq_class:
+            policy_due = self._policies.hold_begins(info, info.eq_class.queue)
         if not (info.eq_class or info.reservation):
             info.nominated = False
-        self._set_timer(info, min(filter(None, (lifecycle.due, policy_due)), default=None))
+        self._set_timer(
+            info, min(filter(None, (lifecycle.due, policy_due and self._clock.ahead(policy_due))), default=None)
+        )
 
         if lifecycle.expired:
             self._endings[info] = Expire(given, job=not finished)
@@ -232,10 +242,13 @@ class WorkloadTracker:
 
     def _set_timer(self, info: WorkloadInfo, due: datetime | None) -> None:
         if info.timer:
-            if info.timer.due == due and info.timer.action:
+            if info.timer.due == due and info.timer.action and not (info.timer.background or info.eq_class):
                 return
             self._clock.cancel(info.timer)
-        info.timer = self._clock.set_timer(due, partial(self.update, info), rank=info.arrival) if due else None
+        info.timer = None
+        if due:
+            in_line = info.eq_class is not None  # a hold that came round for ever would keep a simulation going
+            info.timer = self._clock.set_timer(due, partial(self.update, info), rank=info.arrival, background=in_line)
 
     def _enqueue(self, info: WorkloadInfo, local_queue: LocalQueueInfo, workload: Workload) -> Blocker | None:
         """Returns what keeps it out of line, if anything does."""
@@ -253,6 +266,15 @@ class WorkloadTracker:
         if info.nominated:
             self._agenda.to_nominate[info] = None
         return None
+
+    def _release_if_held(self, reservation: QuotaReservation, draft: Draft) -> None:
+        """A hold with no `until` does not count: under a limit, this very reservation may be its cause."""
+        info, workload = reservation.info, draft.result()
+        if phase_of(workload) is Phase.QUOTA_RESERVED:
+            with suppress(InvalidPodSpec):
+                info.demand = demand_of(workload, self._cache)
+            if (blocker := self._policies.hold(info, reservation.queue)) and blocker.until:
+                draft.release(blocker.reason, blocker.message)
 
     def _set_aside(self, info: WorkloadInfo, blocker: Blocker, draft: Draft) -> datetime | None:
         """Returns when a policy's hold ends."""

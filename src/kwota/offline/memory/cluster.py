@@ -41,7 +41,8 @@ class InMemoryCluster:
         self.facts = ClusterFacts(driver.config)
         self.docs: dict[str, Doc] = {}  # jobs and pods, by UID
         self._watched: dict[Kind, dict[str, Stored]] = {kind: {} for kind in watched_kinds(driver.config)}
-        self._directory = Directory(self.facts, self._watched, driver.workloads)
+        self._workloads: dict[str, Workload] = {}  # all but those of bare jobs, which no other job may adopt
+        self._directory = Directory(self.facts, self._watched, self._workloads)
         self._bare_jobs: dict[str, BareJob] = {}  # by the key of the Workload
         self._due: dict[JobKey | BareJob, None] = {}  # dicts stand in for sets, whose order would vary between runs
         for obj in driver.objects.values():
@@ -55,7 +56,7 @@ class InMemoryCluster:
         namespaces = {obj.key} if isinstance(obj, Namespace) else {each.namespace for each in self._stored()}
         for namespace in sorted(namespaces):
             self._mark(self._directory.jobs_in(namespace))
-        self._mark(self._directory.reprice(self.driver.workloads.values()))
+        self._mark(self._directory.reprice(self._workloads.values()))
 
     def store(self, doc: Doc) -> None:
         """Create or replace a job or a pod. One that is being deleted goes once nothing holds it."""
@@ -90,7 +91,7 @@ class InMemoryCluster:
 
     def restart(self) -> None:
         """The life cycles forget all that is not stored."""
-        self._directory = Directory(self.facts, self._watched, self.driver.workloads)
+        self._directory = Directory(self.facts, self._watched, self._workloads)
         for workload in self.driver.workloads.values():
             self._workload_changed(None, workload, urgent=True)
         for kind, objects in self._watched.items():
@@ -161,6 +162,9 @@ class InMemoryCluster:
         workload = after or before
         assert workload
         if (job := self._bare_jobs.get(workload.key)) is None:
+            self._workloads[workload.key] = workload
+            if after is None:
+                del self._workloads[workload.key]
             self._mark(self._directory.workload_changed(before, after))
         elif after is None:
             del self._bare_jobs[job.key]

@@ -13,9 +13,10 @@ from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import EVICTED, FINISHED, Workload
 from kwota.engine.blockers import ClusterQueueInactive, LocalQueueInactive
 from kwota.engine.messages import RefreshReasons
+from kwota.jobs.catalogue import enabled_kinds
 from kwota.jobs.framework.actions import Action, Notify, PatchJob
 from kwota.jobs.kind import Outcome
-from kwota.jobs.kinds.batch import pods_at_once
+from kwota.jobs.kinds.batch import JOB, pods_at_once
 from kwota.offline.memory.bare_jobs import BareJob, Pods, PodSetTemplate
 from kwota.offline.memory.cluster import InMemoryCluster
 from kwota.offline.memory.driver import InMemoryDriver, without_retention
@@ -172,6 +173,8 @@ class Player:
         """In the words of the engine or the life cycle."""
         workload = job.workload
         if workload is None:
+            if JOB not in enabled_kinds(self._driver.config):
+                return f"It is suspended, and integrations.frameworks does not list {JOB.framework}"
             return job.warning or "It is suspended and names no queue, so nothing starts it"
         if (finished := workload.condition(FINISHED)) and finished.holds:
             return finished.message

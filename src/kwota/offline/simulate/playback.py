@@ -9,8 +9,9 @@ from kwota.api.cluster import Node
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.queues import ClusterQueue, LocalQueue
+from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import labels_of
-from kwota.api.workload import FINISHED, Workload
+from kwota.api.workload import Workload
 from kwota.errors import KwotaError
 from kwota.offline.memory.player import PlayedJob, Player
 from kwota.offline.results import JobResult, Simulation, State
@@ -150,11 +151,12 @@ def _state(pods: TimedPods) -> State:
         return "running"
     if workload is None:
         return "pending"
-    if workload.holds(FINISHED):
+    phase = phase_of(workload)
+    if phase is Phase.FINISHED:
         return "failed"
     if not workload.spec.active:
         return "deactivated"
-    return "reserved" if workload.status.admission else "pending"
+    return "pending" if phase is Phase.PENDING else "reserved"
 
 
 def _reason(pods: TimedPods, state: State, hindrance: str) -> str:
