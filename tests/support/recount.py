@@ -42,7 +42,7 @@ def check_ledger(engine):
     for local_queue in engine._cache.local_queues.values():
         pending = [info for info in local_queue.members.values() if info.pending]
         assert local_queue.pending == len(pending)
-        assert +local_queue.blocked_by == Counter(info.blocked_by for info in pending)
+        assert +Counter(local_queue.blocked_by) == Counter(info.blocked_by for info in pending)
 
 
 def next_in_line(engine):

@@ -75,13 +75,14 @@ def is_on_hold(workload: Workload) -> bool:
 
 
 def withheld(workload: Workload, config: Configuration) -> Withheld | None:
-    if not workload.spec.active or workload.holds(DEACTIVATION_TARGET):
+    has_conditions = bool(workload.status.conditions)  # a new one has none
+    if not workload.spec.active or (has_conditions and workload.holds(DEACTIVATION_TARGET)):
         return Withheld.DEACTIVATED
     if workload.metadata.deletion_timestamp:
         return Withheld.DELETING
-    if workload.holds(WAITING_FOR_REPLACEMENT_PODS):
+    if has_conditions and workload.holds(WAITING_FOR_REPLACEMENT_PODS):
         return Withheld.REPLACING_PODS
-    if is_on_hold(workload):
+    if has_conditions and is_on_hold(workload):
         return Withheld.ON_HOLD
     if workload.metadata.annotations.get(keys.ADMISSION_GATED_BY) and config.enabled("AdmissionGatedBy"):
         return Withheld.GATED

@@ -20,7 +20,7 @@ from kwota.api.fields import (
     keyed,
     sized,
 )
-from kwota.api.meta import Condition, Conditions, Model, Object, find_condition, holds, without_nulls
+from kwota.api.meta import Condition, Conditions, Model, Object, without_nulls
 from kwota.api.pods import PodTemplate
 from kwota.api.quantity import ResourceList
 from kwota.api.selectors import Toleration
@@ -234,7 +234,13 @@ class Workload(Object, frozen=True, kw_only=True):
     status: WorkloadStatus = WorkloadStatus()
 
     def condition(self, kind: str) -> Condition | None:
-        return find_condition(self.status.conditions, kind)
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None
 
     def holds(self, kind: str) -> bool:
-        return holds(self.status.conditions, kind)
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition.status == "True"
+        return False

@@ -23,6 +23,8 @@ from kwota.engine.scheduling.scheduler import QuotaScheduler
 from kwota.engine.workload.failed_nodes import FailedNodes
 from kwota.engine.workload.tracker import WorkloadTracker
 
+_ABOUT_AN_OBJECT = (Observed, Deleted)
+
 
 class Engine:
     """Decides which Workloads get quota and which lose it. It has no clock and no I/O, and only `step` changes it."""
@@ -54,10 +56,11 @@ class Engine:
         self._clock.move_to(now)
         self._take_in(events)
         self._clock.fire_timers()
-        self._failed_nodes.repair()
+        if self._nodes.suspects:
+            self._failed_nodes.repair()
         self._schedule()
         self._reasons.write()
-        return [*self._tracker.take_saves(), *self._agenda.take_stale(), *self._tracker.take_endings()]
+        return [*self._tracker.take_decisions(), *self._agenda.take_stale()]
 
     @property
     def wake_at(self) -> datetime | None:
@@ -101,7 +104,7 @@ class Engine:
         """The administrator's objects come first, whatever their place among the events."""
         others = []
         for event in events:
-            if isinstance(event, Observed | Deleted) and not isinstance(event.obj, Workload):
+            if isinstance(event, _ABOUT_AN_OBJECT) and not isinstance(event.obj, Workload):
                 self._cache.observe(event.obj, present=isinstance(event, Observed))
             else:
                 others.append(event)
@@ -110,23 +113,21 @@ class Engine:
             self._tracker.withdraw(info)
         for event in others:
             self._apply(event)
-        self._tracker.update_all(concerned)
+        if concerned:
+            self._tracker.update_all(concerned)
 
     def _apply(self, event: Event) -> None:
-        match event:
-            case Saved():
-                self._tracker.saved(event.workload)
-            case Observed(obj=Workload() as workload):
-                self._tracker.observe(workload)
-            case Deleted(obj=Workload() as workload):
-                self._tracker.delete(workload)
-            case PodChanged():
-                self._nodes.move_pod(event.before, event.after)
-            case RefreshReasons():
-                self._reasons.refresh(event.count)
-            case _:
-                assert not isinstance(event, Observed | Deleted)
-                self._tracker.report(event)
+        if isinstance(event, Saved):
+            self._tracker.saved(event.workload)
+        elif isinstance(event, _ABOUT_AN_OBJECT):
+            assert isinstance(event.obj, Workload)
+            (self._tracker.observe if isinstance(event, Observed) else self._tracker.delete)(event.obj)
+        elif isinstance(event, PodChanged):
+            self._nodes.move_pod(event.before, event.after)
+        elif isinstance(event, RefreshReasons):
+            self._reasons.refresh(event.count)
+        else:
+            self._tracker.report(event)
 
     def _schedule(self) -> None:
         agenda = self._agenda
@@ -134,7 +135,9 @@ class Engine:
             if agenda.to_update:
                 self._tracker.update_all(agenda.take_reconsidered())
             self._scheduler.run()
+            woken = False
             for tell in self._policies.after_scheduling:
                 tell()
-            if not (agenda.to_update or agenda.calls_for_cycles):
+                woken = agenda.calls_for_cycles
+            if not (woken or agenda.to_update):
                 return

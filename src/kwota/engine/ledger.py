@@ -25,7 +25,7 @@ from kwota.engine.model.infos import (
 from kwota.engine.policy import PolicySet
 from kwota.engine.quota.capacity import NodeUsage, covering, occupy
 from kwota.engine.quota.measures import HELD, NOW, PLANNED
-from kwota.engine.quota.tree import FlavorResource, Usage, add_usage
+from kwota.engine.quota.tree import FlavorResource, Usage
 from kwota.engine.views import Stage
 
 _RANK = attrgetter("rank")
@@ -90,7 +90,8 @@ class Ledger:
     def begin_release(self, reservation: QuotaReservation, preemptor_uid: str) -> None:
         """Its quota stays held, so nobody is woken yet."""
         self._count_planned(reservation, -1)
-        occupy(reservation.node_usage, PLANNED, -1)
+        if reservation.node_usage:
+            occupy(reservation.node_usage, PLANNED, -1)
         reservation.stage, reservation.preemptor_uid = Stage.RELEASING, preemptor_uid
         self._note_preemptor(reservation)
 
@@ -223,20 +224,18 @@ class Ledger:
                 self._agenda.outdate(node.stale)
 
     def _count_reserved(self, reservation: QuotaReservation, sign: int) -> None:
-        for holder in (reservation.queue, reservation.local_queue):
-            if holder is not None:
-                _add_to(holder.reserved, reservation, sign)
-                self._agenda.outdate(holder.stale)
+        queue, local_queue = reservation.queue, reservation.local_queue
+        _add_to((queue.reserved, local_queue.reserved) if local_queue else (queue.reserved,), reservation, sign)
+        self._agenda.outdate(queue.stale, (local_queue or queue).stale)
         if reservation.admitted:
             self._count_admitted(reservation, sign)
 
     def _count_admitted(self, reservation: QuotaReservation, sign: int) -> None:
         for tell in self._policies.on_admitted:
             tell(reservation, sign)
-        for holder in (reservation.queue, reservation.local_queue):
-            if holder is not None:
-                _add_to(holder.admitted, reservation, sign)
-                self._agenda.outdate(holder.stale)
+        queue, local_queue = reservation.queue, reservation.local_queue
+        _add_to((queue.admitted, local_queue.admitted) if local_queue else (queue.admitted,), reservation, sign)
+        self._agenda.outdate(queue.stale, (local_queue or queue).stale)
 
 
 def imagine(info: WorkloadInfo, queue: ClusterQueueInfo, usage: Usage) -> QuotaReservation:
@@ -268,15 +267,18 @@ def _unlist(reservation: QuotaReservation) -> None:
 
 
 def _hold(reservation: QuotaReservation, usage: Usage) -> None:
-    add_usage(reservation.held, HELD, -1)
+    for account, amount in reservation.held.items():
+        account.add(HELD, -amount)
+    for account, amount in usage.items():
+        account.add(HELD, amount)
     reservation.held = usage
-    add_usage(usage, HELD)
 
 
-def _add_to(tally: Tally, reservation: QuotaReservation, sign: int) -> None:
-    tally.count += sign
-    for account, amount in reservation.usage.items():
-        tally.amounts[account.key] += sign * amount
+def _add_to(tallies: tuple[Tally, ...], reservation: QuotaReservation, sign: int) -> None:
+    for tally in tallies:
+        tally.count += sign
+        for account, amount in reservation.usage.items():
+            tally.amounts[account.key] += sign * amount
 
 
 def _may_expose_victims(queue: ClusterQueueInfo) -> bool:

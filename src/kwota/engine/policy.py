@@ -180,8 +180,6 @@ class PolicySet:
         return tuple([policy.class_key(info, queue) for policy in self._classifying]) if self._classifying else None
 
     def protected_until(self, info: WorkloadInfo, queue: ClusterQueueInfo, admitted_at: datetime) -> datetime | None:
-        if not queue.tree.protects:
-            return None
         ends = [policy.protected_until(info, queue, admitted_at) for policy in self._protecting]
         return max(filter(None, ends), default=None)
 

@@ -27,7 +27,7 @@ class NodeCache:
         self.placed_pods: Counter[NodePod] = Counter()  # those of Workloads that were placed by topology
         self._nodes: dict[str, Node] = {}
         self._queues: dict[str, list[ClusterQueueInfo]] = {}  # that use each flavor tree
-        self._suspects: dict[QuotaReservation, set[str]] = {}
+        self.suspects: dict[QuotaReservation, set[str]] = {}
         self._taken: dict[str, Amounts] = {}  # by all other pods, for each node
         self._observed: dict[str, NodePod] = {}  # of the pods that came whole
 
@@ -88,7 +88,7 @@ class NodeCache:
             self.users.setdefault(capacity, {})[reservation] = None
 
     def remove_user(self, reservation: QuotaReservation) -> None:
-        self._suspects.pop(reservation, None)
+        self.suspects.pop(reservation, None)
         flavors = {leaf.flavor: None for capacity in reservation.node_usage for leaf in capacity.leaves}
         for capacity in reservation.node_usage:
             del self.users[capacity][reservation]
@@ -99,10 +99,10 @@ class NodeCache:
 
     def suspect(self, reservation: QuotaReservation) -> set[str]:
         """It may have lost a node. Returns the hosts that its pods have just left, to add to."""
-        return self._suspects.setdefault(reservation, set())
+        return self.suspects.setdefault(reservation, set())
 
     def take_suspects(self) -> dict[QuotaReservation, set[str]]:
-        suspects, self._suspects = self._suspects, {}
+        suspects, self.suspects = self.suspects, {}
         return suspects
 
     def _users_of(self, host: str) -> Iterable[QuotaReservation]:

@@ -92,7 +92,7 @@ def _status(
     holder: ClusterQueueInfo | LocalQueueInfo, queue: ClusterQueueInfo | None, fair_sharing: FairSharingStatus | None
 ) -> QueueStatus:
     def usage(tally: Tally, flavor: str, quota: ResourceQuota) -> ResourceUsage:
-        resource, total = quota.name, tally.amounts[flavor, quota.name]
+        resource, total = quota.name, tally.amounts.get((flavor, quota.name), 0)
         over = max(0, total - amount_of(resource, quota.nominal_quota)) if queue and queue.parent else 0
         borrowed = format_amount(resource, over) if holder is queue else None
         return ResourceUsage(name=resource, total=format_amount(resource, total), borrowed=borrowed)

@@ -37,10 +37,12 @@ class Reasons:
             self._agenda.to_explain[info] = None
 
     def write(self) -> None:
-        infos: Iterable[WorkloadInfo] = self._agenda.take_unexplained()
-        if self._only_nominees:
+        only_nominees, self._only_nominees = self._only_nominees, self._terse
+        if not self._agenda.to_explain:
+            return
+        infos = self._agenda.take_unexplained()
+        if only_nominees:
             infos = [info for info in infos if info.reservation]
-        self._only_nominees = self._terse
         for info in _by_pod_shape(infos) if self._cache.has_topology else infos:
             if info.eq_class:
                 blocker = blocker_in_line(info, info.eq_class, self._cache.config, self._policies, self._ledger)

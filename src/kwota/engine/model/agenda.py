@@ -17,7 +17,7 @@ class Agenda:
         self.to_update: dict[WorkloadInfo, None] = {}
         self.to_nominate: dict[WorkloadInfo, None] = {}  # preemptors in line that must get their nomination back
         self.to_explain: dict[WorkloadInfo, None] = {}
-        self._stale: dict[int, Stale] = {}  # by identity, which is quicker to hash
+        self._stale: list[Stale] = []
         self._woken: dict[ClusterQueueInfo, None] = {}
         self._reclaimable: dict[ClusterQueueInfo, None] = {}
         self._arrivals: dict[EquivalenceClass, Order] = {}  # the first newcomer in each
@@ -51,12 +51,12 @@ class Agenda:
         """Have the policies asked afresh whether they hold or protect this Workload."""
         self.to_update[info] = None
 
-    def outdate(self, stale: Stale) -> None:
-        self._stale[id(stale)] = stale
+    def outdate(self, *stale: Stale) -> None:
+        self._stale += stale
 
     def take_stale(self) -> Iterable[Stale]:
-        stale, self._stale = self._stale, {}
-        return stale.values()
+        stale, self._stale = self._stale, []
+        return dict.fromkeys(stale)
 
     def take_reconsidered(self) -> Iterable[WorkloadInfo]:
         infos, self.to_update = self.to_update, {}

@@ -32,7 +32,7 @@ class Clock:
         self._deadlines = 0
 
     def move_to(self, now: datetime) -> None:
-        self.now = self._stamp(now)
+        self.now = now.replace(microsecond=0) if self._whole_seconds else now
 
     def about(self, seconds: int, salt: str) -> datetime:
         """So long from now, plus a jitter that depends only on the seed and the salt."""
@@ -49,7 +49,7 @@ class Clock:
         A `background` timer starts and ends no job by itself, so a simulation does not go on for its sake.
         """
         timer = Timer(due, action, background)
-        heapq.heappush(self._timers, (due, rank, next(self._serials), timer))
+        heapq.heappush(self._timers, (min(due, END_OF_TIME), rank, next(self._serials), timer))
         self._deadlines += not background
         return timer
 
@@ -77,9 +77,10 @@ class Clock:
         """The first time that this clock can show once the next timer is due."""
         if not self._timers:
             return None
-        due = min(self._timers[0][0], END_OF_TIME)
-        stamped = self._stamp(due)
-        return stamped if stamped == due else stamped + timedelta(seconds=1)
+        due = self._timers[0][0]
+        if self._whole_seconds and due.microsecond:
+            return due.replace(microsecond=0) + timedelta(seconds=1)
+        return due
 
     def _stamp(self, moment: datetime) -> datetime:
         return moment.replace(microsecond=0) if self._whole_seconds else moment

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 Order = tuple[Any, ...]  # () comes before every order, and (*order, 0) right after that one
 Size = tuple[int, ...]  # one is no larger than another if that is so in every place
 
 _PAGE_SIZE = 32
+_MIN_SIZE = attrgetter("min_size")
 
 
 class Indexed(Protocol):
@@ -34,7 +36,7 @@ class _Page:
         self.find_min_size()
 
     def find_min_size(self) -> None:
-        self.min_size = tuple(map(min, zip(*[item.min_size for item in self.items], strict=True)))
+        self.min_size = tuple(map(min, zip(*map(_MIN_SIZE, self.items), strict=True)))
 
     def below(self, order: Order) -> int:
         return max(0, bisect_right(self.orders, order) - 1)

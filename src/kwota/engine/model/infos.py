@@ -5,7 +5,7 @@ Each field has one owner, named above it. Everybody else only reads it.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime
 from enum import Flag, auto
@@ -145,7 +145,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.count = 0
-        self.amounts: Counter[FlavorResource] = Counter()
+        self.amounts: defaultdict[FlavorResource, int] = defaultdict(int)
 
 
 class Effect(Flag):
@@ -237,7 +237,7 @@ class LocalQueueInfo:
         # The QueueManager's.
         self.members: dict[str, WorkloadInfo] = {}  # every unfinished Workload that names it
         self.pending = 0
-        self.blocked_by: Counter[str] = Counter()  # the pending, by the code of their blockers
+        self.blocked_by: defaultdict[str, int] = defaultdict(int)  # the pending, by the code of their blockers
         # The Ledger's.
         self.reserved, self.admitted = Tally(), Tally()
 

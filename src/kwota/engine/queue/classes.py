@@ -62,14 +62,16 @@ def _traits(queue: ClusterQueueInfo, pod_set: PodSetDemand, flavors: Flavors) ->
     )
 
 
-def _exclusions(queue: ClusterQueueInfo, pod_set: PodSetDemand, flavors: Flavors) -> Iterator[Exclusion]:
+def _exclusions(queue: ClusterQueueInfo, pod_set: PodSetDemand, flavors: Flavors) -> list[Exclusion]:
+    found = []
     for group in queue.groups:
         for flavor in group.flavors:
-            if exclusion := _mismatch(flavor.name, flavors[flavor.name].spec, pod_set.constraints):
-                yield exclusion
+            spec = flavors[flavor.name].spec
+            if (spec.node_taints or spec.node_labels) and (each := _mismatch(flavor.name, spec, pod_set.constraints)):
+                found.append(each)
     if pod_set.topology or queue.flavor_trees:
-        for name, text in topology_exclusions(queue, pod_set):
-            yield Exclusion(ExclusionKind.TOPOLOGY, name, text)
+        found += [Exclusion(ExclusionKind.TOPOLOGY, name, text) for name, text in topology_exclusions(queue, pod_set)]
+    return found
 
 
 def _mismatch(name: str, flavor: ResourceFlavorSpec, pod: Constraints) -> Exclusion | None:

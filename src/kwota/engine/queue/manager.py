@@ -30,8 +30,7 @@ class QueueManager:
         info.local_queue = local_queue
 
     def count_as_pending(self, info: WorkloadInfo) -> None:
-        if not info.pending:
-            self._count(info, 1)
+        self._count(info, 1)
 
     def note_blocker(self, info: WorkloadInfo, code: str) -> None:
         if info.pending and info.local_queue and code != info.blocked_by:
@@ -58,21 +57,18 @@ class QueueManager:
 
     def remove(self, info: WorkloadInfo) -> None:
         """It is no longer pending. If it stood in line, it may have kept others waiting."""
-        if info.pending:
-            self._count(info, -1)
+        self._count(info, -1)
         if eq_class := info.eq_class:
             if eq_class.queue.strict or eq_class.queue.tree.looks_ahead:
                 self._agenda.wake(eq_class.queue)
             self.pop(info)
 
     def _count(self, info: WorkloadInfo, sign: int) -> None:
-        if local_queue := info.local_queue:
+        if info.pending != (sign > 0) and (local_queue := info.local_queue):
             info.pending = sign > 0
             local_queue.pending += sign
             local_queue.blocked_by[info.blocked_by] += sign
-            self._agenda.outdate(local_queue.stale)
-            if local_queue.queue:
-                self._agenda.outdate(local_queue.queue.stale)
+            self._agenda.outdate(local_queue.stale, (local_queue.queue or local_queue).stale)
 
 
 def pending_in_order(queue: ClusterQueueInfo) -> list[WorkloadInfo]:
@@ -94,7 +90,7 @@ def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo) -> tuple[int, int]
 
 
 def pending_by_blocker(queue: ClusterQueueInfo) -> Counter[str]:
-    return sum((local_queue.blocked_by for local_queue in _open_local_queues(queue)), Counter())
+    return sum((Counter(local_queue.blocked_by) for local_queue in _open_local_queues(queue)), Counter())
 
 
 def _open_local_queues(queue: ClusterQueueInfo) -> list[LocalQueueInfo]:

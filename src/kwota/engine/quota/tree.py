@@ -90,7 +90,10 @@ def add_usage(usage: Usage, measure: Measure, sign: int = 1) -> None:
 
 
 def has_room(usage: Usage, measure: Measure) -> bool:
-    return all(amount <= account.free(measure) for account, amount in usage.items())
+    for account, amount in usage.items():  # noqa: SIM110 (a generator would cost more than the test)
+        if amount > account.free(measure):
+            return False
+    return True
 
 
 class QuotaNode:

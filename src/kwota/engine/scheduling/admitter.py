@@ -100,7 +100,12 @@ class Admitter:
                 self._agenda.wake(queue)
             self._blocked.clear()
 
-    def renew_nominations(self) -> None:
+    def serve_preemptors(self) -> None:
+        if self._ledger.nominations or self._agenda.to_nominate:
+            self._renew_nominations()
+            self._admit_nominees()
+
+    def _renew_nominations(self) -> None:
         """After a restart, an edit or a failed write, a preemptor goes before those who could take its room."""
         for nomination, assignment in self._nominations_with_news():
             lacks_quota = any(account.free(PLANNED) < 0 for account in nomination.usage)
@@ -116,7 +121,7 @@ class Admitter:
                 else:
                     self._tracker.set_nominated(info, False)
 
-    def admit_nominees(self) -> None:
+    def _admit_nominees(self) -> None:
         nominations = dict(self._nominations_with_news())
         victims_gone = [each for each in nominations if each.info.uid not in self._ledger.releasing_for]
         if victims_gone:
@@ -129,8 +134,6 @@ class Admitter:
                 self._admit_early(nomination, promised)
 
     def _nominations_with_news(self) -> list[tuple[QuotaReservation, Assignment]]:
-        if not self._ledger.nominations:
-            return []
         woken = self._agenda.woken_trees
         return [pair for pair in self._ledger.nominations.values() if pair[0].queue.tree in woken]
 

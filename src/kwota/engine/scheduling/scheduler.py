@@ -19,8 +19,7 @@ class QuotaScheduler:
     def run(self) -> None:
         self._admitter.wake_unblocked_queues()
         while self._agenda.calls_for_cycles:
-            self._admitter.renew_nominations()
-            self._admitter.admit_nominees()
+            self._admitter.serve_preemptors()
             for scans in self._competing_scans(self._agenda.take_cursors()):
                 self._run_cycles(scans)
             if not self._agenda.calls_for_cycles:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 import msgspec
 
@@ -56,16 +57,15 @@ def _pod_set_demand(
     limits: list[LimitRangeItem],
     runtime_classes: Mapping[str, RuntimeClass],
 ) -> PodSetDemand:
-    spec = pod_set.read_template().spec
-    if not spec.overhead and spec.runtime_class_name in runtime_classes:
-        spec = msgspec.structs.replace(spec, overhead=runtime_classes[spec.runtime_class_name].overhead.pod_fixed)
-    defaults = _default_requests(limits)
-    requests = pod_requests(spec, defaults)
-    if count < 0 or any(amount < 0 for amount in requests.values()):
+    if count < 0:
         raise ValueError("counts and requests must not be negative")
-    for problem in _range_problems(spec, defaults, requests, limits):
-        raise ValueError(problem)
-    constraints = Constraints(tuple(sorted(spec.node_selector.items())), spec.required_node_affinity, spec.tolerations)
+    spec, needs = _read(bytes(pod_set.template))
+    if not spec.overhead and spec.runtime_class_name in runtime_classes:
+        overhead = runtime_classes[spec.runtime_class_name].overhead.pod_fixed
+        needs = _needs(msgspec.structs.replace(spec, overhead=overhead), limits)
+    elif limits or needs is None:
+        needs = _needs(spec, limits)
+    requests, constraints = needs
     shrinks = pod_set.min_count is not None and config.enabled("PartialAdmission")
     return PodSetDemand(
         pod_set.name,
@@ -73,8 +73,32 @@ def _pod_set_demand(
         min(count, pod_set.min_count or 0) if shrinks else count,
         _charge(requests, config.resources),
         requests,
-        ANYWHERE if constraints == ANYWHERE else constraints,
-        pod_set.topology_request if config.enabled("TopologyAwareScheduling") else None,
+        constraints,
+        pod_set.topology_request if pod_set.topology_request and config.enabled("TopologyAwareScheduling") else None,
+    )
+
+
+@lru_cache(maxsize=256)  # the jobs of a sweep have one template
+def _read(template: bytes) -> tuple[PodSpec, tuple[Amounts, Constraints] | None]:
+    """With what it needs where no LimitRange or RuntimeClass applies, if it is valid there."""
+    spec = PodSet(template=msgspec.Raw(template)).read_template().spec
+    try:
+        return spec, _needs(spec, [])
+    except ValueError:
+        return spec, None
+
+
+def _needs(spec: PodSpec, limits: list[LimitRangeItem]) -> tuple[Amounts, Constraints]:
+    defaults = _default_requests(limits) if limits else {}
+    requests = pod_requests(spec, defaults)
+    if min(requests.values(), default=0) < 0:
+        raise ValueError("counts and requests must not be negative")
+    for problem in _range_problems(spec, defaults, requests, limits):
+        raise ValueError(problem)
+    if not (spec.node_selector or spec.affinity or spec.tolerations):
+        return requests, ANYWHERE
+    return requests, Constraints(
+        tuple(sorted(spec.node_selector.items())), spec.required_node_affinity, spec.tolerations
     )
 
 

@@ -51,8 +51,7 @@ class FailedNodes:
         self._cache, self._nodes, self._ledger, self._tracker = cache, nodes, ledger, tracker
 
     def repair(self) -> None:
-        if not (suspects := self._nodes.take_suspects()):
-            return
+        suspects = self._nodes.take_suspects()
         for reservation in sorted(suspects, key=lambda reservation: reservation.info.order):
             flagged = reservation.info.workload.status.unhealthy_nodes
             running = reservation.admitted and reservation.stage is Stage.RESERVED

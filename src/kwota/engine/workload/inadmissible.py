@@ -30,7 +30,7 @@ def blockers_of(workload: Workload, local_queue: LocalQueueInfo, cache: Cache) -
         yield blocker
     if queue and (blocker := _cluster_queue_closed(queue)):
         yield blocker
-    if failed := [check for check in status.admission_checks if check.state in ("Retry", "Rejected")]:
+    if status.admission_checks and (failed := [c for c in status.admission_checks if c.state in ("Retry", "Rejected")]):
         yield AdmissionCheckFailed(tuple(failed))
     if status.requeue_state and status.requeue_state.requeue_at:
         yield BackOff(status.requeue_state.requeue_at)

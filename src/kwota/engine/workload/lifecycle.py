@@ -116,10 +116,11 @@ class Lifecycle:
     def _supervise(self) -> None:
         draft = self._draft
         self._list_checks()
-        if self._obey_checks() or self._obey_queues():
+        checks = draft.status.admission_checks
+        if (checks and self._obey_checks()) or self._obey_queues():
             return
         if not draft.holds(ADMITTED):
-            if any(check.state != "Ready" for check in draft.status.admission_checks):
+            if checks and any(check.state != "Ready" for check in checks):
                 return
             draft.set(ADMITTED, True, "Admitted", "The workload is admitted")
         workload, rules = draft.result(), self._config.wait_for_pods_ready
@@ -154,8 +155,6 @@ class Lifecycle:
     def _obey_checks(self) -> bool:
         """Whether a check has ended this reservation."""
         draft = self._draft
-        if not draft.status.admission_checks:
-            return False
         if rejected := [check for check in draft.status.admission_checks if check.state == "Rejected"]:
             draft.set(DEACTIVATION_TARGET, True, "AdmissionCheck", _answers(rejected))
         elif retried := [check for check in draft.status.admission_checks if check.state == "Retry"]:

@@ -8,14 +8,14 @@ from itertools import count
 
 from kwota.api.quantity import format_amounts
 from kwota.api.reports import Report
-from kwota.api.status import Phase, holds_quota, phase_of, queued_since
+from kwota.api.status import END_OF_TIME, Phase, holds_quota, phase_of, queued_since
 from kwota.api.stored_messages import is_nominated, preemptor_uid
 from kwota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PodSetRequest, Workload
 from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting
 from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.cache.objects import Cache
 from kwota.engine.ledger import Ledger
-from kwota.engine.messages import Deactivate, Expire, Save
+from kwota.engine.messages import Deactivate, Decision, Expire, Save
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.assignment import Assignment
 from kwota.engine.model.clock import Clock
@@ -100,7 +100,8 @@ class WorkloadTracker:
         self.withdraw(info)
         self._release(info)
         self._queues.join(info, None)
-        self._set_timer(info, None)
+        if info.timer:
+            self._clock.cancel(info.timer)
         self._changed.pop(info, None)
         self._endings.pop(info, None)
         del self.infos[info.key]
@@ -162,7 +163,7 @@ class WorkloadTracker:
 
     def update(self, info: WorkloadInfo, draft: Draft | None = None) -> None:
         """Let a change to the Workload, to its queues or to the time take effect."""
-        draft = draft or self.draft(info)
+        draft = draft or Draft(info.workload, self._clock.now)
         self.withdraw(info)
         if info.reservation and draft.status.admission_checks:
             self._release_if_held(info.reservation, draft)
@@ -173,22 +174,27 @@ class WorkloadTracker:
         lifecycle.advance(has_quota)
         workload, finished = draft.result(), draft.holds(FINISHED)
 
-        self._queues.join(info, None if finished and not info.reservation else local_queue)
-        self._cache.forget_if_unnamed(local_queue)
+        if finished and not info.reservation:
+            self._queues.join(info, None)
+            self._cache.forget_if_unnamed(local_queue)
+        elif info.local_queue is not local_queue:
+            self._queues.join(info, local_queue)
         info.priority = workload.spec.priority or 0
         info.order = (-info.priority, queued_since(workload, self._config) or self._clock.now, info.arrival)
         info.set_aside_for = policy_due = None
         if info.reservation:
-            policy_due = self._follow(info.reservation, draft)
+            policy_due = self._follow(info.reservation, draft, workload)
         elif not finished and (blocker := self._enqueue(info, local_queue, workload)):
             policy_due = self._set_aside(info, blocker, draft)
         elif info.eq_class:
             policy_due = self._policies.hold_begins(info, info.eq_class.queue)
         if not (info.eq_class or info.reservation):
             info.nominated = False
-        self._set_timer(
-            info, min(filter(None, (lifecycle.due, policy_due and self._clock.ahead(policy_due))), default=None)
-        )
+        due = lifecycle.due
+        if policy_due:
+            due = min(self._clock.ahead(policy_due), due or END_OF_TIME)
+        if due or info.timer:
+            self._set_timer(info, due)
 
         if lifecycle.expired:
             self._endings[info] = Expire(given, job=not finished)
@@ -205,20 +211,21 @@ class WorkloadTracker:
 
     def withdraw(self, info: WorkloadInfo) -> None:
         """Take it out of line, with whatever it has been promised."""
-        self._queues.remove(info)
+        if info.pending:
+            self._queues.remove(info)
         if info.reservation and info.reservation.stage is Stage.NOMINATED:
             self._ledger.release(info.reservation)
 
-    def take_saves(self) -> list[Save]:
-        saves = [Save(info.workload, info.urgent) for info in self._changed if info.workload is not info.told]
+    def take_decisions(self) -> list[Decision]:
+        """Saves come first."""
+        decisions: list[Decision] = []
         for info in self._changed:
-            info.told = info.workload
-        self._changed = {}
-        return saves
-
-    def take_endings(self) -> list[Deactivate | Expire]:
-        endings, self._endings = list(self._endings.values()), {}
-        return endings
+            if info.workload is not info.told:
+                info.told = info.workload
+                decisions.append(Save(info.workload, info.urgent))
+        decisions += self._endings.values()
+        self._changed, self._endings = {}, {}
+        return decisions
 
     def _info_of(self, workload: Workload) -> WorkloadInfo | None:
         info = self.infos.get(workload.key)
@@ -285,16 +292,17 @@ class WorkloadTracker:
         draft.explain(blocker)
         return blocker.until if isinstance(blocker, PolicyBlocker) else None
 
-    def _follow(self, reservation: QuotaReservation, draft: Draft) -> datetime | None:
+    def _follow(self, reservation: QuotaReservation, draft: Draft, workload: Workload) -> datetime | None:
         """Bring the ledger in line with the status. Returns when a policy's protection ends."""
         info, ledger, admitted = reservation.info, self._ledger, draft.holds(ADMITTED)
-        if reservation.stage is Stage.RESERVED and (_is_releasing(draft) or not holds_quota(draft.result())):
-            ledger.begin_release(reservation, preemptor_uid(draft.result()))
+        if reservation.stage is Stage.RESERVED and (_is_releasing(draft) or not holds_quota(workload)):
+            ledger.begin_release(reservation, preemptor_uid(workload))
         protected_until = None
-        if admitted and reservation.stage is Stage.RESERVED:
+        if admitted and reservation.queue.tree.protects and reservation.stage is Stage.RESERVED:
             admitted_at = draft.conditions[ADMITTED].last_transition_time
             protected_until = self._policies.protected_until(info, reservation.queue, admitted_at)
-        ledger.set_protection(reservation, protected_until)
+        if protected_until or reservation.protected_until:
+            ledger.set_protection(reservation, protected_until)
         if reservation.node_usage:
             self._nodes.suspect(reservation)
         ledger.count_for(reservation, info.local_queue)

@@ -201,10 +201,10 @@ def _reports(job: Job, workload: Workload) -> list[Action]:
 
 
 def _reclaimed(job: Job, workload: Workload) -> list[Action]:
-    stated = {pods.name: pods.count for pods in workload.status.reclaimable_pods if pods.count}
-    counts = {name: count for name, count in job.reclaimable(workload).items() if count}
-    if counts == stated:
+    if not (reclaimable := job.reclaimable(workload)) and not workload.status.reclaimable_pods:
         return []
+    stated = {pods.name: pods.count for pods in workload.status.reclaimable_pods if pods.count}
+    counts = {name: count for name, count in reclaimable.items() if count}
     if workload.status.admission:  # what was given back may be in use elsewhere
         counts |= {name: count for name, count in stated.items() if count > counts.get(name, 0)}
     about_to_finish = all(counts.get(pod_set.name, 0) >= pod_set.count for pod_set in workload.spec.pod_sets)

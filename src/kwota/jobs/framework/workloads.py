@@ -64,9 +64,11 @@ def _with_gates(annotations: dict[str, str], job: Job) -> dict[str, str]:
 
 
 def adopt(job: Job, workload: Workload) -> list[Action]:
-    meta = workload.metadata
+    meta, wanted = workload.metadata, job.owners
+    if not wanted:
+        return []
     known = {owner.uid for owner in meta.owner_references}
-    added = [owner for owner in job.owners if owner.uid not in known or (owner.controller and not meta.controller)]
+    added = [owner for owner in wanted if owner.uid not in known or (owner.controller and not meta.controller)]
     if not added:
         return []
     replaced = {owner.uid for owner in added}
@@ -84,7 +86,8 @@ def rebuild(job: Job, workload: Workload) -> list[Action]:
 
 def follow_labels(job: Job, workload: Workload) -> list[Action]:
     """Carry over a new queue, priority class or set of admission gates, as far as the Workload's state allows."""
-    meta, spec, notes = workload.metadata, workload.spec, list[Action]()
+    meta, spec = workload.metadata, workload.spec
+    notes: list[Action] = []
     reserved = workload.status.admission is not None
     if not reserved and spec.queue_name != job.queue:
         spec = replace(spec, queue_name=job.queue)

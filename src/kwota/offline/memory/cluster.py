@@ -85,9 +85,14 @@ class InMemoryCluster:
         self.store(patched(doc, {"metadata": marks}))
 
     def attach(self, job: BareJob) -> None:
-        """Its Workload has no other job from now on, whoever owns it. Attach it again when its pods change."""
+        """Its Workload has no other job from now on, whoever owns it."""
         self._bare_jobs[job.key] = job
-        self._due[job] = None
+        self.pods_changed(job)
+
+    def pods_changed(self, job: BareJob) -> None:
+        workload = self.driver.workloads.get(job.key)
+        if job.running or (workload and workload.status.admission):  # until then it has nothing to do
+            self._due[job] = None
 
     def restart(self) -> None:
         """The life cycles forget all that is not stored."""
@@ -169,7 +174,7 @@ class InMemoryCluster:
         elif after is None:
             del self._bare_jobs[job.key]
         elif urgent:
-            self._due[job] = None
+            self.pods_changed(job)
 
     def _mark(self, job_keys: Iterable[JobKey]) -> None:
         self._due.update(dict.fromkeys(job_keys))

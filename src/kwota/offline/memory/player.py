@@ -114,7 +114,7 @@ class PlayedWorkload(PlayedJob):
 
     def operate(self, cluster: InMemoryCluster) -> None:
         assert self._job
-        cluster.attach(self._job)
+        cluster.pods_changed(self._job)
 
 
 class Player:
@@ -159,8 +159,10 @@ class Player:
         for job in arrivals:
             self._jobs[job.name] = job
             job.submit(self._cluster)
-            self._touched[job] = None
-        self._operate()
+            if isinstance(job, PlayedBatchJob):  # it may not be suspended
+                self._touched[job] = None
+        if arrivals:
+            self._operate()
         while not self._driver.is_at_rest:
             self._driver.step()
             self._operate()
@@ -199,6 +201,10 @@ class Player:
 
     def _operate(self) -> None:
         while True:
+            if not self._touched:
+                self._cluster.run_life_cycles()
+                if not self._touched:
+                    return
             touched, self._touched = self._touched, {}
             for job in touched:
                 if job.name not in self._jobs:
@@ -209,9 +215,6 @@ class Player:
                     del self._jobs[job.name]
                 else:
                     job.operate(self._cluster)
-            self._cluster.run_life_cycles()
-            if not self._touched:
-                return
 
     def _workload_changed(self, before: Workload | None, after: Workload | None, urgent: bool) -> None:
         workload = after or before

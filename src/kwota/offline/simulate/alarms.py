@@ -11,13 +11,10 @@ class Alarms:
 
     def __init__(self, start: datetime) -> None:
         self.start = self.now = start
+        self.seconds = 0.0  # since the start
         self._heap: list[tuple[datetime, int]] = []
         self._calls: dict[int, Callable[[], None]] = {}
         self._serials = itertools.count()
-
-    @property
-    def seconds(self) -> float:
-        return (self.now - self.start).total_seconds()
 
     @property
     def next_at(self) -> datetime | None:
@@ -35,7 +32,7 @@ class Alarms:
         self._calls.pop(serial, None)
 
     def advance(self, now: datetime) -> None:
-        self.now = now
+        self.now, self.seconds = now, (now - self.start).total_seconds()
         while self._heap and self._heap[0][0] <= now:
             if call := self._calls.pop(heapq.heappop(self._heap)[1], None):
                 call()
