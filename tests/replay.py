@@ -11,7 +11,7 @@ from tests.support import objects
 from tests.support.sim import Sim
 
 # Every other recording must replay exactly, and one that no longer differs must be taken off this list.
-KNOWN_DIFFERENCES = {"fair-30": "a job that fits its own queue's quota waits"}
+KNOWN_DIFFERENCES = {}
 
 
 def play(sim, verb, s):

@@ -45,7 +45,11 @@ def test_a_job_is_charged_what_its_pods_will_request(sim, pod, cpu):
     [
         ({"name": "c"}, {"cpu": "400m"}),
         (asking("limits", cpu=3), {"cpu": "6"}),
-        (asking(cpu=5), "pod set main: container c is above the LimitRange's maximum of 4 cpu"),
+        (
+            asking(cpu=5),
+            "resources didn't satisfy LimitRange constraints: "
+            "pod set main: container c is above the LimitRange's maximum of 4 cpu",
+        ),
     ],
 )
 def test_limit_ranges(sim, container, result):

@@ -21,14 +21,14 @@ from kwota.engine.quota.tree import has_room
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.admitter import Admitter
 from kwota.engine.views import Stage
-from kwota.offline.memory.driver import InMemoryDriver
 from tests.support import objects
 from tests.support.oracle import Limits, charges
 from tests.support.recount import check_ledger, has_used_up_preemptions, next_in_line, queues_of
-from tests.support.sim import MOST_STEPS, Sim
+from tests.support.sim import MOST_STEPS, Sim, StrictDriver
 
+# In 642, confirming an admission changes the order of candidates.
 # The last two have a larger workload that can preempt where a smaller one before it cannot.
-SEEDS = [*range(int(os.environ.get("KWOTA_SEEDS", "80"))), 1123, 1316]
+SEEDS = [*range(int(os.environ.get("KWOTA_SEEDS", "80"))), 642, 1123, 1316]
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 QUEUES, COHORTS = "abcd", {"root": "", "left": "root", "right": "root"}
 
@@ -52,7 +52,7 @@ def every_victim_is_needed(monkeypatch):
     monkeypatch.setattr(Admitter, "nominate", checked)
 
 
-class SlowWrites(InMemoryDriver):
+class SlowWrites(StrictDriver):
     """Saves wait in an outbox. Any other write to a Workload makes its Save fail."""
 
     def __init__(self, *args):

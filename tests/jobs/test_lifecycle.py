@@ -8,7 +8,7 @@ from kwota.api import keys
 from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
-from kwota.api.reports import JobFinished
+from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.selectors import LabelSelector
 from kwota.api.unstructured import dig, patched
 from kwota.api.workload import (
@@ -112,7 +112,7 @@ def test_an_evicted_job_keeps_its_quota_until_its_last_pod_has_terminated(world)
     assert (world.state("a"), world.state("b")) == ("pending", "admitted")
 
 
-def test_a_stop_that_was_cut_short_is_finished_before_the_job_is_called_stopped(world):
+def test_a_stop_that_kueue_left_half_done_is_finished(world):
     world.submit(job("a"))
     admitted = world.workload("a")
     half_stopped = patched(
@@ -120,8 +120,9 @@ def test_a_stop_that_was_cut_short_is_finished_before_the_job_is_called_stopped(
     )
     world.sim.edit(admitted.key, "spec", active=False)
 
-    [action] = reconcile(SuspendableJob(JOB, half_stopped, world.cluster.facts), [world.sim[admitted.key]])
+    report, action = reconcile(SuspendableJob(JOB, half_stopped, world.cluster.facts), [world.sim[admitted.key]])
 
+    assert report == JobStopped(admitted.key)
     finished = patched(half_stopped, action.patch)
     assert "nodeSelector" not in finished["spec"]["template"]["spec"]
     assert keys.STOPPING not in finished["metadata"]["annotations"]

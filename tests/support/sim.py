@@ -36,8 +36,15 @@ def describe(before, after):
         yield f"reserve {name}"
 
 
+class StrictDriver(InMemoryDriver):
+    """An exception that the engine got over still fails the test."""
+
+    def failed(self, failure):
+        raise failure.error
+
+
 class Sim:
-    driver_class = InMemoryDriver
+    driver_class = StrictDriver
 
     def __init__(self, *, prompt=False, **config):
         """With `prompt`, evicted jobs stop at once."""

@@ -4,14 +4,17 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 import durationpy
+import msgspec
 
 from kwota.api.names import suggestion
+from kwota.api.quantity import Amounts, ResourceList, amounts_of
 
 BACKFILL = "kwota/backfill"
 MIN_RUNTIME = "kwota/min-runtime"
 SUBMIT_AT = "kwota/submit-at"
 DURATION = "kwota/duration"
 READY_AFTER = "kwota/ready-after"
+POD_REQUESTS = "kwota/pod-requests"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -53,6 +56,17 @@ def ready_after(annotations: Annotations) -> timedelta | None:
     return NEVER if annotations.get(READY_AFTER) == "never" else _duration_at(annotations, READY_AFTER)
 
 
+def pod_requests(annotations: Annotations) -> dict[str, Amounts]:
+    """For each pod set whose pods have turned out larger than its template, what they request."""
+    if POD_REQUESTS not in annotations:
+        return {}
+    try:
+        sizes = msgspec.json.decode(annotations[POD_REQUESTS], type=dict[str, ResourceList])
+    except msgspec.DecodeError:
+        raise ValueError('must be JSON such as {"main": {"cpu": "1100m"}}') from None
+    return {pod_set: amounts_of(requests) for pod_set, requests in sizes.items()}
+
+
 def _duration_at(annotations: Annotations, key: str) -> timedelta | None:
     return parse_duration(annotations[key]) if key in annotations else None
 
@@ -63,6 +77,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     SUBMIT_AT: (("Job", "Workload"), submit_at),
     DURATION: (("Job", "Workload"), duration),
     READY_AFTER: (("Job", "Workload"), ready_after),
+    POD_REQUESTS: (("Workload",), pod_requests),
 }
 
 

@@ -19,6 +19,7 @@ class NodePod(msgspec.Struct, frozen=True, gc=False):
     node: str
     requests: Requests = ()
     workload: str = ""
+    pod_set: str = ""
 
 
 def placed_for(pod: Pod) -> str:
@@ -34,8 +35,9 @@ def node_pod_of(pod: Pod) -> NodePod | None:
         return None
     node = sys.intern(pod.spec.node_name)
     if workload := placed_for(pod):
-        return None if pod.metadata.deletion_timestamp else NodePod(node, workload=workload)
-    return NodePod(node, _shared(tuple(on_a_node(held_requests(pod)).items())))
+        pod_set = sys.intern(pod.metadata.labels.get(keys.POD_SET, ""))
+        return None if pod.metadata.deletion_timestamp else NodePod(node, (), workload, pod_set)
+    return NodePod(node, shared_requests(tuple(on_a_node(held_requests(pod)).items())))
 
 
 def on_a_node(requests: Amounts) -> Amounts:
@@ -49,5 +51,5 @@ def readiness(node: Node) -> bool | None:
 
 
 @lru_cache(maxsize=4096)
-def _shared(requests: Requests) -> Requests:
+def shared_requests(requests: Requests) -> Requests:
     return requests

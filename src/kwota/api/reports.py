@@ -19,7 +19,21 @@ class JobFinished(_Report, frozen=True):
 
 
 class JobStopped(_Report, frozen=True):
-    """The job of an evicted Workload is suspended and its pods are gone."""
+    """The job of an evicted Workload is suspended and its pods are gone. With `for_good`, so is the job."""
+
+    for_good: bool = False
+
+
+class StartRefused(_Report, frozen=True):
+    """The API server refused the write that starts the job."""
+
+    message: str
+
+
+class PodsLarger(_Report, frozen=True):
+    """The admission does not pay for the annotation `kwota/pod-requests`. Such pods may be `running` already."""
+
+    running: bool
 
 
 class JobOnHold(_Report, frozen=True):
@@ -33,7 +47,7 @@ class PodsReadiness(_Report, frozen=True):
 
 
 class PodsReclaimed(_Report, frozen=True):
-    """How many of each pod set's `spec` count the job will never need again."""
+    """How many of each pod set's `spec` count the job does not need. It falls if the job starts over."""
 
     pods: tuple[ReclaimablePod, ...]
 
@@ -47,4 +61,4 @@ class JobCondition(_Report, frozen=True):
     message: str
 
 
-Report = JobFinished | JobStopped | JobOnHold | PodsReadiness | PodsReclaimed | JobCondition
+Report = JobFinished | JobStopped | StartRefused | JobOnHold | PodsReadiness | PodsReclaimed | PodsLarger | JobCondition

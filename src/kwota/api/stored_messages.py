@@ -53,8 +53,8 @@ def preemptor_uid(workload: Workload) -> str:
     return preemptor.uid if preemptor else ""
 
 
-def nomination_message(victims: int) -> str:
-    return f"{_NOMINATED} {victims} workload(s)"
+def nomination_message(lack: str, victims: int) -> str:
+    return f"{lack and f'{lack}. '}{_NOMINATED} {victims} workload(s)"
 
 
 def is_nominated(workload: Workload) -> bool:

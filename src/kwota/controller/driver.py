@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from kwota.api.reports import Report
@@ -18,13 +19,14 @@ from kwota.controller.topology.feed import NodeFeed
 from kwota.controller.unreadable import Unreadable
 from kwota.controller.workload_events import WorkloadEvents
 from kwota.engine.core import Engine
-from kwota.engine.messages import Decision, RefreshReasons, Save, Stale
+from kwota.engine.messages import Decision, Failed, RefreshReasons, Save, Stale
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
 from kwota.kube.resources import WORKLOADS
 
 _REASONS_REFRESHED_A_SECOND = 2
 
+log = structlog.get_logger()
 _decode = msgspec.json.Decoder(Workload).decode
 
 
@@ -78,6 +80,8 @@ class EngineDriver:
                     reserved += not before.status.admission
             elif isinstance(decision, Stale):
                 self._queue_objects.mark(decision.kind, decision.key)
+            elif isinstance(decision, Failed):
+                log.error("cannot handle a workload", workload=decision.workload.key, exc_info=decision.error)
             else:
                 self._retention.carry_out(decision)
         self._transitions.step_taken(seconds, reserved)

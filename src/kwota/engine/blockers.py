@@ -13,7 +13,7 @@ from kwota.api import stored_messages
 from kwota.api.quantity import format_amount
 from kwota.api.selectors import LabelSelector
 from kwota.api.status import Withheld
-from kwota.api.workload import AdmissionCheckState, Workload
+from kwota.api.workload import Workload
 
 
 class Blocker(msgspec.Struct, frozen=True, gc=False):
@@ -128,16 +128,6 @@ class ClusterQueueInactive(QueueClosed, frozen=True):
         return f"ClusterQueue {self.name} is inactive"
 
 
-class AdmissionCheckFailed(Blocker, frozen=True):
-    """These checks say Retry or Rejected."""
-
-    checks: tuple[AdmissionCheckState, ...]
-
-    @property
-    def message(self) -> str:
-        return "The workload has failed admission checks"
-
-
 class BackOff(Blocker, frozen=True):
     """It was evicted, and is requeued at this time."""
 
@@ -164,6 +154,20 @@ class InvalidPods(Blocker, frozen=True):
     @property
     def message(self) -> str:
         return self.problem
+
+
+class Unhandled(Blocker, frozen=True):
+    """Kwota failed on this Workload. It is left alone until it changes, and others go on."""
+
+    error: str
+
+    @property
+    def reason(self) -> str:
+        return "Inadmissible"
+
+    @property
+    def message(self) -> str:
+        return f"Kwota cannot handle this workload: {self.error}"
 
 
 class PolicyBlocker(Blocker, frozen=True):
@@ -322,7 +326,8 @@ class Preempting(Blocker, frozen=True):
     """It is nominated, and so many victims have yet to stop."""
 
     victims: int
+    obstacles: tuple[Obstacle, ...] = ()
 
     @property
     def message(self) -> str:
-        return stored_messages.nomination_message(self.victims)
+        return stored_messages.nomination_message(NoFit(self.obstacles, None).message, self.victims)

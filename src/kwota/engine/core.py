@@ -60,6 +60,9 @@ class Engine:
             self._failed_nodes.repair()
         self._schedule()
         self._reasons.write()
+        while self._agenda.calls_for_cycles:  # a Workload that could not be explained has left its line
+            self._schedule()
+            self._reasons.write()
         return [*self._tracker.take_decisions(), *self._agenda.take_stale()]
 
     @property
@@ -112,7 +115,12 @@ class Engine:
         for info in concerned:  # all leave first, so that no equivalence class outlives the terms it was made under
             self._tracker.withdraw(info)
         for event in others:
-            self._apply(event)
+            try:
+                self._apply(event)
+            except Exception as error:
+                if (culprit := self._tracker.infos.get(_workload_key(event))) is None:
+                    raise
+                self._tracker.set_aside_as_unhandled(culprit, error)
         if concerned:
             self._tracker.update_all(concerned)
 
@@ -141,3 +149,11 @@ class Engine:
                 woken = agenda.calls_for_cycles
             if not (woken or agenda.to_update):
                 return
+
+
+def _workload_key(event: Event) -> str:
+    if isinstance(event, _ABOUT_AN_OBJECT):
+        return event.obj.key
+    if isinstance(event, Saved):
+        return event.workload.key
+    return "" if isinstance(event, PodChanged | RefreshReasons) else event.workload

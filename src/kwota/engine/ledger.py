@@ -25,7 +25,7 @@ from kwota.engine.model.infos import (
 from kwota.engine.policy import PolicySet
 from kwota.engine.quota.capacity import NodeUsage, covering, occupy
 from kwota.engine.quota.measures import HELD, NOW, PLANNED
-from kwota.engine.quota.tree import FlavorResource, Usage
+from kwota.engine.quota.tree import FlavorResource, Usage, larger_of
 from kwota.engine.views import Stage
 
 _RANK = attrgetter("rank")
@@ -44,6 +44,7 @@ class Ledger:
         self._blocks_admission = bool(config.wait_for_pods_ready and config.wait_for_pods_ready.block_admission)
         self.nominations: dict[str, tuple[QuotaReservation, Assignment]] = {}  # by the preemptor's UID, oldest first
         self.releasing_for: dict[str, list[QuotaReservation]] = {}  # likewise
+        self._last_confirmed: datetime | None = None
         self.assumed: dict[QuotaReservation, Assignment] = {}
         self.unready: set[WorkloadInfo] = set()  # hold quota without ready pods, where that blocks admission
 
@@ -70,11 +71,14 @@ class Ledger:
 
     def restore(self, reservation: QuotaReservation, stored: Workload, derived_from: object) -> None:
         """Enter what a stored Workload holds. It may take room that a nominee counts on, or be a new victim."""
-        reservation.derived_from = derived_from
+        reservation.derived_from, reservation.is_stored = derived_from, True
         if reservation.stage is Stage.RELEASING:
             reservation.preemptor_uid = stored_messages.preemptor_uid(reservation.info.workload)
         reserved = stored.condition(QUOTA_RESERVED)
-        self._open(reservation, reserved.last_transition_time if reserved else self._clock.now)
+        since = reserved.last_transition_time if reserved else self._clock.now
+        if since >= self._clock.now:
+            self._last_confirmed = self._clock.now
+        self._open(reservation, since)
         self._add_holder(reservation)
         self._note_preemptor(reservation)
         self._agenda.wake(reservation.queue)
@@ -86,6 +90,11 @@ class Ledger:
         reservation.rank = (reservation.priority, True, *reservation.rank[2:])
         _list(reservation)
         del self.assumed[reservation]
+        if self._fair_sharing and (self.nominations or self._last_confirmed == self._clock.now):
+            # It ranked as the newest of all, and now may not. By share, the order of candidates decides what is found.
+            self._agenda.wake_reclaimers(reservation.queue)
+        if not self.assumed:
+            self._last_confirmed = self._clock.now
 
     def begin_release(self, reservation: QuotaReservation, preemptor_uid: str) -> None:
         """Its quota stays held, so nobody is woken yet."""
@@ -112,13 +121,23 @@ class Ledger:
             self._remove_holder(reservation)
         self._agenda.wake(queue)
 
-    def widen(self, reservation: QuotaReservation, node_usage: NodeUsage) -> None:
-        """Give a running Workload room on more nodes, until the store says which of them are its own."""
+    def widen(self, reservation: QuotaReservation, usage: Usage, node_usage: NodeUsage) -> None:
+        """Let a running Workload hold both this and what it had, until the store says which is its own."""
+        self._count_planned(reservation, -1)
+        self._count_reserved(reservation, -1)
+        self._tell_reserved(reservation, -1)
+        reservation.usage = larger_of(reservation.usage, usage)
+        self._count_planned(reservation, 1)
+        self._add_holder(reservation)
         occupy(reservation.node_usage, NOW, -1)
         reservation.node_usage = covering(reservation.node_usage, node_usage)
         occupy(reservation.node_usage, NOW)
         self._nodes.add_user(reservation)
         reservation.derived_from = None
+        self._agenda.wake_reclaimers(reservation.queue)
+
+    def note_stored(self, reservation: QuotaReservation) -> None:
+        reservation.is_stored = True
 
     def count_for(self, reservation: QuotaReservation, local_queue: LocalQueueInfo | None) -> None:
         """A LocalQueue counts only what is held in the ClusterQueue that it leads to now."""
@@ -182,16 +201,18 @@ class Ledger:
         _hold(reservation, reservation.usage)
         self._count_reserved(reservation, 1)
         reservation.queue.holders[reservation.info.key] = reservation.info
+        self._tell_reserved(reservation, 1)
+
+    def _tell_reserved(self, reservation: QuotaReservation, sign: int) -> None:
         for tell in self._policies.on_reserved:
-            tell(reservation, 1)
+            tell(reservation, sign)
 
     def _remove_holder(self, reservation: QuotaReservation) -> None:
         self._count_reserved(reservation, -1)
         del reservation.queue.holders[reservation.info.key]
-        for tell in self._policies.on_reserved:
-            tell(reservation, -1)
-        if reservation.stage is Stage.ASSUMED:
-            del self.assumed[reservation]
+        self._tell_reserved(reservation, -1)
+        self.assumed.pop(reservation, None)
+        if not reservation.is_stored:
             for tell in self._policies.on_assumed:
                 tell(reservation, -1)
         if victims := self.releasing_for.get(uid := reservation.preemptor_uid):

@@ -71,4 +71,11 @@ class Stale(msgspec.Struct, frozen=True):
     key: str
 
 
-Decision = Save | Deactivate | Expire | Stale
+class Failed(msgspec.Struct, frozen=True):
+    """Handling this Workload raised an exception, which is a bug to log. The engine has gone on without it."""
+
+    workload: Workload
+    error: Exception
+
+
+Decision = Save | Deactivate | Expire | Stale | Failed

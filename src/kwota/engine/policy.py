@@ -103,7 +103,7 @@ class Policy:
         """Only for a tree that `looks_ahead`, whose usage may have changed. A plan must heed all the `policies`."""
 
     def on_assumed(self, reservation: QuotaReservation, sign: int) -> None:
-        """The scheduler has given out quota, or with -1 has taken it back within the step."""
+        """The scheduler has given out quota, or with -1 it has gone back without ever being stored."""
 
     def on_reserved(self, reservation: QuotaReservation, sign: int) -> None:
         """A Workload has begun to hold quota, or with -1 has ceased to. After a restart it hears of each again."""

@@ -8,7 +8,6 @@ from kwota.api.queues import LocalQueue
 from kwota.api.status import Withheld
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, Workload
 from kwota.engine.blockers import (
-    AdmissionCheckFailed,
     BackOff,
     Blocker,
     ClusterQueueInactive,
@@ -25,7 +24,7 @@ from kwota.explain.phrases import labels_text, selector_text, sentence, when
 from kwota.offline.wording import counted, some_of
 
 # These can be told from the Workload's own namespace.
-OWN_BLOCKERS = (NotPending, LocalQueueMissing, LocalQueueInactive, AdmissionCheckFailed, BackOff)
+OWN_BLOCKERS = (NotPending, LocalQueueMissing, LocalQueueInactive, BackOff)
 
 _QUEUE_REMEDIES = {
     "Terminating": "Submit the job to another queue.",
@@ -51,10 +50,6 @@ def cause_of(blocker: Blocker, workload: Workload, state: ClusterState) -> Cause
             return Cause(blocker.code, summary, remedies=["Create it, or submit the job to another queue."])
         case ClusterQueueInactive():
             return _cluster_queue_inactive(blocker)
-        case AdmissionCheckFailed(checks):
-            summary = f"AdmissionCheck {checks[0].name} has answered {checks[0].state}."
-            details = [f"{check.name}: {sentence(check.message)}" for check in checks if check.message]
-            return Cause(blocker.code, summary, details, ["The check's controller must set it back to Pending."])
         case BackOff():
             return _back_off(blocker, workload, state)
         case NamespaceSelector():

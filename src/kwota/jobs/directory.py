@@ -3,19 +3,23 @@
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from kwota.api import keys
+from kwota.api.charges import unpaid
 from kwota.api.meta import ObjectMeta
+from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import metadata_of
 from kwota.api.workload import Workload
 from kwota.jobs.catalogue import queued_owner
 from kwota.jobs.framework.actions import Action, Target
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job import Job
+from kwota.jobs.framework.job_pods import JobPod
 from kwota.jobs.framework.lifecycle import reconcile, reconcile_child
 from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP, JobKey, ReverseIndex, Stored
 from kwota.jobs.framework.suspendable import SuspendableJob
 from kwota.jobs.framework.workloads import abandon, ownerless, reprice
 from kwota.jobs.kind import Adapter, Kind
 from kwota.jobs.pods.directory import PodDirectory
+from kwota.jobs.pods.groups import awaiting_pods
 from kwota.jobs.pods.single import SinglePod
 
 
@@ -73,6 +77,24 @@ class Directory:
             job_keys.append(JobKey(LONE_WORKLOAD, key))
         return job_keys
 
+    def job_pod_changed(self, before: JobPod | None, after: JobPod | None) -> list[JobKey]:
+        if before == after:
+            return []
+        self.cluster.job_pods.replace(before, after)
+        job_keys = []
+        for pod in filter(None, (before, after)):
+            if (workload := self._workloads.get(pod.workload)) and self._needs_a_look(workload, pod, pod is after):
+                job_keys += self.workload_changed(workload, workload)
+        return job_keys
+
+    def _needs_a_look(self, workload: Workload, pod: JobPod, present: bool) -> bool:
+        """Most news of a running job's pods needs none."""
+        if not present:
+            return not self.cluster.job_pods.of(workload)
+        if phase_of(workload) is Phase.STOPPING or workload.metadata.deletion_timestamp:
+            return not pod.deleted
+        return bool(unpaid(dict(pod.requests), workload, pod.pod_set, self.cluster.config))
+
     def controller_of(self, workload: Workload) -> tuple[Kind, str] | None:
         """The kind and key of the job or pod that controls a Workload, if that kind is ours to run."""
         if controller := workload.metadata.controller:
@@ -85,8 +107,8 @@ class Directory:
         controller, owner = workload.metadata.controller, self.controller_of(workload)
         if controller and owner:
             stored = self._objects[owner[0]].get(owner[1])
-            return [] if stored and stored.uid == controller.uid else abandon(workload)
-        return [] if workload.metadata.owner_references else ownerless(workload)
+            return [] if stored and stored.uid == controller.uid else abandon(workload, self.cluster)
+        return [] if workload.metadata.owner_references else ownerless(workload, self.cluster)
 
     def reprice(self, workloads: Iterable[Workload]) -> list[JobKey]:
         """The value of these Workloads' priority class may have changed."""
@@ -148,7 +170,11 @@ class Directory:
         if group := self._pods.group(job_key):
             return self._run(group, controls=False)
         workload = self._workloads.get(job_key.key)
-        return abandon(workload) if workload and self._pods.was_a_groups(workload) else []
+        if workload is None or not self._pods.was_a_groups(workload):
+            return []
+        if self._pods.awaits_new_pods(workload):
+            return awaiting_pods(workload)
+        return abandon(workload, self.cluster)
 
     def _plan_workload(self, key: str) -> list[Action]:
         if (workload := self._workloads.get(key)) is None:

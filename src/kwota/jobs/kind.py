@@ -10,7 +10,7 @@ from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.unstructured import Doc, Path, dig, put
 
 # What reading a document of the wrong shape raises. A CRD without a schema lets any shape in.
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError)
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError, msgspec.ValidationError)
 
 
 class Kind:

@@ -14,7 +14,7 @@ from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
 from kwota.api.unstructured import Doc, labels_of, metadata_of, parse_count, path_text, put
 from kwota.jobs.catalogue import enabled_kinds, is_queueable, queued_owner
-from kwota.jobs.framework.job import named_by
+from kwota.jobs.framework.job import named_by, path_of_name
 from kwota.jobs.framework.lifecycle import ELASTIC_REFUSAL
 from kwota.jobs.framework.topology import role_problems
 from kwota.jobs.framework.workloads import MAX_POD_SETS
@@ -94,18 +94,14 @@ def _metadata_problems(kind: Kind, meta: ObjectMeta) -> Iterator[str]:
     if keys.QUEUE in meta.labels:
         yield from at(f"metadata.labels[{keys.QUEUE}]", subdomain_problem(meta.labels[keys.QUEUE]))
     if prebuilt := named_by(meta, keys.PREBUILT_WORKLOAD):
-        yield from at(_prebuilt_path(meta), subdomain_problem(prebuilt))
+        yield from at(path_of_name(meta, keys.PREBUILT_WORKLOAD), subdomain_problem(prebuilt))
     if (limit := meta.labels.get(keys.MAX_EXEC_TIME)) is not None and parse_count(limit) is None:
-        yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: {limit!r} must be a whole number of seconds, at least 1"
+        expected = f"a whole number of seconds, from 1 to {2**31 - 1}"
+        yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: {limit!r} must be {expected}"
     if meta.annotations.get(keys.ELASTIC) == "true":
         yield ELASTIC_REFUSAL
     if kind.has_own_settings(meta):
         yield from annotation_problems(kind.kind, meta.annotations)
-
-
-def _prebuilt_path(meta: ObjectMeta) -> str:
-    place = "annotations" if keys.PREBUILT_WORKLOAD in meta.annotations else "labels"
-    return f"metadata.{place}[{keys.PREBUILT_WORKLOAD}]"
 
 
 def _role_problems(adapter: Adapter, obj: Doc, config: Configuration, *, created: bool) -> Iterator[str]:
@@ -133,7 +129,7 @@ def _change_problems(kind: Kind, obj: Doc, old: Doc, default_queue: bool) -> Ite
     elif changed(keys.QUEUE) and default_queue and not meta.labels.get(keys.QUEUE):
         yield f"metadata.labels[{keys.QUEUE}]: cannot be removed in a namespace that has a default queue"
     if running and named_by(meta, keys.PREBUILT_WORKLOAD) != named_by(before, keys.PREBUILT_WORKLOAD):
-        yield f"{_prebuilt_path(meta)}: cannot change while the {kind.kind} is running"
+        yield f"{path_of_name(meta, keys.PREBUILT_WORKLOAD)}: cannot change while the {kind.kind} is running"
     if changed(keys.MAX_EXEC_TIME) and (running or not kind.suspended(old)):
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: cannot change while the {kind.kind} is running"
     if changed(keys.PRIORITY_CLASS) and not meta.labels.get(keys.PRIORITY_CLASS):

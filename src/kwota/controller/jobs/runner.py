@@ -5,6 +5,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from http import HTTPStatus
 from itertools import groupby
 
 import msgspec
@@ -12,6 +13,7 @@ import msgspec
 from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object, ObjectMeta
+from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
 from kwota.api.reports import JobFinished, Report
 from kwota.api.workload import Workload
@@ -21,6 +23,8 @@ from kwota.jobs.catalogue import watched_kinds, worth_following
 from kwota.jobs.directory import Directory
 from kwota.jobs.framework.actions import Action, CreateWorkload, DeletePod, Notify, PatchJob, Write
 from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.job_pods import JOB_POD_LABELS, JobPod, job_pod_of
+from kwota.jobs.framework.refusals import after_refusal
 from kwota.jobs.framework.stored import JobKey, Stored
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.pod import POD
@@ -28,12 +32,16 @@ from kwota.kube.errors import Conflict, Forbidden, Invalid, NotFound, UnknownFat
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
 from kwota.kube.reconciler import Plan, Reconciler
-from kwota.kube.resources import NAMESPACES, Resource
+from kwota.kube.resources import NAMESPACES, PODS, Resource
 from kwota.kube.writer import Priority
 from kwota.webhooks.owners import Owners
 
 _SURROUNDINGS: tuple[type[Object], ...] = (ResourceFlavor, PriorityClass, WorkloadPriorityClass)
 _PODS_AT_ONCE = 16
+
+
+class _WatchedPod(msgspec.Struct, frozen=True, gc=False):
+    pod: JobPod | None  # None if it holds nothing
 
 
 class JobRunner:
@@ -51,13 +59,14 @@ class JobRunner:
         self._report, self._transitions = report, transitions
         self._cluster = ClusterFacts(config)
         self._informers = {kind: self._watch(kind) for kind in watched_kinds(self._cluster.config)}
+        self._job_pods = manager.informers.of(PODS, _WatchedPod, labels=JOB_POD_LABELS, decode=_decode_job_pod)
         self._namespaces = manager.informers.of(NAMESPACES, Namespace)
         self._surroundings = [
             manager.informers.of(Resource(sort.api_version, sort.kind, sort.plural), sort) for sort in _SURROUNDINGS
         ]
         objects = {kind: informer.objects for kind, informer in self._informers.items()}
         self._directory = Directory(self._cluster, objects, workloads.objects, workloads.undecodable)
-        self._writes = JobWrites(manager.client, workloads, self._informers)
+        self._writes = JobWrites(manager.client, workloads, self._informers, self._job_pods)
         self._owners = Owners(manager.client, config)
         self._reconciler = Reconciler("jobs", manager.writer, self._run, self._plan)
         self._in_doubt: dict[JobKey, list[PatchJob]] = {}
@@ -68,6 +77,7 @@ class JobRunner:
         return self._manager.informers.of(resource, Stored, labels=labels, optional=True, decode=_decode_job)
 
     def lead(self) -> None:
+        self._job_pods.subscribe(self._job_pod_changed)  # first, or a deleted job's Workload would seem to have none
         self._workloads.subscribe(self._workload_changed)
         for namespace in self._namespaces.objects.values():
             self._cluster.observe(namespace)
@@ -79,6 +89,9 @@ class JobRunner:
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         self._mark(self._directory.workload_changed(before, after))
+
+    def _job_pod_changed(self, before: _WatchedPod | None, after: _WatchedPod | None) -> None:
+        self._mark(self._directory.job_pod_changed(before.pod if before else None, after.pod if after else None))
 
     def _object_changed(self, kind: Kind, before: Stored | None, after: Stored | None) -> None:
         self._mark(self._directory.object_changed(kind, before, after))
@@ -184,6 +197,8 @@ class JobRunner:
         except (Invalid, Forbidden) as refusal:
             if target := self._directory.target_of(job_key):
                 self._explain(job_key, [Notify(target, "WriteRefused", str(refusal), warning=True)])
+            if refusal.status != HTTPStatus.UNAUTHORIZED:  # that says nothing of this write
+                await self._in_order(job_key, after_refusal(write, str(refusal), self._cluster))
             raise
         job = self._directory.target_of(job_key) if isinstance(write, CreateWorkload) else None
         self._transitions.job_written(write, job, datetime.now(UTC))
@@ -206,6 +221,10 @@ class JobRunner:
     def _record(self, note: Notify) -> None:
         about, uid = _resource(note.target.kind), note.target.metadata.uid
         self._manager.recorder.record(about, key_of(note.target), uid, note.reason, note.message, warning=note.warning)
+
+
+def _decode_job_pod(document: bytes) -> _WatchedPod:
+    return _WatchedPod(job_pod_of(msgspec.json.decode(document, type=Pod)))
 
 
 def _decode_job(document: bytes) -> Stored:

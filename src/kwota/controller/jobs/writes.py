@@ -1,11 +1,13 @@
 """The life cycle's writes as requests. Each answer goes into the cache at once, so the next run sees it."""
 
+import contextlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.unstructured import Doc, merge_patch
 from kwota.api.workload import Workload
 from kwota.jobs.framework.actions import (
@@ -20,7 +22,7 @@ from kwota.jobs.framework.actions import (
 from kwota.jobs.framework.stored import Stored
 from kwota.jobs.kind import Kind
 from kwota.kube.client import Client
-from kwota.kube.errors import Conflict, NotFound
+from kwota.kube.errors import Conflict, Forbidden, Invalid, NotFound
 from kwota.kube.informer import Informer
 from kwota.kube.patches import if_unchanged
 from kwota.kube.resources import PODS, WORKLOADS
@@ -34,11 +36,15 @@ class JobWrites:
     """Each write is on condition that its object is still the one that it was decided on."""
 
     def __init__(
-        self, client: Client, workloads: Informer[Workload], informers: Mapping[Kind, Informer[Stored]]
+        self,
+        client: Client,
+        workloads: Informer[Workload],
+        informers: Mapping[Kind, Informer[Stored]],
+        job_pods: Informer[Any],
     ) -> None:
         self._client = client
         self._workloads = workloads
-        self._informers = informers
+        self._informers, self._job_pods = informers, job_pods
 
     async def perform(self, write: Write) -> None:
         """If the object is not as the cache had it, the cache is mended before the error is raised."""
@@ -50,6 +56,8 @@ class JobWrites:
             raise
 
     def _place(self, write: Write) -> tuple[Informer[Any], str]:
+        if isinstance(write, DeletePod) and keys.MANAGED not in write.target.metadata.labels:
+            return self._job_pods, key_of(write.target)
         if isinstance(write, PatchJob | DeletePod):
             return self._informers[write.target.kind], key_of(write.target)
         return self._workloads, (write.old if isinstance(write, UpdateWorkload) else write.workload).key
@@ -71,7 +79,8 @@ class JobWrites:
                 path = informer.resource.at(key, "status" if status else "")
                 informer.offer(await self._client.merge(path, patch | {"metadata": metadata}))
             case DeletePod(target):
-                await self._mark_for_termination(write)
+                with contextlib.suppress(Invalid, Forbidden):  # nothing in a pod may keep it from being stopped
+                    await self._mark_for_termination(write)
                 await self._client.delete(PODS.at(key), uid=target.metadata.uid)
                 await informer.refresh(key)
 

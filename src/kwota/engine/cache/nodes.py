@@ -24,7 +24,8 @@ class NodeCache:
         self.capacities: dict[LeafKey, LeafCapacity] = {}
         self.users: dict[LeafCapacity, dict[QuotaReservation, None]] = {}
         self.hosts: dict[str, list[Node]] = {}  # by hostname label, which a node may share with its successor
-        self.placed_pods: Counter[NodePod] = Counter()  # those of Workloads that were placed by topology
+        self._placed_pods: dict[str, Counter[NodePod]] = {}  # by the Workload that was placed by topology
+        self._by_workload: dict[str, QuotaReservation] = {}  # all users
         self._nodes: dict[str, Node] = {}
         self._queues: dict[str, list[ClusterQueueInfo]] = {}  # that use each flavor tree
         self.suspects: dict[QuotaReservation, set[str]] = {}
@@ -84,11 +85,14 @@ class NodeCache:
         return self.capacities[key]
 
     def add_user(self, reservation: QuotaReservation) -> None:
+        if reservation.node_usage:
+            self._by_workload[reservation.info.key] = reservation
         for capacity in reservation.node_usage:
             self.users.setdefault(capacity, {})[reservation] = None
 
     def remove_user(self, reservation: QuotaReservation) -> None:
         self.suspects.pop(reservation, None)
+        del self._by_workload[reservation.info.key]
         flavors = {leaf.flavor: None for capacity in reservation.node_usage for leaf in capacity.leaves}
         for capacity in reservation.node_usage:
             del self.users[capacity][reservation]
@@ -161,15 +165,25 @@ class NodeCache:
                 self.capacities[key].resize(dict(pod.requests), -sign)
             self._wake([flavor_tree.flavor for flavor_tree in places], gained=sign < 0)
 
+    def pods_of(self, workload_key: str) -> Iterator[tuple[Node, str, int]]:
+        """The nodes that its pods are on, with the pod set and how many."""
+        for pod, count in self._placed_pods.get(workload_key, {}).items():
+            if node := self._nodes.get(pod.node):
+                yield node, pod.pod_set, count
+
     def _count_placed_pod(self, pod: NodePod, sign: int) -> None:
-        self.placed_pods[pod] += sign
-        if self.placed_pods[pod]:
+        pods = self._placed_pods.setdefault(pod.workload, Counter())
+        pods[pod] += sign
+        if not pods[pod]:
+            del pods[pod]
+        if not pods:
+            del self._placed_pods[pod.workload]
+        if (reservation := self._by_workload.get(pod.workload)) is None:
             return
-        del self.placed_pods[pod]
-        if node := self._nodes.get(pod.node):
-            for reservation in self._users_of(host_of(node)):
-                if reservation.info.key == pod.workload:
-                    self.suspect(reservation).add(host_of(node))
+        if (node := self._nodes.get(pod.node)) and not any(each.node == pod.node for each in pods):
+            self.suspect(reservation).add(host_of(node))
+        elif reservation.info.workload.status.reclaimable_pods:  # it may now be clear which places it can give back
+            self.suspect(reservation)
 
     def _wake(self, flavors: Iterable[str], gained: bool) -> None:
         """Lost room helps nobody in line, but it may have been promised to a nominee."""

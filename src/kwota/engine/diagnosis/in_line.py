@@ -35,7 +35,8 @@ def blocker_in_line(
 
 
 def blocker_of_nominee(info: WorkloadInfo, ledger: Ledger) -> Blocker:
-    return Preempting(len(ledger.releasing_for.get(info.uid, ())))
+    _, assignment = ledger.nominations[info.uid]
+    return Preempting(len(ledger.releasing_for.get(info.uid, ())), _obstacles(info, assignment, nodes_too=False))
 
 
 def strict_head_before(info: WorkloadInfo, queue: ClusterQueueInfo) -> WorkloadInfo | None:
@@ -47,10 +48,11 @@ def strict_head_before(info: WorkloadInfo, queue: ClusterQueueInfo) -> WorkloadI
     return None if first is info else first
 
 
-def _obstacles(info: WorkloadInfo, assignment: Assignment) -> tuple[Obstacle, ...]:
+def _obstacles(info: WorkloadInfo, assignment: Assignment, nodes_too: bool = True) -> tuple[Obstacle, ...]:
     obstacles = []
     for request, shortages in assignment.shortages:
-        without_nodes = [pods.why_not() for unplaced, pods in assignment.unplaced if unplaced is request]
+        without_nodes = [pods.why_not() for unplaced, pods in assignment.unplaced if unplaced is request and nodes_too]
         pod_set = info.demand[request.pod_sets[0]].name
-        obstacles.append(Obstacle(pod_set, request.exclusions, tuple(shortages), tuple(without_nodes)))
+        if nodes_too or shortages:
+            obstacles.append(Obstacle(pod_set, request.exclusions, tuple(shortages), tuple(without_nodes)))
     return tuple(obstacles)

@@ -44,11 +44,14 @@ class Reasons:
         if only_nominees:
             infos = [info for info in infos if info.reservation]
         for info in _by_pod_shape(infos) if self._cache.has_topology else infos:
-            if info.eq_class:
-                blocker = blocker_in_line(info, info.eq_class, self._cache.config, self._policies, self._ledger)
-                self._tracker.explain(info, blocker)
-            elif info.reservation and info.reservation.stage is Stage.NOMINATED:
-                self._tracker.explain(info, blocker_of_nominee(info, self._ledger))
+            self._tracker.guarded(info, self._write, info)
+
+    def _write(self, info: WorkloadInfo) -> None:
+        if info.eq_class:
+            blocker = blocker_in_line(info, info.eq_class, self._cache.config, self._policies, self._ledger)
+            self._tracker.explain(info, blocker)
+        elif info.reservation and info.reservation.stage is Stage.NOMINATED:
+            self._tracker.explain(info, blocker_of_nominee(info, self._ledger))
 
 
 def _by_pod_shape(infos: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:

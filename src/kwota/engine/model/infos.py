@@ -33,6 +33,7 @@ class WorkloadInfo:
         "blocked_by",
         "demand",
         "eq_class",
+        "failure",
         "has_preempted",
         "key",
         "local_queue",
@@ -61,6 +62,7 @@ class WorkloadInfo:
         self.demand: Demand = ()  # worked out when it is queued
         self.timer: Timer | None = None
         self.set_aside_for: Blocker | None = None  # if it is neither in line nor has a quota reservation
+        self.failure = ""  # the exception that handling this version of it raised
         self.nominated = False  # it has preempted, and its admission is not stored yet
         self.has_preempted = False  # ever
         # The QueueManager's.
@@ -90,6 +92,7 @@ class QuotaReservation:
         "derived_from",
         "held",
         "info",
+        "is_stored",
         "local_queue",
         "node_usage",
         "preemptor_uid",
@@ -111,6 +114,7 @@ class QuotaReservation:
         self.rank: Order = ()  # its place among candidates: (priority, has been seen, -start, -arrival)
         self.held: Usage = {}  # its part of held usage, which is less than `usage` only while it is nominated
         self.derived_from: object = None  # the parts of the stored Workload that `usage` was worked out from
+        self.is_stored = False  # the store has taken its admission
         self.admitted = False
         self.protected_until: datetime | None = None  # no preemptor may evict it before
         self.preemptor_uid = ""  # of the Workload that it is releasing its quota for

@@ -76,7 +76,8 @@ class AdmissionFairSharing(Policy):
     def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
         if (history := self._histories.get(local_queue)) is None:
             return status
-        fair_sharing = FairSharingStatus(weighted_share=0, admission_fair_sharing_status=history.status())
+        covered = [resource.name for flavor in status.flavors_usage or () for resource in flavor.resources]
+        fair_sharing = FairSharingStatus(weighted_share=0, admission_fair_sharing_status=history.status(covered))
         return replace(status, fair_sharing=fair_sharing)
 
     def _sample(self) -> None:
@@ -130,9 +131,10 @@ class UsageHistory:
         """An admission counts at once as one interval's use, or a LocalQueue would win every cycle until then."""
         self._add(usage, sign * self._faded(self._rules.usage_sampling_interval))
 
-    def status(self) -> AdmissionFairSharingStatus:
+    def status(self, covered: list[str]) -> AdmissionFairSharingStatus:
+        consumed = dict.fromkeys(covered, 0.0) | self._consumed  # scripts expect an entry for each
         return AdmissionFairSharingStatus(
-            consumed_resources={resource: f"{round(units * 1000)}m" for resource, units in self._consumed.items()},
+            consumed_resources={name: f"{round(units * 1000)}m" if units else "0" for name, units in consumed.items()},
             last_update=self._as_of.replace(microsecond=0),
         )
 

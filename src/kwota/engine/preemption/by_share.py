@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from kwota.api.config import PreemptionStrategy
@@ -17,7 +18,13 @@ Strategies = tuple[PreemptionStrategy, ...]
 
 def victims_by_share(request: PreemptionRequest, strategies: Strategies, owners_first: bool) -> Victims:
     """With `owners_first`, a queue that stays within its own quota reclaims it whatever the shares are."""
-    return take_until_it_fits(request, _ShareSearch(request).candidates(strategies, owners_first))
+    request = replace(request, by_share=True)
+    while True:
+        search = _ShareSearch(request)
+        victims = take_until_it_fits(request, search.candidates(strategies, owners_first))
+        if not (needless := search.needless_for(victims)):
+            return victims
+        request.spared |= needless
 
 
 class _ShareSearch:
@@ -29,8 +36,30 @@ class _ShareSearch:
         self._left: dict[ClusterQueueInfo, deque[QuotaReservation]] = {}
         self._passed_over: dict[ClusterQueueInfo, deque[QuotaReservation]] = {}
         self._exhausted: set[QuotaNode] = set()
+        self._drawn: list[QuotaReservation] = []
 
     def candidates(self, strategies: Strategies, owners_first: bool) -> Iterator[Candidate]:
+        for candidate, reason in self._draw(strategies, owners_first):
+            self._drawn.append(candidate)
+            yield candidate, reason
+
+    def needless_for(self, victims: Victims) -> set[QuotaReservation]:
+        """Candidates that were spared after all, but whose leaving had lowered our share enough to allow a victim."""
+        spared: list[QuotaReservation] = []
+        for candidate in self._drawn:
+            if candidate not in victims:
+                spared.append(candidate)
+            elif spared and victims[candidate] == FAIR_SHARING:
+                ours = self._own_branch[self._branch_of(candidate.queue).parent]
+                if needless := {each for each in spared if ours in each.queue.lineage()}:
+                    return needless
+        return set()
+
+    def _branch_of(self, queue: ClusterQueueInfo) -> QuotaNode:
+        """Its side of the first cohort that it shares with the preemptor."""
+        return next(node for node in queue.lineage() if node.parent in self._own_branch)
+
+    def _draw(self, strategies: Strategies, owners_first: bool) -> Iterator[Candidate]:
         as_owner = owners_first and not self._request.is_borrowed_by(self._own_queue)
         while found := self._next(strategies[0], as_owner):
             yield found
@@ -54,7 +83,7 @@ class _ShareSearch:
 
     def _first_allowed(self, queue: ClusterQueueInfo, strategy: PreemptionStrategy) -> QuotaReservation | None:
         """Shares are compared between the two branches of the first cohort that both queues are in."""
-        their_branch = next(node for node in queue.lineage() if node.parent in self._own_branch)
+        their_branch = self._branch_of(queue)
         our_share, left = self._own_branch[their_branch.parent].share(), self._left[queue]
         if strategy == "LessThanInitialShare":
             if our_share < their_branch.share():

@@ -10,6 +10,7 @@ from kwota.engine.quota.measures import PLANNED
 from kwota.engine.quota.tree import Account, QuotaNode, Usage
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.topology.requests import PlacementRequest
+from kwota.engine.views import Stage
 
 Candidate = tuple[QuotaReservation, str]  # with the reason that its Preempted condition would have
 
@@ -25,6 +26,7 @@ class PreemptionRequest:
     placement_request: PlacementRequest | None = None
     spared: frozenset[QuotaReservation] = frozenset()
     moment: datetime | None = None  # when it is made, if later than now
+    by_share: bool = False
 
     def is_borrowed_by(self, node: QuotaNode) -> bool:
         """Whether a queue or cohort borrows any of what the preemptor lacks."""
@@ -46,18 +48,26 @@ class PreemptionRequest:
         return found
 
     def _allowed(self, queue: ClusterQueueInfo, setting: str) -> Iterator[QuotaReservation]:
-        priority, since = self.info.priority, self.info.queued_since
+        priority = self.info.priority
         short = {queue.accounts.get(account.key) for account in self.short}
         for candidate in queue.planned:
             if setting != "Any" and candidate.priority >= priority:
-                if setting == "LowerPriority" or candidate.priority > priority:
+                if candidate.priority > priority:
                     return  # those after it have no lower priority
-                if candidate.info.queued_since <= since:
+                if not self._may_take_from_an_equal(candidate, setting):
+                    if setting == "LowerPriority" and candidate.stage is Stage.RESERVED:
+                        return  # nor are they nominees
                     continue
             if candidate.protected_until and (self.moment is None or self.moment < candidate.protected_until):
                 continue
             if not short.isdisjoint(candidate.usage) and candidate not in self.spared:
                 yield candidate
+
+    def _may_take_from_an_equal(self, candidate: QuotaReservation, setting: str) -> bool:
+        """Another queue's nominee has not started, so shares may overrule its having come first."""
+        if setting == "LowerOrNewerEqualPriority":
+            return candidate.info.queued_since > self.info.queued_since
+        return self.by_share and candidate.stage is Stage.NOMINATED and candidate.queue is not self.queue
 
 
 def take_until_it_fits(request: PreemptionRequest, candidates: Iterable[Candidate], may_borrow: bool = True) -> Victims:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 
+from kwota.api.charges import ignores_undeclared
 from kwota.api.config import Configuration
 from kwota.api.queues import ResourceFlavor, ResourceFlavorSpec
 from kwota.api.selectors import untolerated
@@ -96,7 +97,7 @@ def _requests(
     queue: ClusterQueueInfo, demand: Demand, flavors: Flavors, config: Configuration
 ) -> Iterator[GroupRequest]:
     """What can never be met is a request too: one with no option."""
-    lenient = config.resources.quota_check_strategy == "IgnoreUndeclared" and config.enabled("QuotaCheckStrategy")
+    lenient = ignores_undeclared(config)
     for members in _sharing_flavors(demand):
         pod_sets = [demand[i] for i in members]
         if not lenient:

@@ -83,7 +83,7 @@ def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo) -> tuple[int, int]
     if queue is None:
         return 0, pending_in(holder)
     awaiting = [nomination.info for nomination in queue.nominations.values()]
-    if queue.strict:
+    if queue.strict or queue.nominations or queue.tree.has_yielded:  # Kueue would be trying them over and over
         awaiting += [info for eq_class in queue.classes.values() for info in eq_class]
     active = sum(holder is queue or holder is info.local_queue for info in awaiting)
     return active, pending_in(holder) - active

@@ -89,6 +89,10 @@ def add_usage(usage: Usage, measure: Measure, sign: int = 1) -> None:
         account.add(measure, sign * amount)
 
 
+def larger_of(first: Usage, second: Usage) -> Usage:
+    return first | {account: amount for account, amount in second.items() if amount > first.get(account, 0)}
+
+
 def has_room(usage: Usage, measure: Measure) -> bool:
     for account, amount in usage.items():  # noqa: SIM110 (a generator would cost more than the test)
         if amount > account.free(measure):

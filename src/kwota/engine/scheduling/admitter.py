@@ -73,7 +73,7 @@ class Admitter:
     def confirm(self) -> None:
         """Write the admissions that have lasted until the scheduler came to rest."""
         for reservation, assignment in list(self._ledger.assumed.items()):
-            self._tracker.admit(reservation, assignment)
+            self._tracker.guarded(reservation.info, self._tracker.admit, reservation, assignment)
 
     def _set_aside_if_held(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> bool:
         """A policy may have come to hold it since it was queued."""
@@ -81,6 +81,9 @@ class Admitter:
             return False
         self._tracker.update(info)
         return True
+
+    def give_up_on(self, info: WorkloadInfo, error: Exception) -> None:
+        self._tracker.set_aside_as_unhandled(info, error)
 
     def wake_at(self, moment: datetime, queue: ClusterQueueInfo) -> None:
         def wake() -> None:
@@ -112,14 +115,17 @@ class Admitter:
             if lacks_quota or _has_lost_its_nodes(nomination, assignment):
                 self._tracker.update(nomination.info)
         for info in self._agenda.take_preemptors():
-            if info.eq_class and info.nominated:
-                finder = VictimFinder(self._config)
-                assignment = FlavorAssigner(info, info.eq_class, self._config, self._policies, finder).assign()
-                if assignment.possible:
-                    self.nominate(info, assignment)
-                    self._agenda.wake(assignment.eq_class.queue)  # its room may be free already
-                else:
-                    self._tracker.set_nominated(info, False)
+            self._tracker.guarded(info, self._renew, info)
+
+    def _renew(self, info: WorkloadInfo) -> None:
+        if info.eq_class and info.nominated:
+            finder = VictimFinder(self._config)
+            assignment = FlavorAssigner(info, info.eq_class, self._config, self._policies, finder).assign()
+            if assignment.possible:
+                self.nominate(info, assignment)
+                self._agenda.wake(assignment.eq_class.queue)  # its room may be free already
+            else:
+                self._tracker.set_nominated(info, False)
 
     def _admit_nominees(self) -> None:
         nominations = dict(self._nominations_with_news())
@@ -131,7 +137,7 @@ class Admitter:
                         self.admit(nomination.info, nominations[nomination])
         for nomination, promised in nominations.items():
             if nomination.info.reservation is nomination:
-                self._admit_early(nomination, promised)
+                self._tracker.guarded(nomination.info, self._admit_early, nomination, promised)
 
     def _nominations_with_news(self) -> list[tuple[QuotaReservation, Assignment]]:
         woken = self._agenda.woken_trees

@@ -1,6 +1,7 @@
 """One cycle, in which each woken queue has one entry."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
 from kwota.api.config import Configuration
@@ -66,7 +67,10 @@ class Cycle:
         for scan, first_with_a_chance in chances.items():
             info = scan.head() if contested and scan.idle_cycles_left > 0 else first_with_a_chance
             if info and info.eq_class:
-                entries.append(self._entry(scan, info, info.eq_class))
+                try:
+                    entries.append(self._entry(scan, info, info.eq_class))
+                except Exception as error:
+                    self._admitter.give_up_on(info, error)
         return entries
 
     def _entry(self, scan: QueueScan, info: WorkloadInfo, eq_class: EquivalenceClass) -> Entry:
@@ -86,11 +90,33 @@ class Cycle:
         if self.is_blocked:
             return
         for entry in in_order(entries, self._config):
-            if self._is_outdated(entry.assignment):
-                entry = self._entry(entry.scan, entry.info, entry.assignment.eq_class)
-            self._act(entry, self._verdict(entry))
+            try:
+                self._act(*self._decide(entry))
+            except Exception as error:
+                self._admitter.give_up_on(entry.info, error)
             if self.is_blocked:
                 return
+
+    def _decide(self, entry: Entry) -> tuple[Entry, Verdict]:
+        if self._is_outdated(entry.assignment):
+            entry = self._entry(entry.scan, entry.info, entry.assignment.eq_class)
+        verdict = self._verdict(entry)
+        if verdict is Verdict.YIELD and entry.assignment.eq_class.only_accounts is None:
+            for other in self._on_other_flavors(entry):
+                if self._verdict(other) is Verdict.ADMIT:
+                    return other, Verdict.ADMIT
+        return entry, verdict
+
+    def _on_other_flavors(self, entry: Entry) -> list[Entry]:
+        """The flavor that it prefers is kept for another, but a later one may be free."""
+        assigners = [
+            FlavorAssigner(entry.info, entry.assignment.eq_class, self._config, self._policies, may_borrow=may_borrow)
+            for may_borrow in (True, False)
+        ]
+        with WhatIf() as what_if:
+            for usage in self._kept_by_strict_lenders:
+                what_if.add_usage(usage)
+            return [replace(entry, assignment=assigner.assign()) for assigner in assigners]
 
     def _is_outdated(self, assignment: Assignment) -> bool:
         """Its victims may be gone or no longer all needed. Its nodes may be taken, while others would do."""

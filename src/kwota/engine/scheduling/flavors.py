@@ -30,9 +30,11 @@ class FlavorAssigner:
         config: Configuration,
         policies: PolicySet,
         finder: VictimFinder | None = None,
+        may_borrow: bool = True,
     ) -> None:
         self._info, self._eq_class, self._queue = info, eq_class, eq_class.queue
         self._config, self._policies, self._finder = config, policies, finder
+        self._may_borrow = may_borrow
         self.veto: Blocker | None = None  # the last that ruled out a way of starting
         self.veto_ends: list[datetime] = []  # of those that state an end
         self._unplaced: list[tuple[GroupRequest, PlacementRequest]] = []
@@ -114,7 +116,7 @@ class FlavorAssigner:
         else:
             borrowing_level = _borrowing_level(assignment, option)
         assignment.borrowing_level = max(so_far.borrowing_level, borrowing_level)
-        if assignment.possible and self._is_vetoed(assignment):
+        if (borrowing_level and not self._may_borrow) or (assignment.possible and self._is_vetoed(assignment)):
             assignment.mode = mode = Mode.NO_FIT
             assignment.victims = {}
         return assignment, mode, borrowing_level

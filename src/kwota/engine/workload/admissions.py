@@ -13,7 +13,7 @@ from kwota.engine.quota.capacity import NodeUsage, add_pods
 from kwota.engine.quota.demand import Demand
 from kwota.engine.quota.tree import Usage
 from kwota.engine.topology.domains import leaf_key
-from kwota.engine.workload.charges import InvalidPodSpec, demand_of
+from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
 
 
 def admission_of(demand: Demand, assignment: Assignment) -> Admission:
@@ -80,6 +80,8 @@ def node_usage_of(workload: Workload, cache: Cache, nodes: NodeCache) -> NodeUsa
     placed = [given for given in admission.pod_set_assignments if given.topology_assignment] if admission else []
     if not placed:
         return {}
+    live = live_counts(workload, cache.config)
+    placed = [given for given in placed if live.get(given.name, 1)]  # a pod set that has finished needs no node
     try:
         requests = {pod_set.name: pod_set.requests for pod_set in demand_of(workload, cache)}
     except InvalidPodSpec:  # its LimitRange or RuntimeClass has changed since

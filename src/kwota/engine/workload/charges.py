@@ -1,30 +1,42 @@
 """What a Workload is charged: what its real pods will request, as the Configuration counts it."""
 
 from collections.abc import Iterator, Mapping
-from fractions import Fraction
 from functools import lru_cache
 
 import msgspec
 
+from kwota.api.annotations import POD_REQUESTS
+from kwota.api.annotations import pod_requests as seen_requests
+from kwota.api.charges import charge_of
 from kwota.api.cluster import LimitRangeItem, RuntimeClass
-from kwota.api.config import Configuration, ResourcesConfig
+from kwota.api.config import Configuration
 from kwota.api.pods import PodSpec, container_requests, pod_requests
 from kwota.api.quantity import (
     Amounts,
     ResourceList,
     amounts_of,
     format_amount,
-    from_amount,
-    parse_quantity,
-    to_amount,
 )
 from kwota.api.workload import PodSet, Workload
 from kwota.engine.cache.objects import Cache
 from kwota.engine.quota.demand import ANYWHERE, Constraints, Demand, PodSetDemand
 
+_LARGEST_AMOUNT = 2**63 - 1  # as in Kubernetes
+# etcd takes 1.5 MiB by default. What is left has to hold 256 KiB of annotations, and the status that evicts it.
+_MOST_TEMPLATE_BYTES = 1_200_000
+# Kueue's opening words, which scripts match.
+_ABOVE_LIMITS = "resources validation failed"
+_OUTSIDE_RANGE = "resources didn't satisfy LimitRange constraints"
+
 
 class InvalidPodSpec(Exception):
     """The Workload's pods could not be created as they are. The message says why."""
+
+
+class _OutOfBounds(ValueError):
+    def __init__(self, opening: str, problem: str) -> None:
+        super().__init__(problem)
+        self.opening = opening
 
 
 def live_counts(workload: Workload, config: Configuration) -> dict[str, int]:
@@ -41,13 +53,30 @@ def demand_of(workload: Workload, cache: Cache) -> Demand:
     config, runtime_classes = cache.config, cache.runtime_classes
     limits = cache.limits_in(workload.metadata.namespace)
     counts = live_counts(workload, config)
-    demand = []
+    demand, size = [], 0
     for pod_set in workload.spec.pod_sets:
+        size += len(pod_set.template)
+        if size > _MOST_TEMPLATE_BYTES:
+            raise InvalidPodSpec(f"its pod templates pass {_MOST_TEMPLATE_BYTES:,} bytes, leaving no room for a status")
         try:
-            demand.append(_pod_set_demand(pod_set, counts[pod_set.name], config, limits, runtime_classes))
-        except (msgspec.DecodeError, ValueError) as error:
+            each = _pod_set_demand(pod_set, counts[pod_set.name], config, limits, runtime_classes)
+            if POD_REQUESTS in workload.metadata.annotations:
+                each = _at_least(each, seen_requests(workload.metadata.annotations).get(each.name, {}), config)
+            if each.charge and max(each.charge.values()) * max(1, each.count) > _LARGEST_AMOUNT:
+                raise ValueError(
+                    f"it requests more {max(each.charge, key=each.charge.__getitem__)} than can be counted"
+                )
+        except _OutOfBounds as error:
+            raise InvalidPodSpec(f"{error.opening}: pod set {pod_set.name}: {error}") from error
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InvalidPodSpec(f"pod set {pod_set.name}: {error}") from error
+        demand.append(each)
     return tuple(demand)
+
+
+def _at_least(demand: PodSetDemand, seen: Amounts, config: Configuration) -> PodSetDemand:
+    requests = demand.requests | {name: n for name, n in seen.items() if n > demand.requests.get(name, 0)}
+    return msgspec.structs.replace(demand, requests=requests, charge=charge_of(requests, config.resources))
 
 
 def _pod_set_demand(
@@ -71,7 +100,7 @@ def _pod_set_demand(
         pod_set.name,
         count,
         min(count, pod_set.min_count or 0) if shrinks else count,
-        _charge(requests, config.resources),
+        charge_of(requests, config.resources),
         requests,
         constraints,
         pod_set.topology_request if pod_set.topology_request and config.enabled("TopologyAwareScheduling") else None,
@@ -94,7 +123,7 @@ def _needs(spec: PodSpec, limits: list[LimitRangeItem]) -> tuple[Amounts, Constr
     if min(requests.values(), default=0) < 0:
         raise ValueError("counts and requests must not be negative")
     for problem in _range_problems(spec, defaults, requests, limits):
-        raise ValueError(problem)
+        raise problem
     if not (spec.node_selector or spec.affinity or spec.tolerations):
         return requests, ANYWHERE
     return requests, Constraints(
@@ -121,7 +150,7 @@ def _default_limits(limits: list[LimitRangeItem]) -> ResourceList:
 
 def _range_problems(
     spec: PodSpec, defaults: ResourceList, requests: Amounts, limits: list[LimitRangeItem]
-) -> Iterator[str]:
+) -> Iterator[_OutOfBounds]:
     for container in (*spec.init_containers, *spec.containers):
         resources = container.resources
         if not resources.limits and not limits:
@@ -139,37 +168,18 @@ def _range_problems(
             yield from _out_of_range("a pod", requests, requests, item)
 
 
-def _above(who: str, asked: Amounts, ceilings: ResourceList, what: str) -> Iterator[str]:
+def _above(who: str, asked: Amounts, ceilings: ResourceList, what: str) -> Iterator[_OutOfBounds]:
     for resource, ceiling in amounts_of(ceilings).items():
         if asked.get(resource, 0) > ceiling:
-            yield f"{who} requests more {resource} than {what}"
+            yield _OutOfBounds(_ABOVE_LIMITS, f"{who} requests more {resource} than {what}")
 
 
-def _out_of_range(who: str, lowest: Amounts, highest: Amounts, item: LimitRangeItem) -> Iterator[str]:
+def _out_of_range(who: str, lowest: Amounts, highest: Amounts, item: LimitRangeItem) -> Iterator[_OutOfBounds]:
     for resource, most in amounts_of(item.max).items():
         if highest.get(resource, 0) > most:
-            yield f"{who} is above the LimitRange's maximum of {format_amount(resource, most)} {resource}"
+            problem = f"{who} is above the LimitRange's maximum of {format_amount(resource, most)} {resource}"
+            yield _OutOfBounds(_OUTSIDE_RANGE, problem)
     for resource, least in amounts_of(item.min).items():
         if lowest.get(resource, 0) < least:
-            yield f"{who} is below the LimitRange's minimum of {format_amount(resource, least)} {resource}"
-
-
-def _charge(requests: Amounts, rules: ResourcesConfig) -> Amounts:
-    if not rules.exclude_resource_prefixes and not rules.transformations:
-        return requests
-    counted = {name: n for name, n in requests.items() if not name.startswith(rules.exclude_resource_prefixes)}
-    charge = dict(counted)
-    outputs: dict[str, Fraction] = {}
-    for rule in rules.transformations:
-        if rule.input not in counted:
-            continue
-        units = from_amount(rule.input, counted[rule.input])
-        if rule.multiply_by in counted:
-            units *= from_amount(rule.multiply_by, counted[rule.multiply_by])
-        for name, factor in rule.outputs.items():
-            outputs[name] = outputs.get(name, Fraction()) + units * parse_quantity(factor)
-        if rule.strategy == "Replace":
-            del charge[rule.input]
-    for name, value in outputs.items():
-        charge[name] = charge.get(name, 0) + max(0, to_amount(name, value))
-    return charge
+            problem = f"{who} is below the LimitRange's minimum of {format_amount(resource, least)} {resource}"
+            yield _OutOfBounds(_OUTSIDE_RANGE, problem)

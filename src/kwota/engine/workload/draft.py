@@ -23,11 +23,13 @@ from kwota.api.workload import (
 )
 from kwota.engine.blockers import Blocker
 
+OUTGROWN = "Outgrown"
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", OUTGROWN)
 _READINESS = {
     "WaitForStart": "Not all pods are ready or succeeded",
-    "WaitForRecovery": "A pod is no longer ready",
-    "Started": "All pods are ready",
-    "Recovered": "All pods are ready again",
+    "WaitForRecovery": "At least one pod has failed, waiting for recovery",
+    "Started": "All pods reached readiness and the workload is running",
+    "Recovered": "All pods reached readiness and the workload is running",
 }
 
 
@@ -89,6 +91,8 @@ class Draft:
 
     def reserve(self, admission: Admission) -> None:
         self.change(admission=admission)
+        if self.status.admission_checks and EVICTED in self.conditions:  # an answer may be meant for the last try
+            self.reset_checks()
         self.set(QUOTA_RESERVED, True, "QuotaReserved", f"Quota reserved in ClusterQueue {admission.cluster_queue}")
         for kind in (EVICTED, PREEMPTED):
             if self.holds(kind):
@@ -101,20 +105,27 @@ class Draft:
         counts = {(count.reason, count.underlying_cause): count.count for count in stats.evictions}
         counts[reason, cause] = counts.get((reason, cause), 0) + 1
         evictions = tuple(EvictionCount(reason=r, underlying_cause=c, count=n) for (r, c), n in counts.items())
-        checks = tuple(map(self._reset, self.status.admission_checks))
-        self.change(scheduling_stats=SchedulingStats(evictions=evictions), admission_checks=checks, unhealthy_nodes=())
+        self.change(scheduling_stats=SchedulingStats(evictions=evictions), unhealthy_nodes=())
+        self.reset_checks()
+
+    def evictions(self, reason: str) -> int:
+        stats = self.status.scheduling_stats
+        return sum(each.count for each in stats.evictions if each.reason == reason) if stats else 0
+
+    def reset_checks(self, states: tuple[str, ...] = ("Ready", "Retry", "Rejected")) -> None:
+        checks = self.status.admission_checks
+        if any(check.state in states for check in checks):
+            self.change(admission_checks=tuple(self._reset(each) if each.state in states else each for each in checks))
 
     def preempt(self, reason: str, message: str) -> None:
         self.evict("Preempted", message)
         self.set(PREEMPTED, True, reason, message)
 
     def _reset(self, check: AdmissionCheckState) -> AdmissionCheckState:
-        if check.state == "Pending":
-            return check
         return AdmissionCheckState(
             name=check.name,
             state="Pending",
-            message=f"Reset by an eviction, from {check.state}",
+            message=f"Reset to Pending for the next try, from {check.state}",
             last_transition_time=self.now,
             requeue_after_seconds=check.requeue_after_seconds,
             retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
@@ -132,9 +143,10 @@ class Draft:
             self.set(ADMITTED, False, cause, "The workload has no reservation")
         if PODS_READY in self.conditions:
             self.set_readiness("WaitForStart")
+        self.reset_checks(("Ready",))  # it was for this reservation. Other answers have yet to take effect.
 
-    def finish_eviction(self) -> None:
+    def finish_eviction(self, for_good: bool = False) -> None:
         evicted = self.conditions[EVICTED]
-        requeued_at_once = evicted.reason in ("Preempted", "NodeFailures")
+        requeued_at_once = evicted.reason in _REQUEUED_AT_ONCE and not for_good
         self.set(REQUEUED, requeued_at_once, evicted.reason, evicted.message)
         self.release("Pending", evicted.message)

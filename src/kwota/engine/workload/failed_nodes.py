@@ -1,4 +1,7 @@
-"""When a node fails under an admitted workload, its pods there get another node, or else the workload is evicted."""
+"""When a node fails under an admitted workload, its pods there get another node, or else the workload is evicted.
+
+The places of pods that have finished are given back here too.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,14 +10,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.node_pods import NodePod, readiness
+from kwota.api.node_pods import readiness
 from kwota.api.selectors import Toleration, untolerated
 from kwota.api.topology import HOSTNAME, Shares, assignment_of, shares_of
 from kwota.api.workload import PodSetAssignment, UnhealthyNode, Workload
-from kwota.engine.cache.nodes import NodeCache
+from kwota.engine.cache.nodes import NodeCache, host_of
 from kwota.engine.cache.objects import Cache
 from kwota.engine.ledger import Ledger
-from kwota.engine.model.infos import QuotaReservation
+from kwota.engine.model.infos import QuotaReservation, WorkloadInfo
 from kwota.engine.quota.capacity import LeafCapacity
 from kwota.engine.quota.demand import Constraints, PodSetDemand
 from kwota.engine.topology.domains import FlavorTree, Path
@@ -24,7 +27,8 @@ from kwota.engine.topology.rules import Inapplicable, rule_for
 from kwota.engine.topology.shapes import PodShape
 from kwota.engine.views import Stage
 from kwota.engine.workload.admissions import node_usage_of
-from kwota.engine.workload.charges import InvalidPodSpec, demand_of
+from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
+from kwota.engine.workload.draft import Draft
 from kwota.engine.workload.tracker import WorkloadTracker
 
 
@@ -56,31 +60,63 @@ class FailedNodes:
             flagged = reservation.info.workload.status.unhealthy_nodes
             running = reservation.admitted and reservation.stage is Stage.RESERVED
             if running and (flagged or not all(map(_is_sound, reservation.node_usage))):
-                self._examine(reservation, suspects[reservation])
+                self._tracker.guarded(reservation.info, self._examine, reservation, suspects[reservation])
+            elif running and reservation.info.workload.status.reclaimable_pods:
+                self._tracker.guarded(reservation.info, self._give_back_places, reservation.info)
+
+    def _give_back_places(self, info: WorkloadInfo) -> None:
+        """Once all the pods that a pod set still needs are on nodes, its other places are those of finished pods."""
+        workload, draft = info.workload, self._tracker.draft(info)
+        assert workload.status.admission
+        live, present = live_counts(workload, self._cache.config), workload.status.admission.pod_set_assignments
+        assignments = tuple(self._narrowed(info, given, live.get(given.name, 0)) for given in present)
+        if assignments != present:
+            draft.change(admission=replace(workload.status.admission, pod_set_assignments=assignments))
+            self._tracker.update(info, draft)
+
+    def _narrowed(self, info: WorkloadInfo, given: PodSetAssignment, live: int) -> PodSetAssignment:
+        if (places := given.topology_assignment) is None:
+            return given
+        shares, in_use = shares_of(places), Counter[Path]()
+        for node, pod_set, count in self._nodes.pods_of(info.key):
+            if pod_set == given.name:
+                labels = {HOSTNAME: host_of(node)} | node.metadata.labels
+                in_use[tuple(labels.get(level, "") for level in places.levels)] += count
+        kept = {path: min(count, in_use[path]) for path, count in shares.items() if in_use[path]}
+        if not 0 < live <= sum(kept.values()) < sum(shares.values()):
+            return given
+        return replace(given, topology_assignment=assignment_of(places.levels, kept))
 
     def _examine(self, reservation: QuotaReservation, vacated: set[str]) -> None:
-        info = reservation.info
+        """Failed nodes are named in one stored status, for those who watch it, and dropped from the next."""
+        info, draft = reservation.info, self._tracker.draft(reservation.info)
+        named = [node.name for node in draft.status.unhealthy_nodes]
         try:
-            parts = list(self._parts(info.workload, vacated))
+            parts = list(self._parts(info.workload, vacated.union(named)))
         except InvalidPodSpec:  # no new pod of it could be created anywhere
             return
         failed = sorted({host for part in parts for host in part.lost})
-        draft = self._tracker.draft(info)
-        flagged = tuple(UnhealthyNode(name=host) for host in failed) if _is_one_pod(info.workload) else ()
-        if flagged != draft.status.unhealthy_nodes:
-            draft.change(unhealthy_nodes=flagged)
-        if failed and not flagged:
-            if (placement := self._replacement(parts)) is None:
+        if failed != named and (failed or not info.urgent):
+            draft.change(unhealthy_nodes=tuple(UnhealthyNode(name=host) for host in failed))
+        if failed and not _is_one_pod(info.workload):
+            if placement := self._replacement(parts):
+                self._move(reservation, draft, parts, placement)
+            elif failed == named and not info.urgent:
                 hosts = ",".join(failed)
                 draft.evict("NodeFailures", f"Evicted as there was no replacement for unhealthy node(s): {hosts}")
-            elif admission := draft.status.admission:
-                moved = {part.pod_set.name: _shares(part, placement) for part in parts if part.lost}
-                given = tuple(_reassigned(each, moved.get(each.name)) for each in admission.pod_set_assignments)
-                draft.change(admission=replace(admission, pod_set_assignments=given))
-                # It holds both the old places and the new until the store says which are its own.
-                self._ledger.widen(reservation, node_usage_of(draft.result(), self._cache, self._nodes))
         if draft.is_edited:
             self._tracker.update(info, draft)
+
+    def _move(
+        self, reservation: QuotaReservation, draft: Draft, parts: list[_PlacedPodSet], placement: TopologyPlacement
+    ) -> None:
+        """It holds both the old places and the new until the store says which are its own."""
+        admission = draft.status.admission
+        assert admission
+        moved = {part.pod_set.name: _shares(part, placement) for part in parts if part.lost}
+        given = tuple(_reassigned(each, moved.get(each.name)) for each in admission.pod_set_assignments)
+        draft.change(admission=replace(admission, pod_set_assignments=given))
+        self._ledger.widen(reservation, {}, node_usage_of(draft.result(), self._cache, self._nodes))
 
     def _parts(self, workload: Workload, vacated: set[str]) -> Iterator[_PlacedPodSet]:
         assert workload.status.admission
@@ -116,7 +152,7 @@ class FailedNodes:
         """A node that is unready or tainted may yet recover, so it has not failed while a pod still runs on it."""
         return not any(
             (ready and not untolerated(node.spec.taints, tolerations))
-            or NodePod(node.key, workload=workload.key) in self._nodes.placed_pods
+            or any(each.key == node.key for each, _, _ in self._nodes.pods_of(workload.key))
             for node in self._nodes.hosts.get(host, ())
             if (ready := readiness(node)) is not None
         )

@@ -6,7 +6,6 @@ from kwota.api import keys
 from kwota.api.status import Withheld, withheld
 from kwota.api.workload import EVICTED, Workload
 from kwota.engine.blockers import (
-    AdmissionCheckFailed,
     BackOff,
     Blocker,
     ClusterQueueInactive,
@@ -30,8 +29,6 @@ def blockers_of(workload: Workload, local_queue: LocalQueueInfo, cache: Cache) -
         yield blocker
     if queue and (blocker := _cluster_queue_closed(queue)):
         yield blocker
-    if status.admission_checks and (failed := [c for c in status.admission_checks if c.state in ("Retry", "Rejected")]):
-        yield AdmissionCheckFailed(tuple(failed))
     if status.requeue_state and status.requeue_state.requeue_at:
         yield BackOff(status.requeue_state.requeue_at)
     if queue and queue.obj and not cache.selects(queue, local_queue.namespace):
@@ -52,8 +49,10 @@ def takes_back_reservations(local_queue: LocalQueueInfo, queue: ClusterQueueInfo
 def _detail(workload: Workload, why: Withheld) -> str:
     if why is Withheld.GATED:
         return workload.metadata.annotations[keys.ADMISSION_GATED_BY]
-    evicted = workload.condition(EVICTED)
-    return evicted.message if evicted and not workload.spec.active else ""
+    if workload.spec.active:
+        return ""
+    evicted = workload.condition(EVICTED)  # which may be older, and have another cause
+    return evicted.message if evicted and evicted.reason.startswith("Deactivated") else "The workload is deactivated"
 
 
 def _local_queue_closed(local_queue: LocalQueueInfo) -> QueueClosed | None:

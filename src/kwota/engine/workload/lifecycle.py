@@ -9,13 +9,14 @@ from kwota.api.workload import (
     DEACTIVATION_TARGET,
     EVICTED,
     FINISHED,
+    PODS_READY,
     QUOTA_RESERVED,
     REQUEUED,
-    AdmissionCheckState,
     RequeueState,
 )
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo
+from kwota.engine.workload.checks import list_checks, obey_checks
 from kwota.engine.workload.draft import Draft
 from kwota.engine.workload.inadmissible import takes_back_reservations
 
@@ -45,11 +46,14 @@ class Lifecycle:
             self._complete_release()
         if not draft.workload.spec.active:
             self._deactivate()
-        elif not holds_quota:
-            self._requeue()
-            self._list_checks()
-        elif not draft.holds(EVICTED) and not draft.holds(DEACTIVATION_TARGET):
-            self._supervise()
+        elif not draft.holds(DEACTIVATION_TARGET):
+            if draft.status.admission_checks:
+                obey_checks(draft)
+            if not holds_quota:
+                self._requeue()
+                self._await_quota()
+            elif not draft.holds(EVICTED) and not draft.holds(DEACTIVATION_TARGET):
+                self._supervise()
         if draft.status.admission:
             if draft.holds(EVICTED) and not draft.holds(ADMITTED):  # it never started, so there is nothing to stop
                 draft.finish_eviction()
@@ -79,12 +83,16 @@ class Lifecycle:
         if target := draft.conditions.get(DEACTIVATION_TARGET):
             draft.evict("Deactivated", f"{message} due to {target.message}", target.reason)
             draft.drop(DEACTIVATION_TARGET)
+            if not draft.status.admission:  # so that a reactivation is known for one
+                evicted = draft.conditions[EVICTED]
+                draft.set(REQUEUED, False, evicted.reason, evicted.message)
         elif not draft.holds(EVICTED):
             draft.evict("Deactivated", message)
         elif self._was_reactivated():  # so this time it is a user's doing, which retention must spare
             draft.set(EVICTED, True, "Deactivated", message)
         if draft.status.requeue_state:
             draft.change(requeue_state=None)
+        draft.reset_checks()
 
     def _was_reactivated(self) -> bool:
         draft = self._draft
@@ -92,80 +100,58 @@ class Lifecycle:
         return waiting and draft.conditions[REQUEUED].reason == "Reactivated"
 
     def _requeue(self) -> None:
-        draft = self._draft
+        draft, requeued = self._draft, self._draft.conditions.get(REQUEUED)
+        reactivated = requeued and not requeued.holds and requeued.reason.startswith("Deactivated")
+        if reactivated and time_left(draft.result()) == 0:  # or it would stop as soon as it ran
+            draft.change(accumulated_past_execution_time_seconds=None)
         if (state := draft.status.requeue_state) and state.requeue_at:
             if not self._reached(state.requeue_at):
                 return
             draft.change(requeue_state=RequeueState(count=state.count) if state.count else None)
-        requeued = draft.conditions.get(REQUEUED)
         if requeued is None or requeued.holds:
             return
-        if requeued.reason.startswith("Deactivated"):
+        if reactivated:
             draft.set(REQUEUED, True, "Reactivated", "The workload was reactivated")
-            if time_left(draft.result()) == 0:  # or it would stop as soon as it ran
-                draft.change(accumulated_past_execution_time_seconds=None)
         elif requeued.reason == "LocalQueueStopped":
             if self._local_queue.obj and self._local_queue.stop_policy == "None":
-                draft.set(REQUEUED, True, "LocalQueueRestarted", "The LocalQueue is no longer stopped")
+                draft.set(REQUEUED, True, "LocalQueueRestarted", "The LocalQueue was restarted after being stopped")
         elif requeued.reason == "ClusterQueueStopped":
             if self._queue and self._queue.obj and self._queue.spec.stop_policy == "None":
-                draft.set(REQUEUED, True, "ClusterQueueRestarted", "The ClusterQueue is no longer stopped")
+                draft.set(REQUEUED, True, "ClusterQueueRestarted", "The ClusterQueue was restarted after being stopped")
         else:
-            draft.set(REQUEUED, True, "BackoffFinished", "The back-off is over")
+            draft.set(REQUEUED, True, "BackoffFinished", "The workload backoff was finished")
+
+    def _await_quota(self) -> None:
+        draft = self._draft
+        list_checks(draft, self._queue)
+        if PODS_READY in draft.conditions:
+            draft.set_readiness("WaitForStart")
+        if draft.status.accumulated_past_execution_time_seconds and time_left(draft.result()) == 0:
+            self._out_of_time()  # it would preempt, start and stop at once
+
+    def _out_of_time(self) -> None:
+        if not self._draft.holds(DEACTIVATION_TARGET):
+            message = "exceeding the maximum execution time"
+            self._draft.set(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", message)
 
     def _supervise(self) -> None:
         draft = self._draft
-        self._list_checks()
+        list_checks(draft, self._queue)
         checks = draft.status.admission_checks
-        if (checks and self._obey_checks()) or self._obey_queues():
+        all_ready = not checks or all(check.state == "Ready" for check in checks)
+        if self._obey_queues(all_ready):
             return
         if not draft.holds(ADMITTED):
-            if checks and any(check.state != "Ready" for check in checks):
+            if not all_ready:
                 return
             draft.set(ADMITTED, True, "Admitted", "The workload is admitted")
         workload, rules = draft.result(), self._config.wait_for_pods_ready
         if (end := run_deadline(workload)) and self._reached(end):
-            draft.set(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", "exceeding the maximum execution time")
+            self._out_of_time()
         elif rules and (deadline := readiness_deadline(workload, rules)) and self._reached(deadline.due):
             self._give_up_on_pods(rules, deadline.cause)
 
-    def _list_checks(self) -> None:
-        """Until flavors are chosen, only the checks that apply to all of them are listed."""
-        draft, queue = self._draft, self._queue
-        if queue is None or queue.obj is None:
-            return
-        rules = queue.spec.admission_checks_strategy.admission_checks
-        if not rules and not draft.status.admission_checks:
-            return
-        if admission := draft.status.admission:
-            chosen = {flavor for pod_set in admission.pod_set_assignments for flavor in pod_set.flavors.values()}
-            names = {rule.name for rule in rules if not rule.on_flavors or not chosen.isdisjoint(rule.on_flavors)}
-        else:
-            offered = set(queue.flavor_names)
-            names = {rule.name for rule in rules if not rule.on_flavors or offered.issubset(rule.on_flavors)}
-        listed = {check.name: check for check in draft.status.admission_checks}
-        if listed.keys() != names:
-            checks = tuple(
-                listed.get(name)
-                or AdmissionCheckState(name=name, state="Pending", message="", last_transition_time=draft.now)
-                for name in sorted(names)
-            )
-            draft.change(admission_checks=checks)
-
-    def _obey_checks(self) -> bool:
-        """Whether a check has ended this reservation."""
-        draft = self._draft
-        if rejected := [check for check in draft.status.admission_checks if check.state == "Rejected"]:
-            draft.set(DEACTIVATION_TARGET, True, "AdmissionCheck", _answers(rejected))
-        elif retried := [check for check in draft.status.admission_checks if check.state == "Retry"]:
-            until = max(map(_retry_time, retried))
-            if any(check.requeue_after_seconds for check in retried) and until > draft.now:
-                count = draft.status.requeue_state.count if draft.status.requeue_state else None
-                draft.change(requeue_state=RequeueState(count=count, requeue_at=until))
-            draft.evict("AdmissionCheck", f"Evicted due to {_answers(retried)}")
-        return draft.holds(EVICTED) or draft.holds(DEACTIVATION_TARGET)
-
-    def _obey_queues(self) -> bool:
+    def _obey_queues(self, all_ready: bool) -> bool:
         """Draining stops what runs. Any stop or deletion takes back a reservation that has not started."""
         draft = self._draft
         if draft.holds(ADMITTED):
@@ -174,6 +160,8 @@ class Lifecycle:
             elif self._queue and self._queue.spec.stop_policy == "HoldAndDrain":
                 draft.evict("ClusterQueueStopped", "The ClusterQueue is stopped")
             return draft.holds(EVICTED)
+        if all_ready and self._local_queue.obj is None:  # an importer has admitted it, and needs no LocalQueue
+            return False
         if blocker := takes_back_reservations(self._local_queue, self._queue):
             draft.release(blocker.reason, blocker.message)
         return blocker is not None
@@ -182,7 +170,12 @@ class Lifecycle:
         draft, strategy = self._draft, rules.requeuing_strategy
         count = ((draft.status.requeue_state and draft.status.requeue_state.count) or 0) + 1
         if strategy.backoff_limit_count is not None and count > strategy.backoff_limit_count:
-            draft.set(DEACTIVATION_TARGET, True, "RequeuingLimitExceeded", "running out of requeuing retries")
+            draft.set(
+                DEACTIVATION_TARGET,
+                True,
+                "RequeuingLimitExceeded",
+                "exceeding the maximum number of re-queuing retries",
+            )
             return
         wait = strategy.backoff_base_seconds
         if count > 1:  # as in Kueue, the first wait is not capped
@@ -190,12 +183,3 @@ class Lifecycle:
         until = self._clock.about(wait, f"{draft.workload.key} {count}")
         draft.change(requeue_state=RequeueState(count=count, requeue_at=until))
         draft.evict("PodsReadyTimeout", f"Exceeded the PodsReady timeout {draft.workload.key}", cause)
-
-
-def _retry_time(check: AdmissionCheckState) -> datetime:
-    return after(check.last_transition_time, timedelta(seconds=check.requeue_after_seconds or 0))
-
-
-def _answers(checks: list[AdmissionCheckState]) -> str:
-    named = "; ".join(f'"{check.name}" ({check.message})' if check.message else f'"{check.name}"' for check in checks)
-    return f"AdmissionCheck in {checks[0].state} state: {named}"

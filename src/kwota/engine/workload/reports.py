@@ -1,10 +1,25 @@
 """How what a job reports shows in its Workload's status."""
 
+from datetime import datetime, timedelta
+
 from kwota.api.config import Configuration
-from kwota.api.reports import JobCondition, JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed, Report
-from kwota.api.status import ON_HOLD, is_on_hold
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED
+from kwota.api.reports import (
+    JobCondition,
+    JobFinished,
+    JobOnHold,
+    JobStopped,
+    PodsReadiness,
+    PodsReclaimed,
+    Report,
+    StartRefused,
+)
+from kwota.api.status import ON_HOLD, Phase, is_on_hold, phase_of
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, RequeueState
 from kwota.engine.workload.draft import Draft
+
+_START_REFUSED = "StartRefused"
+_FIRST_WAIT, _LONGEST_WAIT = timedelta(seconds=10), timedelta(hours=1)
+_HEAD_START = timedelta(seconds=2)
 
 
 def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
@@ -15,7 +30,13 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
             draft.set(FINISHED, True, report.reason, report.message)
         case JobStopped():
             if draft.holds(EVICTED) and draft.status.admission:
-                draft.finish_eviction()
+                draft.finish_eviction(report.for_good)
+                _let_the_blocked_go_first(draft, config)
+        case StartRefused():
+            if phase_of(draft.result()) is Phase.ADMITTED:
+                wait = min(_FIRST_WAIT * 2 ** min(draft.evictions(_START_REFUSED), 20), _LONGEST_WAIT)
+                _back_off_until(draft, draft.now + wait)
+                draft.evict(_START_REFUSED, f"The API server refused to start the job: {report.message}")
         case PodsReadiness():
             if config.wait_for_pods_ready:
                 draft.set_readiness(_readiness(draft, report.ready))
@@ -24,12 +45,25 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
                 draft.change(reclaimable_pods=report.pods)
         case JobOnHold(held=True):
             if not is_on_hold(draft.result()):
-                draft.release(ON_HOLD, "The job is on hold")
+                draft.release(ON_HOLD, "Job is on hold")
         case JobOnHold():
             if is_on_hold(draft.result()):
                 draft.set(QUOTA_RESERVED, False, "Pending", "The job is no longer on hold")
         case JobCondition():
             draft.set(report.type, report.holds, report.reason, report.message)
+
+
+def _back_off_until(draft: Draft, moment: datetime) -> None:
+    state = draft.status.requeue_state
+    draft.change(requeue_state=RequeueState(count=state.count if state else None, requeue_at=moment))
+
+
+def _let_the_blocked_go_first(draft: Draft, config: Configuration) -> None:
+    """If its pods took longer to stop than its back-off lasts, it would block them again at once."""
+    rules, state, soonest = config.wait_for_pods_ready, draft.status.requeue_state, draft.now + _HEAD_START
+    timed_out = rules and rules.block_admission and draft.conditions[EVICTED].reason == "PodsReadyTimeout"
+    if timed_out and state and state.requeue_at and state.requeue_at <= draft.now:
+        _back_off_until(draft, soonest)
 
 
 def _readiness(draft: Draft, ready: bool) -> str:

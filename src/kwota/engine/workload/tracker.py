@@ -1,21 +1,21 @@
 """Keeps each Workload where its status says it belongs: in line, in the ledger, or set aside with a blocker."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import count
 
 from kwota.api.quantity import format_amounts
-from kwota.api.reports import Report
-from kwota.api.status import END_OF_TIME, Phase, holds_quota, phase_of, queued_since
+from kwota.api.reports import PodsLarger, PodsReclaimed, Report
+from kwota.api.status import END_OF_TIME, Phase, holds_quota, is_on_hold, phase_of, queued_since
 from kwota.api.stored_messages import is_nominated, preemptor_uid
 from kwota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PodSetRequest, Workload
-from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting
+from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting, Unhandled
 from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.cache.objects import Cache
 from kwota.engine.ledger import Ledger
-from kwota.engine.messages import Deactivate, Decision, Expire, Save
+from kwota.engine.messages import Deactivate, Decision, Expire, Failed, Save
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.assignment import Assignment
 from kwota.engine.model.clock import Clock
@@ -23,10 +23,12 @@ from kwota.engine.model.infos import LocalQueueInfo, QuotaReservation, WorkloadI
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.manager import QueueManager
 from kwota.engine.quota.capacity import covering
+from kwota.engine.quota.tree import larger_of
 from kwota.engine.views import Stage
 from kwota.engine.workload.admissions import admission_of, node_usage_of, usage_inputs, usage_of
 from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
 from kwota.engine.workload.draft import Draft
+from kwota.engine.workload.growth import Growth
 from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.lifecycle import Lifecycle
 from kwota.engine.workload.reports import apply_report
@@ -48,8 +50,10 @@ class WorkloadTracker:
         self._config, self._clock, self._agenda, self._policies = cache.config, clock, agenda, policies
         self._cache, self._nodes, self._ledger, self._queues = cache, nodes, ledger, queues
         self.infos: dict[str, WorkloadInfo] = {}
+        self._growth = Growth(cache, nodes, ledger)
         self._arrivals = count()
         self._changed: dict[WorkloadInfo, None] = {}
+        self._failures: list[Failed] = []
         self._endings: dict[WorkloadInfo, Deactivate | Expire] = {}  # as of each one's last update
 
     # What the driver says.
@@ -68,7 +72,9 @@ class WorkloadTracker:
             self._agenda.wake(queue)
         self.withdraw(info)
         info.workload = info.told = workload
-        info.urgent, info.demand = False, ()
+        info.urgent, info.demand, info.failure = False, (), ""
+        if info.reservation and holds_quota(workload):
+            self._ledger.note_stored(info.reservation)
         if not holds_quota(workload):
             self._release(info)
         elif not _matches(info.reservation, workload):
@@ -82,13 +88,15 @@ class WorkloadTracker:
             info.urgent = False
         reservation = info.reservation
         if reservation is None or reservation.stage is Stage.NOMINATED:
-            return
-        if holds_quota(stored):
+            if stored.holds(DEACTIVATION_TARGET):
+                self.update(info)
+        elif holds_quota(stored):
             info.nominated = False
+            self._ledger.note_stored(reservation)
             if reservation.derived_from != usage_inputs(stored):
                 self._restore(info, stored, releasing=reservation.stage is Stage.RELEASING)
                 self.update(info)
-            elif stored.holds(DEACTIVATION_TARGET):
+            elif stored.status.unhealthy_nodes or stored.holds(DEACTIVATION_TARGET):
                 self.update(info)
         elif not holds_quota(info.workload):
             self._release(info)
@@ -110,6 +118,8 @@ class WorkloadTracker:
         if info := self.infos.get(report.workload):
             draft = self.draft(info)
             apply_report(draft, report, self._config)
+            if info.reservation and _needs_more(report, info.workload, draft):
+                self._growth.follow(info.reservation, draft, isinstance(report, PodsLarger) and report.running)
             if draft.is_edited:
                 self.update(info, draft)
 
@@ -207,7 +217,26 @@ class WorkloadTracker:
     def update_all(self, infos: Iterable[WorkloadInfo]) -> None:
         for info in infos:
             if self.infos.get(info.key) is info:  # it may have been deleted since
-                self.update(info)
+                self.guarded(info, self.update, info)
+
+    def guarded(self, info: WorkloadInfo, work: Callable[..., object], *arguments: object) -> None:
+        try:
+            work(*arguments)
+        except Exception as error:
+            self.set_aside_as_unhandled(info, error)
+
+    def set_aside_as_unhandled(self, info: WorkloadInfo, error: Exception) -> None:
+        """No Workload may stop the others. One that holds quota keeps it, since its pods may run."""
+        info.failure = f"{type(error).__name__}: {error}"
+        self._failures.append(Failed(info.workload, error))
+        self.withdraw(info)
+        if info.reservation and info.reservation.stage is Stage.ASSUMED:
+            self._ledger.release(info.reservation)
+        if info.reservation is None and not holds_quota(info.workload) and self.infos.get(info.key) is info:
+            self._queues.join(info, self._local_queue_of(info.workload))
+            draft = self.draft(info)
+            self._set_aside(info, Unhandled(info.failure), draft)
+            self._commit(info, draft)
 
     def withdraw(self, info: WorkloadInfo) -> None:
         """Take it out of line, with whatever it has been promised."""
@@ -224,6 +253,9 @@ class WorkloadTracker:
                 info.told = info.workload
                 decisions.append(Save(info.workload, info.urgent))
         decisions += self._endings.values()
+        if self._failures:
+            decisions += self._failures
+            self._failures = []
         self._changed, self._endings = {}, {}
         return decisions
 
@@ -255,12 +287,16 @@ class WorkloadTracker:
         info.timer = None
         if due:
             in_line = info.eq_class is not None  # a hold that came round for ever would keep a simulation going
-            info.timer = self._clock.set_timer(due, partial(self.update, info), rank=info.arrival, background=in_line)
+            info.timer = self._clock.set_timer(
+                due, partial(self.update_all, [info]), rank=info.arrival, background=in_line
+            )
 
     def _enqueue(self, info: WorkloadInfo, local_queue: LocalQueueInfo, workload: Workload) -> Blocker | None:
         """Returns what keeps it out of line, if anything does."""
         if blocker := next(blockers_of(workload, local_queue, self._cache), None):
             return blocker
+        if info.failure:
+            return Unhandled(info.failure)
         try:
             info.demand = demand_of(workload, self._cache)
         except InvalidPodSpec as error:
@@ -289,7 +325,8 @@ class WorkloadTracker:
         self._queues.note_blocker(info, blocker.code)
         if not isinstance(blocker, NotPending):
             self._queues.count_as_pending(info)
-        draft.explain(blocker)
+        if not is_on_hold(draft.result()):  # that reason is all that records it
+            draft.explain(blocker)
         return blocker.until if isinstance(blocker, PolicyBlocker) else None
 
     def _follow(self, reservation: QuotaReservation, draft: Draft, workload: Workload) -> datetime | None:
@@ -326,14 +363,24 @@ class WorkloadTracker:
         queue = self._cache.queue(admission.cluster_queue)
         usage = usage_of(queue, stored, admission, live_counts(stored, self._config))
         node_usage = node_usage_of(stored, self._cache, self._nodes)
-        if node_usage and info.workload.status.admission != admission:  # a node's replacement is unsaved
-            node_usage = covering(node_usage, node_usage_of(info.workload, self._cache, self._nodes))
+        newest = info.workload
+        if newest is not stored and newest.status.admission:  # its growth, or a node's replacement, may be unsaved
+            live = live_counts(newest, self._config)
+            usage = larger_of(usage, usage_of(queue, newest, newest.status.admission, live))
+            node_usage = covering(node_usage, node_usage_of(newest, self._cache, self._nodes))
         reservation = QuotaReservation(info, queue, usage, Stage.RELEASING if releasing else Stage.RESERVED, node_usage)
         self._ledger.restore(reservation, stored, usage_inputs(stored))
 
 
 def _is_releasing(workload: Workload | Draft) -> bool:
     return workload.holds(EVICTED) or workload.holds(DEACTIVATION_TARGET)
+
+
+def _needs_more(report: Report, before: Workload, draft: Draft) -> bool:
+    if not isinstance(report, PodsLarger | PodsReclaimed) or _is_releasing(draft) or not holds_quota(draft.result()):
+        return False
+    spare = {pods.name: pods.count for pods in draft.status.reclaimable_pods}
+    return isinstance(report, PodsLarger) or any(spare.get(p.name, 0) < p.count for p in before.status.reclaimable_pods)
 
 
 def _matches(reservation: QuotaReservation | None, workload: Workload) -> bool:

@@ -43,6 +43,8 @@ class PatchJob(msgspec.Struct, frozen=True):
     target: Target
     patch: Doc
     status: bool = False
+    starts: Workload | None = None  # the job of this Workload, of which nothing runs yet
+    stops: Workload | None = None
 
 
 class DeletePod(msgspec.Struct, frozen=True):

@@ -5,6 +5,7 @@ from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
 from kwota.api.workload import PriorityClassRef
+from kwota.jobs.framework.job_pods import JobPodIndex
 
 
 class CannotQueue(Exception):
@@ -20,12 +21,13 @@ class MissingObject(CannotQueue):
 
 
 class ClusterFacts:
-    """The Configuration, namespaces, flavors and priority classes, as last observed."""
+    """The Configuration, namespaces, flavors, priority classes and started jobs' pods, as last observed."""
 
     def __init__(self, config: Configuration) -> None:
         self.config = config
         self.namespaces: dict[str, Namespace] = {}
         self.flavors: dict[str, ResourceFlavor] = {}
+        self.job_pods = JobPodIndex()
         self._workload_classes: dict[str, WorkloadPriorityClass] = {}
         self._pod_classes: dict[str, PriorityClass] = {}
 

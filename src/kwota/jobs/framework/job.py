@@ -26,6 +26,11 @@ def named_by(metadata: ObjectMeta, key: str) -> str:
     return metadata.annotations.get(key) or metadata.labels.get(key, "")
 
 
+def path_of_name(metadata: ObjectMeta, key: str) -> str:
+    """The field that `named_by` reads."""
+    return f"metadata.{'annotations' if key in metadata.annotations else 'labels'}[{key}]"
+
+
 def reference_to(target: Target, *, controller: bool) -> OwnerReference:
     return OwnerReference(
         api_version=target.kind.api_version,
@@ -119,8 +124,12 @@ class Job(ABC):
         """Some pod of it may be using resources."""
 
     @property
+    def halted(self) -> bool:
+        """It starts no more pods, although it may not have been stopped all the way."""
+        return not self.running
+
     @abstractmethod
-    def ready(self) -> bool: ...
+    def is_ready(self, workload: Workload) -> bool: ...
 
     @property
     @abstractmethod
@@ -143,8 +152,12 @@ class Job(ABC):
         """The next step in stopping it; nothing once that is done."""
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
-        """For each pod set, how many of its pods will never be needed again."""
+        """For each pod set, how many of its pods it does not need any more."""
         return {}
+
+    def check_sizes(self, workload: Workload) -> list[Action]:
+        """What to do about pods that are larger than its admission pays for."""
+        return []
 
     def tend(self, workload: Workload | None) -> list[Action]:
         """Writes that are needed before it can be queued or started."""

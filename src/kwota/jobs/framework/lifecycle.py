@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kwota.api import keys
 from kwota.api.meta import Condition
 from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
-from kwota.api.status import Phase, is_on_hold, phase_of
+from kwota.api.status import Phase, holds_quota, is_on_hold, phase_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, ReclaimablePod, Workload
 from kwota.jobs.framework.actions import Action, CreateWorkload, Notify
 from kwota.jobs.framework.cluster import CannotQueue
@@ -19,6 +19,7 @@ from kwota.jobs.framework.templates import CannotStart
 from kwota.jobs.framework.workloads import (
     abandon,
     adopt,
+    await_pods,
     cannot_queue,
     discard,
     drop_finalizer,
@@ -38,7 +39,22 @@ def reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
     except CannotQueue as cause:
         return [cannot_queue(job, cause)]
     except MALFORMED as error:
-        return [cannot_queue(job, f"The {job.target.kind.kind} or its Workload is malformed: {error}")]
+        message = f"The {job.target.kind.kind} or its Workload is malformed: {error}"
+        return [*_stop_unreadable(job, workloads, message), cannot_queue(job, message)]
+
+
+def _stop_unreadable(job: Job, workloads: Sequence[Workload], message: str) -> list[Action]:
+    """Nothing can tell what it would run, so it is suspended, and gives its quota back once its pods are gone."""
+    if not isinstance(job, SuspendableJob):
+        return []
+    try:
+        own = [workload for workload in workloads if job.owns(workload)]
+        if not job.halted:
+            return job.stop(None, "NotAdmitted", message) if own or job.managed else []
+        gone = [each for each in own if not job.cluster.job_pods.of(each)]
+        return [action for each in gone for action in discard(each)] if not job.prebuilt and not job.active else []
+    except MALFORMED:
+        return []
 
 
 def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -> list[Action]:
@@ -52,8 +68,7 @@ def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -
 def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
     own = [workload for workload in workloads if job.owns(workload)]
     if job.leaving:
-        owned = [] if job.active else [workload for workload in own if workload.metadata.owner_references]
-        return job.release() + [action for workload in owned for action in abandon(workload)]
+        return [action for workload in own for action in _leave(job, workload)] + job.release()
     if outcome := job.outcome:
         return [action for workload in own for action in _finish(job, workload, outcome)] or job.release()
     if not job.managed and not any(workload.status.admission for workload in own):
@@ -71,7 +86,18 @@ def _worth_keeping_first(job: Job, workload: Workload) -> tuple[bool, bool, bool
     return workload.holds(FINISHED), workload.status.admission is None, not job.fits(workload), workload.metadata.name
 
 
+def _leave(job: Job, workload: Workload) -> list[Action]:
+    """The job is being deleted. A finalizer may keep it, and its pods, for any time."""
+    if not workload.metadata.owner_references:
+        return []
+    if isinstance(job, SuspendableJob) and phase_of(workload) is Phase.STOPPING:  # its status may never change again
+        return ([] if job.halted else job.stop(workload, "NotAdmitted", "Evicted")) or abandon(workload, job.cluster)
+    return [] if job.active and holds_quota(workload) else abandon(workload, job.cluster)
+
+
 def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
+    if (waiting := await_pods(workload, job.cluster)) is not None:
+        return waiting
     if workload.holds(FINISHED) or workload.metadata.deletion_timestamp:
         return _let_go(job, workload)
     return [JobFinished(workload.key, "Succeeded" if outcome.succeeded else "Failed", outcome.message)]
@@ -86,7 +112,7 @@ def _let_go(job: Job, workload: Workload) -> list[Action]:
 
 def _discard(job: Job, workload: Workload) -> list[Action]:
     actions = discard(workload)
-    note = Notify(job.target, "DeletedWorkload", f"Deleted Workload {workload.key}, which does not match the job")
+    note = Notify(job.target, "DeletedWorkload", f"Deleted not matching Workload: {workload.key}")
     return [*actions, note] if actions else []
 
 
@@ -110,26 +136,47 @@ def _without_workload(job: Job, *, name_taken: bool) -> list[Action]:
 
 def _with_workload(job: Job, workload: Workload) -> list[Action]:
     if workload.metadata.deletion_timestamp:
-        if stopping := job.stop(workload, WORKLOAD_DELETED, "Workload is deleted"):
+        stopping = job.stop(workload, WORKLOAD_DELETED, "Workload is deleted")
+        if not job.halted or job.active:
             return stopping
-        return [] if job.active else _let_go(job, workload)
+        waiting = await_pods(workload, job.cluster)
+        return stopping + waiting if waiting is not None else stopping or _let_go(job, workload)
     if (finished := workload.condition(FINISHED)) and finished.holds:
         return _after_finish(job, workload, finished)
-    if actions := adopt(job, workload):
-        return actions
     evicted = workload.condition(EVICTED)
     if evicted and evicted.holds and workload.status.admission:
-        if stopping := job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message):
-            return stopping
-        return [] if job.active else [*job.remarks(workload), JobStopped(workload.key)]
+        return _evict(job, workload, evicted)
+    if actions := adopt(job, workload):
+        return actions
     if job.on_hold:
-        return [] if job.active or is_on_hold(workload) else [JobOnHold(workload.key, True)]
+        return [] if _has_pods(job, workload) or is_on_hold(workload) else [JobOnHold(workload.key, True)]
     # An elastic job that Kueue started may grow unnoticed, since its new pods stay gated.
     if not (_elastic(job) and job.running) and not job.fits(workload):
         return _replace(job, workload)
     if is_on_hold(workload):
         return [JobOnHold(workload.key, False)]
-    return job.tend(workload) or _step(job, workload) + follow_labels(job, workload) + _reports(job, workload)
+    if actions := job.tend(workload):
+        return actions
+    if job.halted and (reclaimed := _reclaimed(job, workload)):
+        return reclaimed  # it must not start on a charge that is out of date
+    steps = _step(job, workload)
+    return steps + (job.check_sizes(workload) or follow_labels(job, workload)) + _reports(job, workload)
+
+
+def _has_pods(job: Job, workload: Workload) -> bool:
+    return job.active or bool(job.cluster.job_pods.of(workload))
+
+
+def _evict(job: Job, workload: Workload, evicted: Condition) -> list[Action]:
+    """The quota goes back once the pods have gone, whether or not the job's templates can be restored."""
+    stopping = job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+    if not job.halted or job.active:
+        return stopping
+    if (waiting := await_pods(workload, job.cluster)) is not None:
+        return waiting + stopping
+    # All in one step of the engine, or it could preempt for what it no longer asks for.
+    reports = [*job.remarks(workload), JobStopped(workload.key), *_reclaimed(job, workload)]
+    return reports + ([JobOnHold(workload.key, True)] if job.on_hold else []) + stopping
 
 
 def _after_finish(job: Job, workload: Workload, finished: Condition) -> list[Action]:
@@ -152,7 +199,7 @@ def _replace(job: Job, workload: Workload) -> list[Action]:
     """The job has changed. It stops, and keeps its quota until its pods are gone; then it queues as it now is."""
     if job.running:
         return job.stop(workload, "NoMatchingWorkload", "The job no longer matches its Workload")
-    if workload.status.admission and job.active:
+    if workload.status.admission and _has_pods(job, workload):
         return []
     if job.prebuilt:
         return [JobFinished(workload.key, "OutOfSync", "The prebuilt Workload does not match its job")]
@@ -189,11 +236,10 @@ def _reports(job: Job, workload: Workload) -> list[Action]:
     config, reports = job.cluster.config, job.remarks(workload)
     if _elastic(job):
         reports.append(cannot_queue(job, ELASTIC_REFUSAL))
-    if config.enabled("ReclaimablePods"):
-        reports += _reclaimed(job, workload)
+    reports += _reclaimed(job, workload)
     if config.wait_for_pods_ready:
         admitted = workload.holds(ADMITTED)
-        ready, stated = admitted and job.ready, workload.condition(PODS_READY)
+        ready, stated = admitted and job.is_ready(workload), workload.condition(PODS_READY)
         is_news = stated.holds != ready if stated else admitted
         if is_news:
             reports.append(PodsReadiness(workload.key, ready))
@@ -203,10 +249,10 @@ def _reports(job: Job, workload: Workload) -> list[Action]:
 def _reclaimed(job: Job, workload: Workload) -> list[Action]:
     if not (reclaimable := job.reclaimable(workload)) and not workload.status.reclaimable_pods:
         return []
+    if not job.cluster.config.enabled("ReclaimablePods"):
+        return []
     stated = {pods.name: pods.count for pods in workload.status.reclaimable_pods if pods.count}
     counts = {name: count for name, count in reclaimable.items() if count}
-    if workload.status.admission:  # what was given back may be in use elsewhere
-        counts |= {name: count for name, count in stated.items() if count > counts.get(name, 0)}
     about_to_finish = all(counts.get(pod_set.name, 0) >= pod_set.count for pod_set in workload.spec.pod_sets)
     if counts == stated or about_to_finish:
         return []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
@@ -11,6 +12,7 @@ from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload
 from kwota.jobs.framework.actions import Action, Notify, PatchJob, Target
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job import Job, started
+from kwota.jobs.framework.pod_checks import check_sizes
 from kwota.jobs.framework.templates import (
     CannotStart,
     for_workload,
@@ -25,6 +27,7 @@ from kwota.jobs.framework.topology import topology_request
 from kwota.jobs.kind import Adapter, Outcome, Role
 
 _STOPPING = ("metadata", "annotations", keys.STOPPING)
+_COLLECTORS_FINALIZERS = frozenset(("foregroundDeletion", "orphan"))
 _CHARGED = ("containers", "initContainers", "resources")
 # These decide only where a job may go, so they do not matter while it holds quota.
 _STEERING = ("nodeSelector", "affinity", "runtimeClassName", "overhead")
@@ -49,7 +52,18 @@ class SuspendableJob(Job):
 
     @property
     def running(self) -> bool:
-        return not self._adapter.suspended(self._doc) or self.metadata.annotations.get(keys.STOPPING) == "true"
+        return not self.halted or self._is_placed
+
+    @property
+    def halted(self) -> bool:
+        return self._adapter.suspended(self._doc)
+
+    @cached_property
+    def _is_placed(self) -> bool:
+        """Its templates still have what an admission added. Kueue marks a stop that is under way."""
+        if self.metadata.annotations.get(keys.STOPPING) == "true":
+            return True
+        return any(keys.WORKLOAD in annotations_of(dig(self._doc, *role.path, default={})) for role in self._roles)
 
     @property
     def waiting(self) -> bool:
@@ -57,11 +71,11 @@ class SuspendableJob(Job):
 
     @property
     def active(self) -> bool:
-        # An operator need not keep up the status of a job that is being deleted.
-        return not self.leaving and self._adapter.active(self._doc)
+        # An operator need not keep up the status of a job that the garbage collector is deleting.
+        collected = self.leaving and not _COLLECTORS_FINALIZERS.isdisjoint(self.metadata.finalizers)
+        return not collected and self._adapter.active(self._doc)
 
-    @property
-    def ready(self) -> bool:
+    def is_ready(self, workload: Workload) -> bool:
         return not self.waiting and self._adapter.ready(self._doc)
 
     @property
@@ -128,38 +142,43 @@ class SuspendableJob(Job):
 
     def start(self, workload: Workload) -> list[Action]:
         infos = pod_set_infos(workload, self.cluster)
-        doc = put(put(self._doc, _STOPPING, None), self._adapter.suspend_path, False)
+        doc = put(self._restored(workload) if self._is_placed else self._doc, self._adapter.suspend_path, False)
         for role, pod_set in zip(self._roles, workload.spec.pod_sets, strict=True):
             info = infos[pod_set.name]
             template = dig(doc, *role.path) or role.template
             if template is None:
                 raise CannotStart(f"pod set {role.name!r} has no pod template")
             doc = put(doc, role.path, placed(template, info))
-            if pod_set.min_count is not None and info.count != role.count:
+            if pod_set.min_count is not None and info.count != (pod_set.count if self._is_placed else role.count):
                 doc = self._adapter.resized(doc, role, info.count)
-        return self._unlock() or [self._patch(doc), started(self.target, workload)]
+        first, *rest = self._unlock() or [self._patch(doc), started(self.target, workload)]
+        assert isinstance(first, PatchJob)
+        return [replace(first, starts=workload), *rest]
 
     def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
-        if self._adapter.suspended(self._doc):
-            doc = put(self._restored(workload), _STOPPING, None)
+        if self.halted:
+            doc = self._restored(workload) if self._is_placed else self._doc
             return [] if doc == self._doc else self._unlock() or [self._patch(doc)]
-        # A locked template takes further writes. The annotation lets whoever comes next finish them.
-        doc = put(self._doc, _STOPPING, "true") if self._adapter.template_lock else self._restored(workload)
-        return [self._patch(put(doc, self._adapter.suspend_path, True)), Notify(self.target, "Stopped", message)]
+        # This write changes nothing else, so that nothing in the job can make it fail.
+        suspend = replace(self._patch(put(self._doc, self._adapter.suspend_path, True)), stops=workload)
+        return [suspend, Notify(self.target, "Stopped", message)]
+
+    def check_sizes(self, workload: Workload) -> list[Action]:
+        return check_sizes(workload, self.cluster)
 
     def suspend_child(self) -> list[Action]:
         doc = put(self._doc, self._adapter.suspend_path, True)
         return [self._patch(doc), Notify(self.target, "Suspended", "Suspended, as its owner is not admitted")]
 
     def _restored(self, workload: Workload | None) -> Doc:
-        doc = self._doc
+        doc = put(self._doc, _STOPPING, None)
         for role, pod_set in self._paired(workload):
             if (template := dig(doc, *role.path)) is None:
                 continue
             if pod_set is None:
                 doc = put(doc, role.path, unmarked(template))
                 continue
-            doc = put(doc, role.path, restored(template, template_of(pod_set), self._adapter.identity_labels))
+            doc = put(doc, role.path, unmarked(restored(template, template_of(pod_set), self._adapter.identity_labels)))
             if pod_set.min_count is not None and role.count != pod_set.count:
                 doc = self._adapter.resized(doc, role, pod_set.count)
         return doc

@@ -9,7 +9,7 @@ from kwota.api.names import dns_label_problem, label_value_problem
 from kwota.api.selectors import Toleration
 from kwota.api.templates import mean_the_same
 from kwota.api.unstructured import Doc, Path, annotations_of, dig, labels_of, put
-from kwota.api.workload import PodSet, PodSetAssignment, Workload
+from kwota.api.workload import PodSet, PodSetAssignment, TopologyRequest, Workload
 from kwota.jobs.framework.cluster import ClusterFacts, MissingObject
 
 _LABELS: Path = ("metadata", "labels")
@@ -17,6 +17,7 @@ _ANNOTATIONS: Path = ("metadata", "annotations")
 _NODE_SELECTOR: Path = ("spec", "nodeSelector")
 _TOLERATIONS: Path = ("spec", "tolerations")
 GATES: Path = ("spec", "schedulingGates")
+_TOPOLOGY_MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)
 
 # Ours to overwrite: a job copied from a started one carries stale values.
 _OWN_KEYS = frozenset((keys.WORKLOAD, keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE))
@@ -35,6 +36,7 @@ class PodSetInfo(msgspec.Struct, kw_only=True):
     node_selector: dict[str, str] = {}
     tolerations: list[Toleration] = []
     by_topology: bool = False
+    topology_annotation: dict[str, str] = {}  # for a pod that has none, since the ungater knows its pods by them
 
 
 def pod_set_infos(workload: Workload, cluster: ClusterFacts) -> dict[str, PodSetInfo]:
@@ -54,10 +56,13 @@ def _pod_set_info(
         annotations={keys.WORKLOAD: workload.metadata.name},
         by_topology=assignment.topology_assignment is not None,
     )
-    request = pod_set.topology_request
-    stated = request and (request.required or request.preferred or request.unconstrained is not None)
-    if info.by_topology and not stated:
-        info.annotations[keys.UNCONSTRAINED_TOPOLOGY] = "true"
+    request = pod_set.topology_request or TopologyRequest()
+    if info.by_topology and request.required:
+        info.topology_annotation = {keys.REQUIRED_TOPOLOGY: request.required}
+    elif info.by_topology and request.preferred:
+        info.topology_annotation = {keys.PREFERRED_TOPOLOGY: request.preferred}
+    elif info.by_topology:
+        info.topology_annotation = {keys.UNCONSTRAINED_TOPOLOGY: "true"}
     for name in sorted(set(assignment.flavors.values())):
         if name not in cluster.flavors:
             raise MissingObject("ResourceFlavor", name)
@@ -93,9 +98,10 @@ def _joined(present: Mapping[str, str], added: Mapping[str, str], what: str, sou
 
 def placed(template: Doc, info: PodSetInfo) -> Doc:
     """A pod template, or a pod, with the placement added."""
+    stated = not annotations_of(template).keys().isdisjoint(_TOPOLOGY_MODES)
     for path, added, what in (
         (_LABELS, info.labels, "label"),
-        (_ANNOTATIONS, info.annotations, "annotation"),
+        (_ANNOTATIONS, info.annotations if stated else info.annotations | info.topology_annotation, "annotation"),
         (_NODE_SELECTOR, info.node_selector, "nodeSelector"),
     ):
         template = put(template, path, _joined(dig(template, *path, default={}), added, what, "the admission"))

@@ -3,12 +3,15 @@
 from msgspec.structs import replace
 
 from kwota.api import keys
+from kwota.api.annotations import POD_REQUESTS
 from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
+from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.api.workload import EVICTED, FINISHED, PodSet, PriorityClassRef, Workload, WorkloadSpec
 from kwota.jobs.framework.actions import Action, DeleteWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts, MissingObject
-from kwota.jobs.framework.job import Job
+from kwota.jobs.framework.job import WORKLOAD_DELETED, Job
+from kwota.jobs.framework.pod_checks import delete_pods
 from kwota.jobs.framework.templates import template_of
 
 MAX_POD_SETS = 18
@@ -73,15 +76,20 @@ def adopt(job: Job, workload: Workload) -> list[Action]:
         return []
     replaced = {owner.uid for owner in added}
     owners = (*(owner for owner in meta.owner_references if owner.uid not in replaced), *added)
-    adopted = replace(meta, owner_references=owners, labels=meta.labels | job.workload_labels)
+    finalizers = tuple(dict.fromkeys((*meta.finalizers, keys.IN_USE)))  # or it would go before the job's pods have
+    adopted = replace(meta, owner_references=owners, labels=meta.labels | job.workload_labels, finalizers=finalizers)
     return [UpdateWorkload(workload, replace(workload, metadata=adopted))]
 
 
 def rebuild(job: Job, workload: Workload) -> list[Action]:
     """Make a Workload that holds no quota ask for what the job now asks. It keeps its place in the queue."""
     spec = replace(new_workload(job).spec, active=workload.spec.active)
+    notes = {key: value for key, value in workload.metadata.annotations.items() if key != POD_REQUESTS}
     note = Notify(job.target, "UpdatedWorkload", f"Updated Workload {workload.key} to match the job")
-    return [UpdateWorkload(workload, replace(workload, spec=spec)), note]
+    return [
+        UpdateWorkload(workload, replace(workload, spec=spec, metadata=replace(workload.metadata, annotations=notes))),
+        note,
+    ]
 
 
 def follow_labels(job: Job, workload: Workload) -> list[Action]:
@@ -143,19 +151,37 @@ def discard(workload: Workload) -> list[Action]:
     return drop_finalizer(workload) + ([] if workload.metadata.deletion_timestamp else [DeleteWorkload(workload)])
 
 
-def abandon(workload: Workload) -> list[Action]:
+def await_pods(workload: Workload, cluster: ClusterFacts) -> list[Action] | None:
+    """For a Workload whose job makes no more pods. None once it has none left, so that its quota may go.
+
+    Nobody else would stop the pods of a job that has ended or been deleted, so an eviction deletes them.
+    """
+    pods = cluster.job_pods.of(workload)
+    if not pods or not holds_quota(workload):
+        return None
+    if (evicted := workload.condition(EVICTED)) and evicted.holds:
+        return delete_pods(pods, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+    if workload.metadata.deletion_timestamp:
+        return delete_pods(pods, WORKLOAD_DELETED, "Workload is deleted")
+    return []
+
+
+def abandon(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     """Free what the Workload of a deleted job holds."""
+    if (waiting := await_pods(workload, cluster)) is not None:
+        return waiting
     if workload.metadata.deletion_timestamp or workload.holds(FINISHED):
         return drop_finalizer(workload)
     if keys.IS_GROUP_WORKLOAD in workload.metadata.annotations and workload.metadata.owner_references:
         return discard(workload)  # a finished one would bar new pods from using the group's name
-    return [JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists")]
+    finished = JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists")
+    return [JobStopped(workload.key, for_good=True), finished] if phase_of(workload) is Phase.STOPPING else [finished]
 
 
-def ownerless(workload: Workload) -> list[Action]:
+def ownerless(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     """For a Workload with no owner references: one made by hand, or left by `kubectl delete --cascade=orphan`."""
     meta = workload.metadata
     if meta.deletion_timestamp or keys.JOB_UID in meta.labels:
-        return abandon(workload)
-    deactivated = not workload.spec.active and workload.holds(EVICTED) and not workload.holds(FINISHED)
-    return [JobStopped(workload.key)] if deactivated and workload.status.admission else []  # it has no job to wait for
+        return abandon(workload, cluster)
+    deactivated = not workload.spec.active and phase_of(workload) is Phase.STOPPING
+    return [JobStopped(workload.key)] if deactivated else []  # it has no job to wait for

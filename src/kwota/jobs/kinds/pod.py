@@ -10,7 +10,7 @@ from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, subdomain_problem
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, metadata_of, parse_count, put
-from kwota.jobs.framework.job import named_by
+from kwota.jobs.framework.job import named_by, path_of_name
 from kwota.jobs.framework.templates import gated, has_gate
 from kwota.jobs.framework.topology import request_problems
 from kwota.jobs.kind import Kind
@@ -91,7 +91,7 @@ class PodKind(Kind):
                 yield f"metadata.labels[{keys.MANAGED}]: cannot be removed from a pod that is queued or holds quota"
             if group := named_by(before, keys.GROUP_NAME):
                 if named_by(meta, keys.GROUP_NAME) != group:
-                    yield f"metadata.labels[{keys.GROUP_NAME}]: cannot change"
+                    yield f"{path_of_name(before, keys.GROUP_NAME)}: cannot change"
                 retriable = keys.RETRIABLE_IN_GROUP
                 if before.annotations.get(retriable) == "false" and meta.annotations.get(retriable) != "false":
                     yield f"metadata.annotations[{retriable}]: a pod group cannot be made retriable again"
@@ -105,7 +105,7 @@ def _in_our_hands(pod: Doc) -> bool:
 def _group_problems(doc: Doc) -> Iterator[str]:
     meta = metadata_of(doc)
     name, size = named_by(meta, keys.GROUP_NAME), meta.annotations.get(keys.GROUP_SIZE)
-    name_path = f"metadata.{'annotations' if keys.GROUP_NAME in meta.annotations else 'labels'}[{keys.GROUP_NAME}]"
+    name_path = path_of_name(meta, keys.GROUP_NAME)
     if not name:
         if size is not None:
             yield f"{name_path}: must be set together with {keys.GROUP_SIZE}"
@@ -116,7 +116,7 @@ def _group_problems(doc: Doc) -> Iterator[str]:
     elif parse_count(size) is None:
         yield f"metadata.annotations[{keys.GROUP_SIZE}]: {size!r} must be a whole number of at least 1"
     if named_by(meta, keys.PREBUILT_WORKLOAD) not in ("", name):
-        yield f"metadata.labels[{keys.PREBUILT_WORKLOAD}]: must equal the pod group's name, {name!r}"
+        yield f"{path_of_name(meta, keys.PREBUILT_WORKLOAD)}: must equal the pod group's name, {name!r}"
 
 
 POD = PodKind()

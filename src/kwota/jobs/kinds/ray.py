@@ -118,7 +118,7 @@ class RayJob(Adapter):
         return self._with_submitter(doc, _cluster_roles(doc, _JOBS_CLUSTER, exact=False))
 
     def _with_submitter(self, doc: Doc, roles: list[Role]) -> list[Role]:
-        head, mode = roles[0].template if roles else None, dig(doc, "spec", "submissionMode")
+        head, mode = roles[0].template if roles else None, dig(doc, "spec", "submissionMode") or "K8sJobMode"
         if head and mode == "SidecarMode":
             roles[0] = _with_container(roles[0], _SUBMITTER)
         elif head and mode == "K8sJobMode":

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kwota.api import keys
 from kwota.api.unstructured import metadata_of
-from kwota.api.workload import Workload
+from kwota.api.workload import EVICTED, Workload
 from kwota.jobs.framework.actions import Target
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job import workload_name
@@ -55,15 +55,23 @@ class PodDirectory:
             doc = self._objects[STATEFUL_SET][key].read()
             if STATEFUL_SET.gates_pods(doc) and "deletionTimestamp" not in doc["metadata"]:
                 return StatefulSetJob(name, doc, pods, self._cluster)
-        return LabelledPodGroup(name, pods, self._cluster) if pods else None
+        return LabelledPodGroup(name, pods, self._workloads.get(job_key.key), self._cluster) if pods else None
 
     def was_a_groups(self, workload: Workload) -> bool:
         """Whether the Workload was made for a pod group, of kinds that we watch."""
         meta = workload.metadata
         if meta.controller or keys.IS_GROUP_WORKLOAD not in meta.annotations or not meta.owner_references:
             return False
-        kinds = [kind for kind in (POD, STATEFUL_SET) if kind in self._objects]
-        return all(any(kind.is_target_of(owner) for kind in kinds) for owner in meta.owner_references)
+        if keys.JOB_UID in meta.labels and STATEFUL_SET not in self._objects:
+            return all(POD.is_target_of(owner) for owner in meta.owner_references)
+        return all(POD.is_target_of(owner) or STATEFUL_SET.is_target_of(owner) for owner in meta.owner_references)
+
+    def awaits_new_pods(self, workload: Workload) -> bool:
+        """Whether we evicted a serving group whose StatefulSet, not queued itself, is about to make its pods again."""
+        meta = workload.metadata
+        if keys.JOB_UID in meta.labels or meta.deletion_timestamp or not workload.holds(EVICTED):
+            return False
+        return any(STATEFUL_SET.is_target_of(owner) for owner in meta.owner_references)
 
     def _job_of_pod(self, pod: Stored) -> JobKey | None:
         meta, owner = metadata_of(pod.read()), pod.controller

@@ -4,9 +4,12 @@ from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from kwota.api import keys
+from kwota.api.charges import unpaid
 from kwota.api.meta import OwnerReference
-from kwota.api.reports import JobCondition
+from kwota.api.reports import JobCondition, JobStopped
 from kwota.api.unstructured import Doc, parse_count, true_condition
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, PodSet, Workload
 from kwota.jobs.framework.actions import TERMINATION_TARGET, Action, DeletePod, Notify, Target
@@ -14,6 +17,7 @@ from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job, reference_to
 from kwota.jobs.framework.templates import pod_set_infos
 from kwota.jobs.kind import Outcome, Role
+from kwota.jobs.kinds.serving import STATEFUL_SET
 from kwota.jobs.pods.single import QueuedPod, covers, pod_set_of
 
 
@@ -62,6 +66,10 @@ class PodGroup(Job):
     def _role(self, pod: QueuedPod, workload: Workload) -> str:
         """The name of the pod set that pays for the pod, or an empty one."""
 
+    def _place_of(self, pod: QueuedPod) -> str:
+        """The pod set in which it takes a place, even if it has outgrown that."""
+        return pod.role
+
     def _done(self, pod: QueuedPod) -> bool:
         """Whether the pod has ended and needs no successor."""
         return False
@@ -70,7 +78,7 @@ class PodGroup(Job):
         """A replacement waits until the pod before it has really stopped."""
         config, infos = self.cluster.config, pod_set_infos(workload, self.cluster)
         room = Counter({pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets})
-        room.subtract(self._role(pod, workload) for pod in self._members if pod.needs_quota(config))
+        room.subtract(self._place_of(pod) for pod in self._members if pod.needs_quota(config))
         done = Counter(self._role(pod, workload) for pod in self._members if self._done(pod))
         given_back = Counter({pods.name: pods.count for pods in workload.status.reclaimable_pods})
         room.subtract(done | given_back)  # the pod that gave it back may be gone
@@ -79,7 +87,7 @@ class PodGroup(Job):
             role = self._role(pod, workload)
             if pod.live and pod.gated and room[role] > 0:
                 room[role] -= 1
-                actions += pod.start(workload, infos[role])
+                actions += pod.start(workload, infos[role], first=not self.running)
         return actions
 
     def release(self) -> list[Action]:
@@ -90,10 +98,33 @@ def oldest_first(docs: Iterable[Doc]) -> list[QueuedPod]:
     return sorted(map(QueuedPod, docs), key=lambda pod: (str(pod.metadata.creation_timestamp), pod.metadata.name))
 
 
+def _done_with_their_work(members: list[QueuedPod], workload: Workload | None) -> set[QueuedPod]:
+    """A pod that is told to stop may exit with 0 too. In doubt, it was done only if it has given its quota back."""
+    succeeded = [pod for pod in members if pod.succeeded]
+    done = {pod for pod in succeeded if pod.ended_by_itself}
+    given_back = Counter({pods.name: pods.count for pods in workload.status.reclaimable_pods} if workload else {})
+    given_back.subtract(pod.role for pod in done)
+    for pod in succeeded:
+        if pod.ended_by_itself is None and given_back[pod.role] > 0:
+            given_back[pod.role] -= 1
+            done.add(pod)
+    return done
+
+
+def awaiting_pods(workload: Workload) -> list[Action]:
+    """For an evicted group that has no pod left. It does not queue until it has new ones."""
+    evicted, key = workload.condition(EVICTED), workload.key
+    assert evicted
+    reports: list[Action] = []
+    if not workload.holds(WAITING_FOR_REPLACEMENT_PODS):
+        reports.append(JobCondition(key, WAITING_FOR_REPLACEMENT_PODS, True, evicted.reason, evicted.message))
+    return [*reports, JobStopped(key)] if workload.status.admission else reports
+
+
 class LabelledPodGroup(PodGroup):
     """A pod that has failed or been deleted keeps our finalizer, and so its place, until another replaces it."""
 
-    def __init__(self, name: str, docs: Iterable[Doc], cluster: ClusterFacts) -> None:
+    def __init__(self, name: str, docs: Iterable[Doc], workload: Workload | None, cluster: ClusterFacts) -> None:
         members = oldest_first(docs)
         first = next((pod for pod in members if pod.live), members[0])
         super().__init__(name, first.target, members, cluster)
@@ -101,16 +132,29 @@ class LabelledPodGroup(PodGroup):
         self._size = parse_count(annotations.get(keys.GROUP_SIZE, "")) or 0
         self._fast = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
+        self._succeeded = set() if self._serving else _done_with_their_work(members, workload)
+
+    @property
+    def owners(self) -> list[OwnerReference]:
+        """A StatefulSet keeps the Workload, and so its back-off and its place, while it has no pods."""
+        maker = self.metadata.controller
+        if self._serving and maker and STATEFUL_SET.is_target_of(maker) and (self.running or self.waiting):
+            return [*super().owners, replace(maker, controller=None, block_owner_deletion=None)]
+        return super().owners
 
     def _role(self, pod: QueuedPod, workload: Workload) -> str:
         """A copy of a pod keeps its role's name, whatever it then asks for."""
         pod_set = next((each for each in workload.spec.pod_sets if each.name == pod.role), None)
-        if pod_set is None or (pod.gated and not self.prebuilt and not covers(pod_set, pod.doc, running=True)):
+        if pod_set is None:
             return ""
-        return pod.role
+        if not pod.live or covers(pod_set, pod.doc, running=True):
+            return pod.role
+        if not workload.status.admission:  # the admission of a prebuilt one may add a LimitRange's defaults
+            return pod.role if self.prebuilt else ""
+        return "" if unpaid(pod.requests, workload, pod.role, self.cluster.config) else pod.role
 
     def _done(self, pod: QueuedPod) -> bool:
-        return pod.succeeded and not self._serving
+        return pod in self._succeeded
 
     def _counts(self, pod: QueuedPod) -> bool:
         return pod.live or self._done(pod)
@@ -122,19 +166,18 @@ class LabelledPodGroup(PodGroup):
     @property
     def leaving(self) -> bool:
         """All are deleted, and not because we evicted them: then the group would wait for new pods."""
-        return all(
-            pod.deleted and not (pod.pinned and true_condition(pod.doc, TERMINATION_TARGET)) for pod in self._members
-        )
+        awaited = (pod for pod in self._members if pod.pinned or self._serving)
+        all_deleted = all(pod.deleted for pod in self._members)
+        return all_deleted and not any(true_condition(pod.doc, TERMINATION_TARGET) for pod in awaited)
 
-    @property
-    def ready(self) -> bool:
+    def is_ready(self, workload: Workload) -> bool:
         return sum(pod.ready or self._done(pod) for pod in self._members) >= self._size
 
     @property
     def outcome(self) -> Outcome | None:
         if self._serving or any(pod.active or (pod.live and pod.gated) for pod in self._members):
             return None
-        succeeded = sum(pod.succeeded for pod in self._members)
+        succeeded = len(self._succeeded)
         final = any(pod.metadata.annotations.get(keys.RETRIABLE_IN_GROUP) == "false" for pod in self._members)
         if final or succeeded >= self._size > 0:
             return Outcome(True, f"Pods succeeded: {succeeded}/{self._size}.")
@@ -181,9 +224,18 @@ class LabelledPodGroup(PodGroup):
 
     def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
         for_good = reason == WORKLOAD_DELETED
-        return [action for pod in self._members for action in pod.stop(reason, message, even_gated=for_good)]
+        stops = [action for pod in self._members for action in pod.stop(reason, message, even_gated=for_good)]
+        return stops + self._make_way()
+
+    def _make_way(self) -> list[Action]:
+        """The successor of a serving pod may need its name, so that one cannot stay to keep its place."""
+        if not self._serving:
+            return []
+        return [action for pod in self._members if not pod.live and not pod.active for action in pod.release()]
 
     def tend(self, workload: Workload | None) -> list[Action]:
+        if actions := self._make_way():
+            return actions
         if workload is None:
             sizes_agree = all(self._size_of(pod) == self._size for pod in self._members if pod.live)
             return self._trim(self._members, self._size, keep_places=False) if sizes_agree and self._size else []
@@ -192,7 +244,7 @@ class LabelledPodGroup(PodGroup):
             by_role[self._role(pod, workload)].append(pod)
         actions = [a for s in workload.spec.pod_sets for a in self._trim(by_role[s.name], s.count)]
         for pod in by_role[""]:
-            message = f"It matches no role in Workload {workload.key}"
+            message = f"It matches no role in Workload {workload.key}, or asks for more than its role"
             actions += pod.stop("NotAdmitted", message, even_gated=False) if pod.live else pod.release()
         return actions
 
@@ -212,7 +264,9 @@ class LabelledPodGroup(PodGroup):
         return actions + [action for pod in lost[: max(0, len(lost) - vacancies)] for action in pod.release()]
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
-        done = Counter(pod.role for pod in self._members if self._done(pod))
+        """A pod that has given its quota back may be gone."""
+        given_back = Counter({pods.name: pods.count for pods in workload.status.reclaimable_pods})
+        done = Counter(pod.role for pod in self._succeeded) | (given_back if workload.status.admission else Counter())
         return {pod_set.name: min(pod_set.count, done[pod_set.name]) for pod_set in workload.spec.pod_sets}
 
     def remarks(self, workload: Workload) -> list[Action]:

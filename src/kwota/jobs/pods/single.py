@@ -1,12 +1,13 @@
 """A pod that is queued itself: as a job of its own, or as a member of a group."""
 
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 import msgspec
 
 from kwota.api import keys
 from kwota.api.config import Configuration
-from kwota.api.pods import PodSpec, pod_requests
+from kwota.api.pods import Pod, PodSpec, held_requests, pod_requests
 from kwota.api.quantity import Amounts
 from kwota.api.unstructured import Doc, annotations_of, dig, merge_patch, metadata_of, put, true_condition
 from kwota.api.workload import PodSet, Workload
@@ -61,6 +62,26 @@ class QueuedPod:
     def ready(self) -> bool:
         return self.live and true_condition(self.doc, "Ready") is not None
 
+    @property
+    def requests(self) -> Amounts:
+        """While it is being resized, the larger of its two sizes."""
+        return held_requests(msgspec.convert(self.doc, Pod))
+
+    @property
+    def ended_by_itself(self) -> bool | None:
+        """Whether its containers had ended before it was deleted. None if its status does not tell."""
+        if self.metadata.deletion_timestamp is None:
+            return True
+        grace = timedelta(seconds=dig(self.doc, "metadata", "deletionGracePeriodSeconds", default=0))
+        containers = dig(self.doc, "status", "containerStatuses", default=())
+        ends = [
+            datetime.fromisoformat(end)
+            for each in containers
+            if (end := dig(each, "state", "terminated", "finishedAt"))
+        ]
+        asked_at = self.metadata.deletion_timestamp - grace
+        return None if not ends or max(ends) == asked_at else max(ends) < asked_at
+
     def needs_quota(self, config: Configuration) -> bool:
         return self.active and not (self.deleted and config.enabled("FastQuotaReleaseInPodIntegration"))
 
@@ -74,9 +95,10 @@ class QueuedPod:
     def patch(self, doc: Doc) -> list[Action]:
         return [PatchJob(self.target, patch)] if (patch := merge_patch(self.doc, doc)) else []
 
-    def start(self, workload: Workload, info: PodSetInfo) -> list[Action]:
-        doc = gated(placed(self.doc, info), keys.ADMISSION_GATE, False)
-        return [*self.patch(doc), started(self.target, workload)]
+    def start(self, workload: Workload, info: PodSetInfo, *, first: bool = True) -> list[Action]:
+        """Unless it is among the `first` of its job, a refusal is no cause to stop those that run."""
+        patch = merge_patch(self.doc, gated(placed(self.doc, info), keys.ADMISSION_GATE, False))
+        return [PatchJob(self.target, patch, starts=workload if first else None), started(self.target, workload)]
 
     def stop(self, reason: str, message: str, *, even_gated: bool) -> list[Action]:
         """A pod cannot be gated again."""
@@ -104,16 +126,16 @@ def pod_set_of(template: Doc, role: Role, config: Configuration) -> PodSet:
 
 def covers(pod_set: PodSet, template: Doc, *, running: bool) -> bool:
     """Whether the pod set pays for such a pod. Its image may change, and once it runs it may shrink."""
-    paid, asked = _paid(bytes(pod_set.template)), _requests(template)
+    paid, asked = _paid(bytes(pod_set.template)), requests_of(template)
     return all(amount <= paid.get(name, 0) for name, amount in asked.items()) if running else asked == paid
 
 
 @lru_cache(maxsize=64)  # every pod of a role is compared with it
 def _paid(template: bytes) -> Amounts:
-    return _requests(msgspec.json.decode(template))
+    return requests_of(msgspec.json.decode(template))
 
 
-def _requests(template: Doc) -> Amounts:
+def requests_of(template: Doc) -> Amounts:
     """Without the overhead, which the API server adds to a pod but not to a template."""
     return pod_requests(msgspec.convert(put(template.get("spec") or {}, ("overhead",), None), PodSpec))
 
@@ -141,8 +163,7 @@ class SinglePod(Job):
     def active(self) -> bool:
         return self._pod.needs_quota(self.cluster.config)
 
-    @property
-    def ready(self) -> bool:
+    def is_ready(self, workload: Workload) -> bool:
         return self._pod.ready
 
     @property

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 
 from kwota.api import keys
+from kwota.api.charges import unpaid
 from kwota.api.meta import OwnerReference
 from kwota.api.unstructured import Doc, dig, metadata_of, put
 from kwota.api.workload import PodSet, Workload
 from kwota.jobs.framework.actions import Action, Notify, Target
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job import reference_to
+from kwota.jobs.framework.job_pods import was_edited
+from kwota.jobs.framework.pod_checks import LargePod, charge_for, outgrown_message
 from kwota.jobs.kind import Outcome, Role
 from kwota.jobs.kinds.serving import STATEFUL_SET, replicas_of
 from kwota.jobs.pods.groups import PodGroup, oldest_first
@@ -17,11 +20,18 @@ from kwota.jobs.pods.single import QueuedPod, covers, pod_set_of
 _POD_INDEX = "apps.kubernetes.io/pod-index"
 
 
+def _ordinal(pod: QueuedPod) -> tuple[int, str]:
+    """So that a pod beyond the admitted size does not take the place of one that has restarted."""
+    return len(pod.metadata.name), pod.metadata.name
+
+
 class StatefulSetJob(PodGroup):
     """The pods of a StatefulSet, as one group that grows and shrinks with it."""
 
     def __init__(self, name: str, doc: Doc, pods: Iterable[Doc], cluster: ClusterFacts) -> None:
-        super().__init__(name, Target(STATEFUL_SET, metadata_of(doc)), oldest_first(pods), cluster)
+        super().__init__(
+            name, Target(STATEFUL_SET, metadata_of(doc)), sorted(oldest_first(pods), key=_ordinal), cluster
+        )
         self._replicas = replicas_of(doc)
         self._template: Doc = dig(doc, "spec", "template", default={})
 
@@ -50,16 +60,38 @@ class StatefulSetJob(PodGroup):
     def on_hold(self) -> bool:
         return self._replicas == 0
 
-    @property
-    def ready(self) -> bool:
-        return sum(pod.ready for pod in self._members) >= self._replicas
+    def is_ready(self, workload: Workload) -> bool:
+        """Pods beyond its admission stay gated, which is no failure of theirs."""
+        return sum(pod.ready for pod in self._members) >= min(self._replicas, workload.spec.pod_sets[0].count)
 
     @property
     def outcome(self) -> Outcome | None:
         return None
 
     def _role(self, pod: QueuedPod, workload: Workload) -> str:
+        return "" if self._unpaid(pod, workload) else "main"
+
+    def _place_of(self, pod: QueuedPod) -> str:
         return "main"
+
+    def _unpaid(self, pod: QueuedPod, workload: Workload) -> list[str]:
+        return unpaid(pod.requests, workload, "main", self.cluster.config) if pod.live else []
+
+    def check_sizes(self, workload: Workload) -> list[Action]:
+        """A larger pod that is still gated is no cause to disturb those that serve."""
+        actions: list[Action] = []
+        born_larger = []
+        for pod in self._members:
+            if not (resources := self._unpaid(pod, workload)):
+                continue
+            if pod.gated and self.running:
+                message = f"{outgrown_message(resources)}. Scale its StatefulSet to 0 and then up again"
+                actions.append(Notify(pod.target, "ErrWorkloadCompose", message, warning=True))
+            elif not pod.gated and was_edited(pod.metadata):
+                actions += pod.stop("NotAdmitted", outgrown_message(resources), even_gated=False)
+            else:
+                born_larger.append(LargePod("main", pod.requests, running=not pod.gated))
+        return actions + charge_for(born_larger, workload) if born_larger else actions
 
     def pod_sets(self) -> tuple[PodSet, ...]:
         role = Role(name="main", count=self._replicas, path=("spec", "template"), index_label=_POD_INDEX)

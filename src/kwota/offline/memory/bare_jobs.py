@@ -76,8 +76,7 @@ class BareJob(Job):
     def active(self) -> bool:
         return self._pods.active > 0
 
-    @property
-    def ready(self) -> bool:
+    def is_ready(self, workload: Workload) -> bool:
         return self.running and self._pods.ready == self._pods.active
 
     def pod_sets(self) -> tuple[PodSet, ...]:

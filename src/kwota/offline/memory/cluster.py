@@ -1,11 +1,14 @@
 """The engine and the real job life cycle, joined in memory."""
 
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 
+import msgspec
 from msgspec.structs import replace
 
 from kwota.api.cluster import Namespace
 from kwota.api.meta import Object, ObjectMeta
+from kwota.api.pods import Pod
 from kwota.api.unstructured import Doc, dig, metadata_of, patched
 from kwota.api.workload import Workload
 from kwota.engine.messages import Expire
@@ -19,11 +22,15 @@ from kwota.jobs.framework.actions import (
     Notify,
     PatchJob,
     UpdateWorkload,
+    Write,
 )
 from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.job_pods import JobPod, job_pod_of
 from kwota.jobs.framework.lifecycle import reconcile
+from kwota.jobs.framework.refusals import after_refusal
 from kwota.jobs.framework.stored import JobKey, Stored
 from kwota.jobs.kind import Kind
+from kwota.jobs.kinds.pod import POD
 from kwota.offline.memory.bare_jobs import BareJob
 from kwota.offline.memory.driver import InMemoryDriver
 
@@ -43,6 +50,8 @@ class InMemoryCluster:
         self._watched: dict[Kind, dict[str, Stored]] = {kind: {} for kind in watched_kinds(driver.config)}
         self._workloads: dict[str, Workload] = {}  # all but those of bare jobs, which no other job may adopt
         self._directory = Directory(self.facts, self._watched, self._workloads)
+        self._job_pods: dict[str, JobPod] = {}  # by UID
+        self._refused = False
         self._bare_jobs: dict[str, BareJob] = {}  # by the key of the Workload
         self._due: dict[JobKey | BareJob, None] = {}  # dicts stand in for sets, whose order would vary between runs
         for obj in driver.objects.values():
@@ -67,6 +76,8 @@ class InMemoryCluster:
         if gone:
             del self.docs[meta["uid"]]
         kind = kind_of(doc["apiVersion"], doc["kind"])
+        if kind is POD:
+            self._store_job_pod(meta["uid"], None if gone else job_pod_of(msgspec.convert(doc, Pod)))
         if kind is not None and kind in self._watched:
             stored = Stored.of(doc)
             before = self._watched[kind].pop(stored.key, None)
@@ -76,12 +87,19 @@ class InMemoryCluster:
                 self._directory.object_changed(kind, before or (stored if gone else None), None if gone else stored)
             )
 
+    def _store_job_pod(self, uid: str, after: JobPod | None) -> None:
+        before = self._job_pods.pop(uid, None)
+        if after:
+            self._job_pods[uid] = after
+        self._mark(self._directory.job_pod_changed(before, after))
+
     def delete(self, uid: str) -> None:
         """A pod that runs has a grace period, which lasts until the caller sets it to 0."""
         doc = self.docs[uid]
         running = dig(doc, "spec", "nodeName") and dig(doc, "status", "phase") == "Running"
         grace = _GRACE_SECONDS if running else 0
-        marks = {"deletionTimestamp": self.driver.now.isoformat(), "deletionGracePeriodSeconds": grace}
+        gone_by = self.driver.now + timedelta(seconds=grace)
+        marks = {"deletionTimestamp": gone_by.isoformat(), "deletionGracePeriodSeconds": grace}
         self.store(patched(doc, {"metadata": marks}))
 
     def attach(self, job: BareJob) -> None:
@@ -121,8 +139,16 @@ class InMemoryCluster:
         while self._due:
             due, self._due = self._due, {}
             for job in due:
+                self._refused = False
                 for action in self._plan(job):
-                    self.carry_out(action)
+                    if not self._refused:
+                        self.carry_out(action)
+
+    def refuse(self, write: Write, message: str) -> None:
+        """For a `carry_out` that plays an API server which refuses this write. The actions after it are dropped."""
+        for action in after_refusal(write, message, self.facts):
+            self.carry_out(action)
+        self._refused = True
 
     def carry_out(self, action: Action) -> None:
         match action:

@@ -13,7 +13,7 @@ from kwota.api.meta import Object
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.workload import Workload
 from kwota.engine.core import Engine
-from kwota.engine.messages import Deactivate, Decision, Deleted, Event, Expire, Observed, Save, Saved
+from kwota.engine.messages import Deactivate, Decision, Deleted, Event, Expire, Failed, Observed, Save, Saved
 
 # Gets a Workload as it was and as it is, and whether the change does more than explain.
 Watcher = Callable[[Workload | None, Workload | None, bool], None]
@@ -98,6 +98,8 @@ class InMemoryDriver:
         for decision in decisions:
             if isinstance(decision, Save):
                 self.save(decision)
+            elif isinstance(decision, Failed):
+                self.failed(decision)
             elif isinstance(decision, Deactivate | Expire) and (stored := self.workloads.get(decision.workload.key)):
                 if isinstance(decision, Expire):
                     self.delete(stored)
@@ -108,6 +110,9 @@ class InMemoryDriver:
     def save(self, save: Save) -> None:
         (self._events if save.urgent else self._receipts).append(Saved(save.workload))
         self._store(save.workload.key, save.workload, save.urgent)
+
+    def failed(self, failure: Failed) -> None:
+        """The Workload's condition says so, which is all that a simulation or an explanation needs."""
 
     def _store(self, key: str, workload: Workload | None, urgent: bool) -> None:
         before = self.workloads.get(key)

@@ -1,0 +1,71 @@
+"""The pods that operators make for started jobs. A Workload keeps its quota for as long as any of them exists."""
+
+import sys
+from collections.abc import Collection
+
+import msgspec
+
+from kwota.api import keys
+from kwota.api.meta import ObjectMeta
+from kwota.api.node_pods import Requests, shared_requests
+from kwota.api.pods import Pod, held_requests
+from kwota.api.workload import Workload
+
+# A pod that is queued itself is a job, or a member of one, and has a life cycle of its own.
+JOB_POD_LABELS = f"{keys.POD_SET},{keys.MANAGED}!=true"
+
+
+class JobPod(msgspec.Struct, frozen=True, gc=False):
+    """A pod that holds resources, or will."""
+
+    namespace: str
+    name: str
+    uid: str
+    workload: str  # its key
+    pod_set: str
+    requests: Requests
+    running: bool
+    deleted: bool
+    resized: bool  # perhaps
+
+    @property
+    def metadata(self) -> ObjectMeta:
+        return ObjectMeta(name=self.name, namespace=self.namespace, uid=self.uid)
+
+
+def job_pod_of(pod: Pod) -> JobPod | None:
+    """None for a pod that holds nothing, or is no started job's."""
+    meta, running = pod.metadata, pod.status.phase == "Running"
+    workload, pod_set = meta.annotations.get(keys.WORKLOAD), meta.labels.get(keys.POD_SET)
+    if not workload or not pod_set or meta.labels.get(keys.MANAGED) == "true" or pod.status.finished:
+        return None
+    deleted = meta.deletion_timestamp is not None
+    if deleted and not running and not pod.spec.node_name:
+        return None
+    key, requests = sys.intern(f"{meta.namespace}/{workload}"), shared_requests(tuple(held_requests(pod).items()))
+    return JobPod(meta.namespace, meta.name, meta.uid, key, pod_set, requests, running, deleted, was_edited(meta))
+
+
+def was_edited(pod: ObjectMeta) -> bool:
+    """Whether its spec has changed more often than the removal of our own gates explains."""
+    our_gates = (keys.MANAGED in pod.labels) + (not pod.annotations.keys().isdisjoint(keys.TOPOLOGY_REQUESTS))
+    return pod.generation > 1 + our_gates
+
+
+class JobPodIndex:
+    """All job pods, by their Workload."""
+
+    def __init__(self) -> None:
+        self._by_workload: dict[str, dict[str, JobPod]] = {}
+
+    def of(self, workload: Workload) -> Collection[JobPod]:
+        return self._by_workload.get(workload.key, {}).values() if self._by_workload else ()
+
+    def replace(self, before: JobPod | None, after: JobPod | None) -> None:
+        if before:
+            pods = self._by_workload[before.workload]
+            del pods[before.uid]
+            if not pods:
+                del self._by_workload[before.workload]
+        if after:
+            self._by_workload.setdefault(after.workload, {})[after.uid] = after
