@@ -6,7 +6,7 @@
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -34,9 +34,26 @@ class _Model(msgspec.Struct):
     required: list[str]
 
 
+class UnknownField(NamedTuple):
+    """A field that its model lacks."""
+
+    model: str
+    name: str
+    path: str
+
+    @property
+    def problem(self) -> str:
+        return f"{self.path}: unknown field{suggestion(self.name, _models()[self.model].fields)}"
+
+
 def shape_problems(value: Any, model: str, path: str) -> list[str]:
     """Unknown, missing and mistyped fields. `model` is a name such as `JobSpec`. The value has no nulls."""
-    return list(_shape_problems(value, [_Form("mapping", model)], path))
+    found = _shape_problems(value, [_Form("mapping", model)], path)
+    return [each.problem if isinstance(each, UnknownField) else each for each in found]
+
+
+def unknown_fields(value: Any, model: str, path: str) -> list[UnknownField]:
+    return [each for each in _shape_problems(value, [_Form("mapping", model)], path) if isinstance(each, UnknownField)]
 
 
 @cache
@@ -45,7 +62,7 @@ def _models() -> dict[str, _Model]:
     return msgspec.json.decode(table.read_bytes(), type=dict[str, _Model])
 
 
-def _shape_problems(value: Any, choices: list[_Form], path: str) -> Iterator[str]:
+def _shape_problems(value: Any, choices: list[_Form], path: str) -> Iterator[str | UnknownField]:
     fitting = next((choice for choice in choices if type(value) is _FORMS[choice.form][0]), None)
     if fitting is None:
         if choices:
@@ -59,5 +76,5 @@ def _shape_problems(value: Any, choices: list[_Form], path: str) -> Iterator[str
             if name in model.fields:
                 yield from _shape_problems(item, model.fields[name], f"{path}.{name}")
             else:
-                yield f"{path}.{name}: unknown field{suggestion(name, model.fields)}"
+                yield UnknownField(fitting.model, name, f"{path}.{name}")
         yield from (f"{path}.{name}: is required" for name in model.required if name not in value)

@@ -11,6 +11,7 @@ from kwota.api.config import Configuration
 from kwota.api.conform import conform
 from kwota.api.conversion import V1BETA1, V1BETA2, convert
 from kwota.api.crds import version_schema
+from kwota.api.fields import SchemaProblem
 from kwota.api.kinds import GROUP, KINDS
 from kwota.api.meta import Object
 from kwota.api.names import decoding_problem, gated_by_problems, suggestion
@@ -48,7 +49,7 @@ def validate(obj: Doc, old: Doc | None, config: Configuration) -> list[str]:
             problems = [problem for problem in problems if problem not in tolerated]
         return [*problems, *_change_problems(new, before), *_gate_problems(new, before, config)]
     except (msgspec.ValidationError, ValueError) as error:
-        return [decoding_problem(error)]
+        return [SchemaProblem(decoding_problem(error))]
 
 
 def accept(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:

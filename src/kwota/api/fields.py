@@ -11,6 +11,12 @@ import msgspec
 from kwota.api.names import DNS_LABEL, LABEL_KEY, SUBDOMAIN
 
 
+class SchemaProblem(str):
+    """A problem that Kueue's CRDs refuse by schema or CEL. Clients expect status 422 for it, not a webhook's 403."""
+
+    __slots__ = ()
+
+
 def about(description: str = "", /, **schema: Any) -> msgspec.Meta:
     """A field's description, and any OpenAPI keywords."""
     return msgspec.Meta(description=description or None, extra_json_schema=schema)

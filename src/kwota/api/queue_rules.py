@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
+from kwota.api.fields import SchemaProblem
 from kwota.api.names import at, label_key_problem, label_problems, label_value_problem
 from kwota.api.quantity import parse_quantity
 from kwota.api.queues import ClusterQueue, Cohort, FairSharing, ResourceFlavor, ResourceGroup, ResourceQuota
@@ -19,17 +20,19 @@ def cluster_queue_problems(queue: ClusterQueue) -> Iterator[str]:
     yield from _size_problems(spec.resource_groups)
     yield from _weight_problems(spec.fair_sharing)
     for path, quota in _quotas(spec.resource_groups):
-        yield from _quota_problems(quota, path, missing=None if spec.cohort_name else "cohortName")
+        yield from _quota_problems(quota, path, None if spec.cohort_name else "cohortName", SchemaProblem)
         lending = quota.lending_limit
         if lending is not None and parse_quantity(lending) > parse_quantity(quota.nominal_quota):
             yield f"{path}.lendingLimit: {lending} is more than the nominalQuota, {quota.nominal_quota}"
     if spec.namespace_selector:
         yield from selector_problems(spec.namespace_selector, "spec.namespaceSelector")
     if spec.preemption.reclaim_within_cohort == "Never" and spec.preemption.borrow_within_cohort.policy != "Never":
-        yield "spec.preemption: borrowWithinCohort needs a reclaimWithinCohort other than Never"
+        yield SchemaProblem("spec.preemption: borrowWithinCohort needs a reclaimWithinCohort other than Never")
     search = spec.flavor_fungibility
     if search.preference and not search.when_can_borrow == search.when_can_preempt == "TryNextFlavor":
-        yield "spec.flavorFungibility.preference: needs whenCanBorrow and whenCanPreempt to be TryNextFlavor"
+        yield SchemaProblem(
+            "spec.flavorFungibility.preference: needs whenCanBorrow and whenCanPreempt to be TryNextFlavor"
+        )
     flavors = {flavor.name for group in spec.resource_groups for flavor in group.flavors}
     for index, check in enumerate(spec.admission_checks_strategy.admission_checks):
         path = f"spec.admissionChecksStrategy.admissionChecks[{index}].onFlavors"
@@ -41,7 +44,7 @@ def cohort_problems(cohort: Cohort) -> Iterator[str]:
     yield from _group_problems(spec.resource_groups)
     yield from _weight_problems(spec.fair_sharing)
     for path, quota in _quotas(spec.resource_groups):
-        yield from _quota_problems(quota, path, missing=None if spec.parent_name else "parentName")
+        yield from _quota_problems(quota, path, None if spec.parent_name else "parentName", str)
 
 
 def _quotas(groups: tuple[ResourceGroup, ...]) -> Iterator[tuple[str, ResourceQuota]]:
@@ -51,15 +54,19 @@ def _quotas(groups: tuple[ResourceGroup, ...]) -> Iterator[tuple[str, ResourceQu
                 yield f"spec.resourceGroups[{g}].flavors[{f}].resources[{r}]", quota
 
 
-def _quota_problems(quota: ResourceQuota, path: str, missing: str | None) -> Iterator[str]:
-    """`missing` names the unset field without which there is nobody to borrow from or lend to."""
+def _quota_problems(quota: ResourceQuota, path: str, missing: str | None, lone_borrower: type[str]) -> Iterator[str]:
+    """`missing` names the unset field without which there is nobody to borrow from or lend to.
+
+    `lone_borrower` is the type of the problem that a borrowingLimit then is.
+    """
     if parse_quantity(quota.nominal_quota) < 0:
         yield f"{path}.nominalQuota: {quota.nominal_quota} is negative"
-    for name, limit in (("borrowingLimit", quota.borrowing_limit), ("lendingLimit", quota.lending_limit)):
+    limits = ("borrowingLimit", quota.borrowing_limit, lone_borrower), ("lendingLimit", quota.lending_limit, str)
+    for name, limit, problem in limits:
         if limit is not None and parse_quantity(limit) < 0:
             yield f"{path}.{name}: {limit} is negative"
         if limit is not None and missing:
-            yield f"{path}.{name}: needs spec.{missing} to be set"
+            yield problem(f"{path}.{name}: needs spec.{missing} to be set")
 
 
 def _group_problems(groups: tuple[ResourceGroup, ...]) -> Iterator[str]:
@@ -77,7 +84,8 @@ def _group_problems(groups: tuple[ResourceGroup, ...]) -> Iterator[str]:
             flavors.add(flavor.name)
             if tuple(quota.name for quota in flavor.resources) != group.covered_resources:
                 covered = ", ".join(group.covered_resources)
-                yield f"{path}.resources: must name the coveredResources, in their order: {covered}"
+                problem = str if len(flavor.resources) == len(group.covered_resources) else SchemaProblem
+                yield problem(f"{path}.resources: must name the coveredResources, in their order: {covered}")
 
 
 def _size_problems(groups: tuple[ResourceGroup, ...]) -> Iterator[str]:
@@ -113,12 +121,12 @@ def flavor_problems(flavor: ResourceFlavor) -> Iterator[str]:
     yield from label_problems(spec.node_labels, "spec.nodeLabels")
     yield from toleration_problems(spec.tolerations, "spec.tolerations")
     if spec.topology_name and not spec.node_labels:
-        yield "spec.nodeLabels: must not be empty when topologyName is set"
+        yield SchemaProblem("spec.nodeLabels: must not be empty when topologyName is set")
     for index, taint in enumerate(spec.node_taints):
         path = f"spec.nodeTaints[{index}]"
         yield from at(f"{path}.key", label_key_problem(taint.key))
         yield from at(f"{path}.value", label_value_problem(taint.value))
-        yield from at(f"{path}.effect", _effect_problem(taint.effect))
+        yield from _effect_problems(taint.effect, path)
         if any((other.key, other.effect) == (taint.key, taint.effect) for other in spec.node_taints[:index]):
             yield f"{path}: an earlier taint has the same key and effect"
 
@@ -131,7 +139,8 @@ def flavor_change_problems(flavor: ResourceFlavor, old: ResourceFlavor) -> Itera
         "tolerations": now.tolerations != before.tolerations,
     }
     if before.topology_name:
-        yield from (f"spec.{name}: is immutable once topologyName is set" for name in changed if changed[name])
+        for name in filter(changed.get, changed):
+            yield SchemaProblem(f"spec.{name}: is immutable once topologyName is set")
 
 
 def toleration_problems(tolerations: tuple[Toleration, ...], path: str) -> Iterator[str]:
@@ -140,16 +149,17 @@ def toleration_problems(tolerations: tuple[Toleration, ...], path: str) -> Itera
         if toleration.key:
             yield from at(f"{here}.key", label_key_problem(toleration.key))
         elif toleration.operator != "Exists":
-            yield f"{here}.operator: must be Exists when there is no key"
+            yield SchemaProblem(f"{here}.operator: must be Exists when there is no key")
         if toleration.operator not in ("", "Equal", "Exists"):
-            yield f"{here}.operator: {toleration.operator!r} must be Equal or Exists"
+            yield SchemaProblem(f"{here}.operator: {toleration.operator!r} must be Equal or Exists")
         if toleration.operator == "Exists" and toleration.value:
-            yield f"{here}.value: must be empty with operator Exists"
+            yield SchemaProblem(f"{here}.value: must be empty with operator Exists")
         if toleration.effect:
-            yield from at(f"{here}.effect", _effect_problem(toleration.effect))
+            yield from _effect_problems(toleration.effect, here)
         if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
-            yield f"{here}.tolerationSeconds: needs the effect NoExecute"
+            yield SchemaProblem(f"{here}.tolerationSeconds: needs the effect NoExecute")
 
 
-def _effect_problem(effect: str) -> str | None:
-    return None if effect in _EFFECTS else f"{effect!r} must be one of {', '.join(_EFFECTS)}"
+def _effect_problems(effect: str, path: str) -> Iterator[str]:
+    if effect not in _EFFECTS:
+        yield SchemaProblem(f"{path}.effect: {effect!r} must be one of {', '.join(_EFFECTS)}")

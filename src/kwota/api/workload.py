@@ -132,8 +132,8 @@ class TopologyAssignment(Model, frozen=True, kw_only=True):
 
 
 class PodSetAssignment(Model, frozen=True, kw_only=True):
-    name: Annotated[str, about(default="main")]
-    flavors: dict[str, str] = {}
+    name: Annotated[DnsLabel, about(default="main")]
+    flavors: dict[str, ObjectName] = {}
     resource_usage: ResourceList = {}
     count: Count | None = None
     topology_assignment: TopologyAssignment | None = None
@@ -143,7 +143,7 @@ class PodSetAssignment(Model, frozen=True, kw_only=True):
 class Admission(Model, frozen=True, kw_only=True):
     """The quota that it holds."""
 
-    cluster_queue: str
+    cluster_queue: ObjectName
     pod_set_assignments: Annotated[tuple[PodSetAssignment, ...], keyed("name", most=18)]
 
 
@@ -157,14 +157,14 @@ class RequeueState(Model, frozen=True, kw_only=True):
 class ReclaimablePod(Model, frozen=True, kw_only=True):
     """Pods of a pod set that are done, whose quota is free again."""
 
-    name: str
+    name: DnsLabel
     count: Count
 
 
 class PodSetUpdate(Model, frozen=True, kw_only=True):
     """What a check adds to the pods when they start."""
 
-    name: str
+    name: DnsLabel
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     node_selector: dict[str, str] = {}
@@ -184,7 +184,7 @@ class AdmissionCheckState(Model, frozen=True, kw_only=True):
 class PodSetRequest(Model, frozen=True, kw_only=True):
     """What a waiting pod set would be charged."""
 
-    name: str
+    name: DnsLabel
     resources: ResourceList = {}
 
 

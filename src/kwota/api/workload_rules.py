@@ -6,11 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api.config import Configuration
+from kwota.api.fields import SchemaProblem
 from kwota.api.names import annotation_key_problems, decoding_problem, label_problems
 from kwota.api.pods import PodSpec
 from kwota.api.quantity import ResourceList, amounts_of, parse_quantity
 from kwota.api.queue_rules import toleration_problems
 from kwota.api.templates import mean_the_same
+from kwota.api.unstructured import Doc, Path, dig, path_text
 from kwota.api.workload import ADMITTED, QUOTA_RESERVED, Admission, PodSet, TopologyAssignment, Workload
 
 _PRIORITY_KINDS = {"kueue.x-k8s.io": "WorkloadPriorityClass", "scheduling.k8s.io": "PriorityClass"}
@@ -23,21 +25,23 @@ def workload_problems(workload: Workload, config: Configuration) -> Iterator[str
         yield from _pod_set_problems(pod_set, f"spec.podSets[{index}]")
         yield from _template_problems(pod_set, f"spec.podSets[{index}].template", config)
     if len({pod_set.name for pod_set in spec.pod_sets}) < len(spec.pod_sets):
-        yield "spec.podSets: each must have a name of its own"
+        yield SchemaProblem("spec.podSets: each must have a name of its own")
     if sum(pod_set.min_count is not None for pod_set in spec.pod_sets) > 1:
         yield "spec.podSets: only one may have a minCount"
     if reference := spec.priority_class_ref:
         if spec.priority is None:
-            yield "spec.priority: is required with a priorityClassRef"
+            yield SchemaProblem("spec.priority: is required with a priorityClassRef")
         if reference.kind != _PRIORITY_KINDS[reference.group]:
-            yield f"spec.priorityClassRef.kind: must be {_PRIORITY_KINDS[reference.group]} in {reference.group}"
+            yield SchemaProblem(
+                f"spec.priorityClassRef.kind: must be {_PRIORITY_KINDS[reference.group]} in {reference.group}"
+            )
     yield from _status_problems(workload)
     yield from _admission_problems(workload)
 
 
 def _pod_set_problems(pod_set: PodSet, path: str) -> Iterator[str]:
     if pod_set.min_count is not None and pod_set.min_count > pod_set.count:
-        yield f"{path}.minCount: {pod_set.min_count} is more than the count, {pod_set.count}"
+        yield SchemaProblem(f"{path}.minCount: {pod_set.min_count} is more than the count, {pod_set.count}")
     if request := pod_set.topology_request:
         size = request.pod_set_slice_size
         if (size is None) != (request.pod_set_slice_required_topology is None):
@@ -50,11 +54,14 @@ def _template_problems(pod_set: PodSet, path: str, config: Configuration) -> Ite
     try:
         template = pod_set.read_template()
     except msgspec.ValidationError as error:
-        yield decoding_problem(error, path)
+        yield SchemaProblem(decoding_problem(error, path))
         return
     # The schema leaves the template open, so a misspelt or misplaced list would make the pods look free.
     if not template.spec.containers and "containers" not in (msgspec.json.decode(pod_set.template).get("spec") or {}):
-        yield f"{path}.spec.containers: is required"
+        yield SchemaProblem(f"{path}.spec.containers: is required")
+    if b"null" in bytes(pod_set.template):
+        for where in _null_amounts(msgspec.json.decode(pod_set.template).get("spec") or {}):
+            yield SchemaProblem(f"{path}.spec.{where}: must be a quantity, not null")
     if config.enabled("WorkloadValidationForPodSetMetadata"):
         yield from label_problems(template.metadata.labels, f"{path}.metadata.labels")
         yield from annotation_key_problems(template.metadata.annotations, f"{path}.metadata.annotations")
@@ -67,7 +74,7 @@ def _template_problems(pod_set: PodSet, path: str, config: Configuration) -> Ite
                 if parse_quantity(quantity) < 0:
                     yield f"{here}: {quantity} is negative"
             except ValueError as error:
-                yield f"{here}: {error}"
+                yield SchemaProblem(f"{here}: {error}")
 
 
 def _resource_lists(spec: PodSpec) -> Iterator[tuple[str, ResourceList]]:
@@ -79,6 +86,18 @@ def _resource_lists(spec: PodSpec) -> Iterator[tuple[str, ResourceList]]:
         yield "resources.requests", spec.resources.requests
         yield "resources.limits", spec.resources.limits
     yield "overhead", spec.overhead or {}
+
+
+def _null_amounts(spec: Doc) -> Iterator[str]:
+    """Decoding drops them, and the resource would go uncharged."""
+    holders: list[Path] = [()]
+    holders += [
+        (field, index) for field in ("initContainers", "containers") for index in range(len(spec.get(field) or ()))
+    ]
+    lists = [(*holder, "resources", side) for holder in holders for side in ("requests", "limits")]
+    for path in (*lists, ("overhead",)):
+        amounts = dig(spec, *path, default={})
+        yield from (f"{path_text(path)}[{name}]" for name in amounts if amounts[name] is None)
 
 
 def _status_problems(workload: Workload) -> Iterator[str]:
@@ -99,7 +118,7 @@ def _status_problems(workload: Workload) -> Iterator[str]:
             yield from annotation_key_problems(update.annotations, f"{path}.annotations")
             yield from toleration_problems(update.tolerations, f"{path}.tolerations")
     if status.cluster_name and status.nominated_cluster_names:
-        yield "status.nominatedClusterNames: must be empty once clusterName is set"
+        yield SchemaProblem("status.nominatedClusterNames: must be empty once clusterName is set")
 
 
 def _admission_problems(workload: Workload) -> Iterator[str]:
@@ -110,14 +129,18 @@ def _admission_problems(workload: Workload) -> Iterator[str]:
         return
     names = {pod_set.name for pod_set in workload.spec.pod_sets}
     if workload.holds(QUOTA_RESERVED) and {given.name for given in admission.pod_set_assignments} != names:
-        yield "status.admission.podSetAssignments: must name each of spec.podSets once"
+        problem = str if len(admission.pod_set_assignments) == len(workload.spec.pod_sets) else SchemaProblem
+        yield problem("status.admission.podSetAssignments: must name each of spec.podSets once")
     for given in admission.pod_set_assignments:
         path = f"status.admission.podSetAssignments[{given.name}]"
         for resource, amount in amounts_of(given.resource_usage).items():
             if amount < 0 or (given.count and amount % given.count):
                 yield f"{path}.resourceUsage[{resource}]: must be a multiple of the count, and not negative"
-        if given.topology_assignment and not _is_rectangular(given.topology_assignment):
-            yield f"{path}.topologyAssignment: each slice needs a value for each level and a count for each domain"
+        if (places := given.topology_assignment) and not (_is_rectangular(places) and _tells_domains_apart(places)):
+            problem = str if _is_rectangular(places) else SchemaProblem
+            yield problem(
+                f"{path}.topologyAssignment: each slice needs a value for each level and a count for each domain"
+            )
 
 
 def _is_rectangular(assignment: TopologyAssignment) -> bool:
@@ -127,7 +150,13 @@ def _is_rectangular(assignment: TopologyAssignment) -> bool:
         and all(
             len(level.individual.roots) == piece.domain_count for level in piece.values_per_level if level.individual
         )
-        and (piece.domain_count == 1 or any(level.individual for level in piece.values_per_level))
+        for piece in assignment.slices
+    )
+
+
+def _tells_domains_apart(assignment: TopologyAssignment) -> bool:
+    return all(
+        piece.domain_count == 1 or any(level.individual for level in piece.values_per_level)
         for piece in assignment.slices
     )
 
@@ -138,7 +167,7 @@ def workload_change_problems(workload: Workload, old: Workload) -> Iterator[str]
         yield from _reserved_problems(workload, old)
     limit_changed = spec.maximum_execution_time_seconds != old.spec.maximum_execution_time_seconds
     if limit_changed and old.holds(ADMITTED) and workload.holds(ADMITTED):
-        yield "spec.maximumExecutionTimeSeconds: is immutable while the workload is admitted"
+        yield SchemaProblem("spec.maximumExecutionTimeSeconds: is immutable while the workload is admitted")
     if status.admission and old.status.admission and _granted(status.admission) != _granted(old.status.admission):
         yield "status.admission: can be set or cleared, but is otherwise immutable"
     ready = {check.name: check.pod_set_updates for check in old.status.admission_checks if check.state == "Ready"}
@@ -146,7 +175,8 @@ def workload_change_problems(workload: Workload, old: Workload) -> Iterator[str]
         if check.state == "Ready" and ready.get(check.name, check.pod_set_updates) != check.pod_set_updates:
             yield f"status.admissionChecks[{check.name}].podSetUpdates: is immutable while the check is Ready"
     if status.cluster_name not in (None, old.status.cluster_name, *old.status.nominated_cluster_names):
-        yield "status.clusterName: must be one of the nominatedClusterNames, and is then immutable"
+        problem = str if old.status.cluster_name is None else SchemaProblem
+        yield problem("status.clusterName: must be one of the nominatedClusterNames, and is then immutable")
 
 
 def _reserved_problems(workload: Workload, old: Workload) -> Iterator[str]:
@@ -156,11 +186,11 @@ def _reserved_problems(workload: Workload, old: Workload) -> Iterator[str]:
     # One WorkloadPriorityClass may be swapped for another.
     references = (now.priority_class_ref, before.priority_class_ref)
     if len(set(references)) > 1 and not all(ref and ref.kind == "WorkloadPriorityClass" for ref in references):
-        yield f"spec.priorityClassRef: {_FROZEN}"
+        yield SchemaProblem(f"spec.priorityClassRef: {_FROZEN}")
     if not workload.holds(QUOTA_RESERVED):
         return
     if now.queue_name != before.queue_name:
-        yield f"spec.queueName: {_FROZEN}"
+        yield SchemaProblem(f"spec.queueName: {_FROZEN}")
     reclaimed = {done.name: done.count for done in workload.status.reclaimable_pods}
     for done in old.status.reclaimable_pods:
         if reclaimed.get(done.name, -1) < done.count:

@@ -12,6 +12,7 @@ from kwota.kube.client import Client
 from kwota.kube.errors import ApiError
 from kwota.kube.informer import Informer
 from kwota.webhooks.kinds import JOB_KINDS, QUEUE_KINDS, path_of, unsupported_kinds
+from kwota.webhooks.misspellings import misspellings
 from kwota.webhooks.owners import Owners
 from kwota.webhooks.server import Request, Reviewer, ReviewResult
 
@@ -28,7 +29,10 @@ def reviewers(client: Client, config: Configuration, default_queues: Informer[Ob
         return ReviewResult(changed=admission.defaulted(request.object, config))
 
     async def check_own(request: Request) -> ReviewResult:
-        return ReviewResult(admission.validate(request.object, request.old_object, config), warnings(request))
+        problems = admission.validate(request.object, request.old_object, config)
+        if request.object["kind"] == "Workload":
+            problems += misspellings(request.object, request.old_object)
+        return ReviewResult(problems, warnings(request))
 
     async def hold_job(request: Request) -> ReviewResult:
         default_queue, metadata = await has_default_queue(request), request.object["metadata"]
