@@ -127,3 +127,15 @@ async def test_an_optional_kind_is_empty_until_its_crd_comes(client, namespace):
     await eventually(lambda: client.create(things.path(), thing))
     await eventually(lambda: "one" in informer.objects)
     task.cancel()
+
+
+async def test_no_exception_ends_it(client, namespace, informer, monkeypatch):
+    def fail_once(event):
+        monkeypatch.undo()
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(informer, "_take", fail_once)
+    informer.subscribe_to_undecodable(lambda key: 1 / 0)
+    await client.create(MAPS.path(namespace), {"metadata": {"name": "bare"}})
+    await client.create(MAPS.path(namespace), counted("b", "2"))
+    await eventually(lambda: informer.changes == [(None, "2")])

@@ -16,12 +16,14 @@ from yarl import URL
 from kwota.errors import KwotaError
 from kwota.kube.credentials import Credentials, load_credentials
 from kwota.kube.errors import ApiError, Unavailable, UnknownFate, error_for
+from kwota.kube.nesting import shallow
 from kwota.kube.throttle import TokenBucket
 
 T = TypeVar("T")
 Query = Mapping[str, str]
 
 _ATTEMPTS = 5
+_JSON = "application/json"
 _NOT_LEADING = "this replica does not lead"
 _LONGEST_RETRY_AFTER = 60
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -56,7 +58,10 @@ class _Body(aiohttp.BytesPayload):
 
 
 class Client:
-    """Every method raises a subclass of `ApiError`. Use it as an async context manager."""
+    """Every method raises a subclass of `ApiError`. Use it as an async context manager.
+
+    Answers are made `shallow`, so that no object is too deep for whoever reads it.
+    """
 
     def __init__(self, credentials: Credentials, *, qps: float = 0, burst: int = 1, timeout: float = 30) -> None:
         self.credentials = credentials
@@ -100,7 +105,8 @@ class Client:
         """One consistent listing. Raises `Gone` if it takes so long that the server forgets it."""
         more: Query = {}
         while True:
-            page = await self.get(path, Page, {**(query or {}), "limit": str(limit), **more})
+            answer = await self._exchange("GET", path, None, _JSON, {**(query or {}), "limit": str(limit), **more})
+            page = msgspec.json.decode(shallow(answer, wrapping=2), type=Page)
             yield page
             if not page.metadata.more:
                 return
@@ -116,9 +122,10 @@ class Client:
     async def replace(self, path: str, body: object) -> bytes:
         return await self.request("PUT", path, body)
 
-    async def merge(self, path: str, patch: object) -> bytes:
+    async def merge(self, path: str, patch: object, *, dry_run: bool = False) -> bytes:
         """A JSON merge patch. `metadata.resourceVersion` in it is a precondition."""
-        return await self.request("PATCH", path, patch, content_type="application/merge-patch+json")
+        query = {"dryRun": "All"} if dry_run else None
+        return await self.request("PATCH", path, patch, content_type="application/merge-patch+json", query=query)
 
     async def apply(self, path: str, body: object, manager: str = "kwota") -> bytes:
         query = {"fieldManager": manager, "force": "true"}
@@ -135,9 +142,12 @@ class Client:
         path: str,
         body: object = None,
         *,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
         query: Query | None = None,
     ) -> bytes:
+        return shallow(await self._exchange(method, path, body, content_type, query))
+
+    async def _exchange(self, method: str, path: str, body: object, content_type: str, query: Query | None) -> bytes:
         """Asks again only when the server has plainly done nothing: after a 401, or a 429's Retry-After."""
         writing = method != "GET"
         if writing and method != "DELETE":
@@ -164,7 +174,7 @@ class Client:
 
     async def watch(self, path: str, query: Query, silence: float) -> AsyncGenerator[bytes, None]:
         """The lines of one watch. Raises `Unavailable` after `silence` seconds without a byte."""
-        headers = await self._headers("application/json")
+        headers = await self._headers(_JSON)
         timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=silence)
         try:
             async with self._send("GET", path, {**query, "watch": "1"}, headers, timeout) as reply:
@@ -176,7 +186,7 @@ class Client:
                 async for chunk in reply.content.iter_any():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     for line in lines:
-                        yield line
+                        yield shallow(line, wrapping=1)
         except _BROKEN as error:
             raise Unavailable(self._no_answer(error)) from error
 

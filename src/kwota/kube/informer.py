@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 import structlog
@@ -17,6 +17,7 @@ from kwota.kube.resources import Resource
 from kwota.kube.throttle import backoff
 
 T = TypeVar("T")
+_P = ParamSpec("_P")
 Listener = Callable[[T | None, T | None], None]
 """Called with (before, after). `before` is None for a new object and `after` for a deleted one."""
 
@@ -108,13 +109,13 @@ class Informer(Generic[T]):
         self._listeners.append(listener)
         if replay:
             for obj in list(self.objects.values()):
-                listener(None, obj)
+                self._tell(listener, None, obj)
 
     def subscribe_to_undecodable(self, listener: Callable[[str], None]) -> None:
         """It gets each key that is in `undecodable`, and then each whose entry comes, changes or goes."""
         self._undecodable_listeners.append(listener)
         for key in self.undecodable:
-            listener(key)
+            self._tell(listener, key)
 
     def offer(self, document: bytes) -> None:
         """Take the answer to a read or write now, without waiting for the watch to echo it."""
@@ -163,11 +164,12 @@ class Informer(Generic[T]):
                     await self._watch()
                 else:
                     await asyncio.sleep(5)
-            except (ApiError, msgspec.DecodeError) as error:
+            except Exception as error:  # whatever it was, a frozen cache would be worse
                 # 504 is the answer to a version from the future, as after a restore from backup.
                 must_list = must_list or not isinstance(error, ApiError) or error.status in (404, 410, 504)
                 if self.problem != str(error):
-                    log.warning("watch interrupted", kind=self.resource.kind, error=str(error))
+                    unexpected = not isinstance(error, ApiError)
+                    log.warning("watch interrupted", kind=self.resource.kind, error=str(error), exc_info=unexpected)
                 self.problem = str(error)
             failures = 0 if time.monotonic() - began > 1 else failures + 1
             await asyncio.sleep(backoff(failures, longest=3))
@@ -244,7 +246,7 @@ class Informer(Generic[T]):
 
     def _announce_undecodable(self, key: str) -> None:
         for listener in self._undecodable_listeners:
-            listener(key)
+            self._tell(listener, key)
 
     def _forget_undecodable(self, key: str) -> None:
         if self.undecodable.pop(key, None):
@@ -257,10 +259,13 @@ class Informer(Generic[T]):
 
     def _announce(self, before: T | None, after: T | None) -> None:
         for listener in self._listeners:
-            try:
-                listener(before, after)
-            except Exception:  # one bad object must not stop the others
-                log.exception("listener failed", kind=self.resource.kind)
+            self._tell(listener, before, after)
+
+    def _tell(self, listener: Callable[_P, None], *args: _P.args, **options: _P.kwargs) -> None:
+        try:
+            listener(*args, **options)
+        except Exception:  # one bad object must not stop the others
+            log.exception("listener failed", kind=self.resource.kind)
 
 
 class Informers:
@@ -307,6 +312,6 @@ class Informers:
             try:
                 await informer.relist()
                 return
-            except ApiError as error:
+            except Exception as error:  # as in `Informer.run`
                 log.warning("cannot list", kind=informer.resource.kind, error=str(error))
                 await asyncio.sleep(backoff(failures, longest=3))

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import re
+import secrets
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Literal, TypeVar
@@ -10,8 +12,10 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from kwota.api.unstructured import Doc
+from kwota.api.fields import SchemaProblem
+from kwota.api.unstructured import Doc, dig
 from kwota.errors import KwotaError
+from kwota.kube.nesting import shallow
 
 # An admission review holds two objects of at most 3 MiB each; a conversion review holds a whole list.
 MAX_ADMISSION_BYTES = 7 << 20
@@ -68,38 +72,52 @@ def webhook_app(reviewers: Mapping[str, Reviewer], convert: Converter) -> web.Ap
     return app
 
 
-async def _read(http: web.Request, shape: type[T], limit: int) -> T:
+async def _read(http: web.Request, shape: type[T], limit: int, cut: Callable[[bytes], bytes]) -> T:
     if (http.content_length or 0) > limit:
         raise web.HTTPRequestEntityTooLarge(limit, http.content_length or 0)
     try:
         async with asyncio.timeout(_READ_SECONDS):
-            return msgspec.json.decode(await http.clone(client_max_size=limit).read(), type=shape)
+            return msgspec.json.decode(cut(await http.clone(client_max_size=limit).read()), type=shape)
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"not a review: {error}") from None
 
 
-def _reply(api_version: str, kind: str, response: Doc) -> web.Response:
+def _reply(api_version: str, kind: str, response: Doc, mend: Callable[[bytes], bytes] = bytes) -> web.Response:
     body = msgspec.json.encode({"apiVersion": api_version, "kind": kind, "response": response})
-    return web.Response(body=body, content_type="application/json")
+    return web.Response(body=mend(body), content_type="application/json")
 
 
 async def _admit(reviewer: Reviewer, http: web.Request) -> web.Response:
-    request = (await _read(http, _AdmissionReview, MAX_ADMISSION_BYTES)).request
+    request = (await _read(http, _AdmissionReview, MAX_ADMISSION_BYTES, partial(shallow, wrapping=2))).request
     try:
         verdict = await reviewer(request)
     except _UNREADABLE as error:
         verdict = ReviewResult(problems=[f"the object could not be reviewed: {type(error).__name__}: {error}"])
     response: Doc = {"uid": request.uid, "allowed": not verdict.problems, "warnings": verdict.warnings}
     if verdict.problems:
-        message = "; ".join(verdict.problems)
-        response["status"] = {"code": 403, "reason": "Forbidden", "message": message}
-        log.info("write refused", webhook=http.path, namespace=request.namespace, reason=message)
+        response["status"] = status = _refusal(request.object, verdict.problems)
+        log.info("write refused", webhook=http.path, namespace=request.namespace, reason=status["message"])
     elif verdict.changed is not None and verdict.changed != request.object:
         patch = msgspec.json.encode(list(json_patch(request.object, verdict.changed)))
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
     return _reply("admission.k8s.io/v1", "AdmissionReview", response)
+
+
+def _refusal(obj: Doc, problems: Sequence[str]) -> Doc:
+    """A schema is checked before any webhook, so one of its problems decides the status."""
+    message = "; ".join(problems)
+    if not any(isinstance(problem, SchemaProblem) for problem in problems):
+        return {"code": 403, "reason": "Forbidden", "message": message}
+    parts = (problem.partition(": ") for problem in problems)
+    details = {
+        "group": obj["apiVersion"].rpartition("/")[0],
+        "kind": obj["kind"],
+        "name": dig(obj, "metadata", "name", default=""),
+        "causes": [{"reason": "FieldValueInvalid", "field": field, "message": what} for field, _, what in parts],
+    }
+    return {"code": 422, "reason": "Invalid", "message": message, "details": details}
 
 
 def json_patch(old: Doc, new: Doc, path: str = "") -> Iterator[Doc]:
@@ -117,8 +135,30 @@ def json_patch(old: Doc, new: Doc, path: str = "") -> Iterator[Doc]:
             yield {"op": "add", "path": pointer, "value": after}
 
 
+class _DeepValues:
+    """Carries what is too deep to decode past a conversion, which must lose nothing."""
+
+    def __init__(self) -> None:
+        self._values: list[bytes] = []
+        self._mark = b""
+
+    def take_out(self, review: bytes) -> bytes:
+        return shallow(review, wrapping=3, stand_in=self._keep)
+
+    def put_back(self, reply: bytes) -> bytes:
+        if not self._values:
+            return reply
+        return re.sub(rb'"%b-(\d+)"' % self._mark, lambda found: self._values[int(found[1])], reply)
+
+    def _keep(self, value: bytes) -> bytes:
+        self._mark = self._mark or secrets.token_hex().encode()
+        self._values.append(value)
+        return b'"%b-%d"' % (self._mark, len(self._values) - 1)
+
+
 async def _convert(convert: Converter, http: web.Request) -> web.Response:
-    request = (await _read(http, _ConversionReview, MAX_CONVERSION_BYTES)).request
+    deep = _DeepValues()
+    request = (await _read(http, _ConversionReview, MAX_CONVERSION_BYTES, deep.take_out)).request
     converted = []
     try:
         for count, raw in enumerate(request.objects, 1):
@@ -128,4 +168,4 @@ async def _convert(convert: Converter, http: web.Request) -> web.Response:
         outcome: Doc = {"result": {"status": "Success"}, "convertedObjects": converted}
     except _UNREADABLE as error:
         outcome = {"result": {"status": "Failure", "message": f"cannot convert to {request.version}: {error}"}}
-    return _reply("apiextensions.k8s.io/v1", "ConversionReview", {"uid": request.uid, **outcome})
+    return _reply("apiextensions.k8s.io/v1", "ConversionReview", {"uid": request.uid, **outcome}, deep.put_back)
