@@ -48,7 +48,7 @@ class EngineDriver:
         self._retention = Retention(engine.config, manager, workloads, self._saves)
 
     def report(self, report: Report) -> None:
-        self._loop.send(report)
+        self._saves.report(report)
 
     async def lead(self) -> None:
         """Take the first step, on all that the caches hold. They must be fresh."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from kwota.api import keys
@@ -24,6 +25,7 @@ from kwota.engine.core import Engine
 from kwota.engine.messages import Deleted, Observed
 from kwota.jobs.support import ABSENT_CHECK_CONTROLLERS
 from kwota.kube import resources
+from kwota.kube.errors import ApiError, is_refusal
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
 from kwota.kube.patches import denied, difference, if_unchanged, with_finalizers
@@ -45,6 +47,8 @@ _OBSERVED: dict[type[Object], Resource] = {
 _WITH_STATUS = (ClusterQueue, LocalQueue, Cohort)
 _WITH_FINALIZER = (ClusterQueue, ResourceFlavor, AdmissionCheck, Topology)
 _STATUS_PERIOD = 1.0
+
+log = structlog.get_logger()
 
 
 class QueueObjects:
@@ -100,7 +104,13 @@ class QueueObjects:
     async def _patch_status(self, informer: Informer[Any], obj: Object, status: Doc) -> None:
         self._reconciler.pause((obj.kind, obj.key), _STATUS_PERIOD)
         patch = if_unchanged(obj, status=status)
-        informer.offer(await self._client.merge(informer.resource.at(obj.key, "status"), patch))
+        try:
+            informer.offer(await self._client.merge(informer.resource.at(obj.key, "status"), patch))
+        except ApiError as error:
+            if not is_refusal(error):
+                raise
+            # It only explains, so it waits for the next change, and must not hold up the finalizer.
+            log.warning("status refused by the API server", kind=obj.kind, object=obj.key, error=str(error))
 
     async def _write_finalizer(self, informer: Informer[Any], obj: Object) -> None:
         self._loop.flush()

@@ -5,23 +5,24 @@ again: either it lands, or the version has moved, and then no copy of it can lan
 hears nothing of that Workload, and keeps its quota reserved.
 """
 
-import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
 
+from kwota.api.reports import JobFinished, Report
+from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc
-from kwota.api.workload import Workload
+from kwota.api.workload import QUOTA_RESERVED, Workload
+from kwota.controller.refusals import Refusals
 from kwota.engine.messages import Deleted, Event, Observed, Save, Saved
-from kwota.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnknownFate
+from kwota.kube.errors import ApiError, Conflict, NotFound, UnknownFate, is_refusal
 from kwota.kube.informer import Informer, version_of
 from kwota.kube.manager import Manager
 from kwota.kube.patches import difference, if_unchanged
 from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import WORKLOADS
-from kwota.kube.throttle import backoff
 from kwota.kube.writer import Priority
 
 _LONGEST_REQUEST = 70  # the API server abandons a request after a minute
@@ -47,8 +48,8 @@ class Saves:
         self._reconciler = Reconciler("status", manager.writer, self._write)
         self._wanted: dict[str, Save] = {}
         self._flights: dict[str, _Flight] = {}
-        self._refusals: dict[str, int] = {}
-        self._set_aside: dict[str, asyncio.TimerHandle] = {}
+        self._refusals = Refusals(manager, self._start_afresh)
+        self._complaints: dict[str, str] = {}  # the last Event about any other refused write
 
     @property
     def in_doubt(self) -> bool:
@@ -59,29 +60,39 @@ class Saves:
 
     def save(self, save: Save) -> None:
         key = save.workload.key
+        if key in self._refusals:  # decided before the engine heard of the refusal
+            return
         self._wanted[key] = save
         self._reconciler.mark(key, Priority.URGENT if save.urgent else Priority.REASON)
+
+    def report(self, report: Report) -> None:
+        if isinstance(report, JobFinished) and report.workload in self._refusals:
+            self._start_afresh(report.workload)  # only the engine can finish it
+        self._send(report)
 
     def changed(self, before: Workload | None, after: Workload | None) -> None:
         if after is None:
             assert before
             key = before.key
             self._flights.pop(key, None)
-            self._refusals.pop(key, None)
+            self._forget_refusals(key)
             self._drop_wanted(key)
             self._send(Deleted(before))
-        elif before is not after and after.key not in self._flights:
+        elif before is not after and after.key not in self._flights and not self._refusals.stands(after):
             self._observe(after)
 
     def _observe(self, workload: Workload) -> None:
         self._drop_wanted(workload.key)
+        self._refusals.lift(workload.key)
         self._send(Observed(workload))
 
     def _drop_wanted(self, key: str) -> None:
         if self._wanted.pop(key, None):
             self._reconciler.unmark(key)
-        if timer := self._set_aside.pop(key, None):
-            timer.cancel()
+
+    def _forget_refusals(self, key: str) -> None:
+        self._refusals.forget(key)
+        self._complaints.pop(key, None)
 
     def _start_afresh(self, key: str) -> None:
         """Withdraw every unsaved decision, and have lost reports made again."""
@@ -124,7 +135,7 @@ class Saves:
         self._send(Saved(flight.save.workload))  # before the listeners react to the stored status
         self._stored.offer(answer)
         del self._flights[key]
-        self._refusals.pop(key, None)
+        self._forget_refusals(key)
         if int(self._stored.objects[key].metadata.resource_version) > version_of(answer):
             self._start_afresh(key)
         elif waiting := self._wanted.get(key):
@@ -142,21 +153,25 @@ class Saves:
             return
         if flight.doubted_at is None or time.monotonic() - flight.doubted_at > _LONGEST_REQUEST:
             del self._flights[key]
-            self._wanted.setdefault(key, flight.save)
-            reserves = flight.save.workload.status.admission and not flight.base.status.admission
-            if reserves and isinstance(error, Invalid | Forbidden):
-                self._step_aside(flight.base, error)
+            if is_refusal(error) and self._give_up(key, flight, error):
                 return
+            self._wanted.setdefault(key, flight.save)
         raise error
 
-    def _step_aside(self, workload: Workload, error: ApiError) -> None:
-        """A policy refuses this Workload its admission. Others get the quota, and it tries again later."""
-        key = workload.key
-        log.warning("admission refused by the API server", workload=key, error=str(error))
-        note = f"The API server refused the admission: {error}"
-        self._manager.recorder.record(WORKLOADS, key, workload.metadata.uid, "Pending", note, warning=True)
-        self._drop_wanted(key)
-        self._send(Deleted(workload))
-        self._refusals[key] = refusals = self._refusals.get(key, 4) + 1
-        delay = backoff(refusals, longest=60)
-        self._set_aside[key] = asyncio.get_running_loop().call_later(delay, self._start_afresh, key)
+    def _give_up(self, key: str, flight: _Flight, error: ApiError) -> bool:
+        """False for a write that must be tried until it lands, such as an eviction."""
+        base, wanted = flight.base, flight.save.workload
+        if holds_quota(wanted) and not holds_quota(base):
+            self._drop_wanted(key)
+            self._send(Deleted(base))  # so others get the quota
+            self._refusals.add(base, flight.patch["status"], error)
+            self._stored.remind(key)  # a report that its job has finished may have gone with the unsaved decisions
+            return True
+        note = f"The API server refused the status: {error}"
+        if not flight.save.urgent and (waiting := wanted.condition(QUOTA_RESERVED)) and not waiting.holds:
+            note += f". The Workload waits: {waiting.message}"
+        if self._complaints.get(key) != note:
+            self._complaints[key] = note
+            log.warning("status refused by the API server", workload=key, error=str(error))
+            self._manager.recorder.record(WORKLOADS, key, base.metadata.uid, "WriteRefused", note, warning=True)
+        return not flight.save.urgent

@@ -1,5 +1,6 @@
 """Objects that the API server took and our types do not, as a CRD other than ours allows."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 from kwota.api.meta import Conditions, Model, Object
 from kwota.api.workload import QUOTA_RESERVED, Admission, PodSet, Workload, WorkloadSpec, WorkloadStatus
 from kwota.engine.messages import Deleted, Event, Observed
+from kwota.kube.errors import Forbidden, Invalid
 from kwota.kube.informer import Informer, Undecodable
 from kwota.kube.manager import Manager
 from kwota.kube.patches import denied, if_unchanged
@@ -63,7 +65,8 @@ class Unreadable:
         conditions = denied(remains.status.conditions, *_CONDITIONS[resource.kind], _message(found))
         if conditions is not remains.status.conditions:
             patch = if_unchanged(remains, status={"conditions": conditions})
-            await self._manager.client.merge(resource.at(key, "status"), patch)
+            with contextlib.suppress(Invalid, Forbidden):  # then the Event alone says why
+                await self._manager.client.merge(resource.at(key, "status"), patch)
 
 
 def _remains_of(found: Undecodable) -> _Remains | None:
