@@ -130,7 +130,7 @@ def test_a_deleted_queue_takes_only_its_own_series_along():
         sim.queue(name, cpu=1)
         sim.submit(name, name, cpu=1)
     for key in (("ClusterQueue", "gone"), ("LocalQueue", "default/gone")):
-        sim.transitions.forget(sim.driver.objects.pop(key))
+        sim.transitions.queue_changed(sim.driver.objects.pop(key), None)
     assert [s.labels["cluster_queue"] for s in sim.samples("admitted_workloads_total")] == ["kept"]
     assert [s.labels["name"] for s in sim.samples("local_queue_admission_wait_time_seconds_count")] == ["kept"]
 
@@ -166,3 +166,25 @@ def test_pending_workloads_are_counted_by_what_blocks_them():
         sim.submit(name, "lab", cpu=cpu)
     counts = {sample.labels["blocker"]: sample.value for sample in sim.samples("kwota_blocked_workloads")}
     assert counts == {"NoFit": 1, "Behind": 2}
+
+
+def test_a_cohort_without_an_object_takes_its_series_along_when_its_last_child_leaves():
+    sim = Watched()
+    sim.apply(objects.cohort("lab", parent="campus"))
+    for name, cohort in (("a", "lab"), ("b", "annex"), ("c", "annex")):
+        sim.queue(name, cohort=cohort, cpu=1)
+        sim.submit(name, name, cpu=1)
+
+    def counted_after(kind, name, new=None):
+        old = sim.driver.objects.pop((kind, name))
+        if new:
+            sim.apply(new)
+        sim.sync()
+        sim.transitions.queue_changed(old, new)
+        return {sample.labels["cohort"] for sample in sim.samples("cohort_subtree_admitted_workloads_total")}
+
+    assert counted_after("ClusterQueue", "b") == {"lab", "campus", "annex"}
+    assert counted_after("ClusterQueue", "c") == {"lab", "campus"}
+    assert counted_after("ClusterQueue", "a") == {"lab", "campus"}
+    assert counted_after("Cohort", "lab", objects.cohort("lab", parent="town")) == {"lab"}
+    assert counted_after("Cohort", "lab") == set()

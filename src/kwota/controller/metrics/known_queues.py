@@ -72,10 +72,15 @@ class KnownQueues:
         return [] if cycle_above(cohort, self.cohorts) else lineage(cohort, self.cohorts)
 
     def all_cohorts(self) -> Iterator[str]:
+        return (name for name in sorted(self._named_cohorts()) if self.lineage(name))
+
+    def has_cohort(self, name: str) -> bool:
+        return name in self._named_cohorts()
+
+    def _named_cohorts(self) -> set[str]:
         """A cohort exists as soon as something names it."""
         named = {queue.spec.cohort_name for queue in self.cluster_queues.values()}
-        named |= {name for cohort in self.cohorts.values() for name in (cohort.key, cohort.spec.parent_name)}
-        return (name for name in sorted(named) if self.lineage(name))
+        return named | {name for cohort in self.cohorts.values() for name in (cohort.key, cohort.spec.parent_name)}
 
     def _place_in_line(self, workload: Workload) -> tuple[object, ...]:
         """A standby's estimate, which leaves out admission fair sharing."""

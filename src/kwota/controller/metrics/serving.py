@@ -51,9 +51,9 @@ class Observability:
         self._queues, self._registry = KnownQueues(config, *caches), new_registry()
         self._registry.register(Gauges(self._queues))
         self.transitions = Transitions(self._queues, self._registry)
-        cluster_queues.subscribe(self._queue_changed)
-        local_queues.subscribe(self._queue_changed)
-        cohorts.subscribe(self._queue_changed)
+        cluster_queues.subscribe(self.transitions.queue_changed)
+        local_queues.subscribe(self.transitions.queue_changed)
+        cohorts.subscribe(self.transitions.queue_changed)
         self._stack = contextlib.AsyncExitStack()
         self._proxy: FrontProxy | None = None
 
@@ -88,10 +88,6 @@ class Observability:
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         if before and after:
             self.transitions.workload_changed(before, after, datetime.now(UTC))
-
-    def _queue_changed(self, before: ClusterQueue | LocalQueue | Cohort | None, after: object) -> None:
-        if before and not after:
-            self.transitions.forget(before)
 
 
 async def _unregister_soon(client: Client) -> None:

@@ -6,7 +6,8 @@ from datetime import datetime
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from kwota.api import keys
-from kwota.api.meta import Object
+from kwota.api.meta import Object, ObjectMeta
+from kwota.api.queues import ClusterQueue, Cohort
 from kwota.api.stored_messages import last_preemptor
 from kwota.api.unstructured import dig
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED, Workload
@@ -99,15 +100,20 @@ class Transitions:
         if _became(before, after, FINISHED):
             self._for_queues("finished_workloads_total", 1, after)
 
-    def forget(self, gone: Object) -> None:
-        """Drop the series of a deleted queue or cohort."""
-        meta = gone.metadata
+    def queue_changed(self, before: Object | None, after: Object | None) -> None:
+        """Drop the series of what has ceased to exist. A cohort with no object does so when its last child leaves."""
+        if before and not after:
+            self._forget(before.kind, before.metadata)
+        if (left := _cohort_above(before)) and left != _cohort_above(after) and not self._queues.has_cohort(left):
+            self._forget("Cohort", ObjectMeta(name=left))
+
+    def _forget(self, kind: str, meta: ObjectMeta) -> None:
         selections = {
             "ClusterQueue": [{"cluster_queue": meta.name}, {"preempting_cluster_queue": meta.name}],
             "LocalQueue": [{"name": meta.name, "namespace": meta.namespace}],
             "Cohort": [{"cohort": meta.name}],
         }
-        for labels in selections[gone.kind]:
+        for labels in selections[kind]:
             for name, series in self._series.items():
                 if all(label in self._labels[name] for label in labels):
                     series.remove_by_labels(labels)
@@ -166,6 +172,12 @@ class Transitions:
         else:
             buckets = buckets or (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
             self._series[name] = Histogram(name, text, labels, "kueue", registry=self._registry, buckets=buckets)
+
+
+def _cohort_above(obj: Object | None) -> str:
+    if isinstance(obj, ClusterQueue):
+        return obj.spec.cohort_name
+    return obj.spec.parent_name if isinstance(obj, Cohort) else ""
 
 
 def _became(before: Workload, after: Workload, kind: str) -> str:
