@@ -3,6 +3,7 @@
 No pod can run here, so the controller is a process that listens on the cluster IP of its Service, a loopback address.
 """
 
+import asyncio
 import base64
 import json
 import signal
@@ -17,13 +18,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from kwota.install.release import DEFAULT_CONFIGURATION
 from kwota.kube.client import Client
 from kwota.kube.errors import Forbidden, NotFound
-from kwota.kube.objects import API_SERVICES, SECRETS
+from kwota.kube.objects import API_SERVICES, MUTATING, SECRETS, SERVICES, VALIDATING
 from kwota.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from tests.controller.objects import Team
 from tests.support.control_plane import ControlPlane, Daemon, client_certificate, free_port
 from tests.support.controller import Controller, eventually
 from tests.support.kubelet import kubelet_thread
-from tests.support.webhooks import POD_SPEC, in_force, job, pod, try_out
+from tests.support.webhooks import POD_SPEC, in_force, job, pod, remove_hooks, try_out
 
 KWOTA = sys.executable, "-c", "from kwota.cli.main import main; main()"
 VISIBILITY = "/apis/visibility.kueue.x-k8s.io/v1beta2"
@@ -176,6 +177,44 @@ async def test_applying_again_disturbs_nothing(controller, control_plane, port, 
     assert (await try_out(client, namespace, job(queue="main")))["spec"]["suspend"]
 
 
+async def readiness(controller):
+    async with aiohttp.ClientSession() as session:
+        return (await session.get(f"http://127.0.0.1:{controller.health_port}/readyz")).status
+
+
+async def test_deleted_hooks_come_back_as_part_of_their_release(controller, client, namespace):
+    async def ready(status):
+        return await readiness(controller) == status
+
+    release = {"annotations": {"meta.helm.sh/release-name": "kwota"}}
+    await client.merge(SERVICES.at("kueue-system/kueue-webhook-service"), {"metadata": release})
+    await remove_hooks(client)
+    await eventually(lambda: ready(503), seconds=3)
+    await eventually(lambda: ready(200), seconds=12)
+    await in_force(client, namespace)
+    stored = await client.get(MUTATING.at("kueue-mutating-webhook-configuration"), dict)
+    assert release["annotations"].items() <= stored["metadata"]["annotations"].items()
+
+    controller.stop(signal.SIGTERM)
+    await remove_hooks(client)
+    controller.start()
+    controller.ready()
+    await in_force(client, namespace)
+
+
+async def test_an_uninstall_leaves_no_hooks_behind(controller, client, namespace):
+    path = SERVICES.at("kueue-system/kueue-webhook-service")
+    service = await client.get(path, dict)
+    await remove_hooks(client)
+    await asyncio.sleep(1)
+    await client.delete(path)
+    await eventually(lambda: "counts as uninstalled" in controller.output())
+    assert await readiness(controller) == 503
+    assert not [each for kind in (MUTATING, VALIDATING) for each in await client.list(kind.path(), dict)]
+    await client.create(SERVICES.path("kueue-system"), service | {"metadata": {"name": service["metadata"]["name"]}})
+    await in_force(client, namespace)
+
+
 async def test_users_submit_jobs_and_administrators_edit_queues(controller, control_plane, namespace, team):
     def connect(who):
         token = control_plane.account(who, f"kueue-batch-{who}-role")
@@ -190,6 +229,17 @@ async def test_users_submit_jobs_and_administrators_edit_queues(controller, cont
         with pytest.raises(Forbidden):
             await user.merge(CLUSTER_QUEUES.at(namespace), hold)
         await eventually(lambda: admin.merge(CLUSTER_QUEUES.at(namespace), hold))
+
+
+async def test_a_deleted_secret_fails_no_call(controller, client, namespace):
+    path = SECRETS.at("kueue-system/kueue-webhook-server-cert")
+    before = await client.get(path, dict)
+    await client.delete(path)
+    await client.create(SECRETS.path("kueue-system"), {"metadata": {"name": before["metadata"]["name"]}})
+    async with asyncio.timeout(30):
+        while (await client.get(path, dict)).get("data") != before["data"]:
+            assert (await try_out(client, namespace, job(queue="main")))["spec"]["suspend"]
+            await asyncio.sleep(0.5)
 
 
 async def test_metrics_need_the_reader_role(controller, control_plane, client, namespace, team):

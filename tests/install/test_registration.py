@@ -125,3 +125,37 @@ def test_a_remote_cluster_is_never_pointed_at_its_own_loopback():
     assert Endpoint.outside(config, "https://localhost:6443").host == "127.0.0.1"
     with pytest.raises(KwotaError, match=r"webhook\.host"):
         Endpoint.outside(config, "https://cluster.example.com")
+
+
+async def test_deleted_hooks_come_back_unless_the_replica_is_stopping(client, namespace):
+    async with serve_webhooks(client, configuration(), install=True) as registration:
+        await eventually(lambda: all(informer.synced.is_set() for informer in registration.informers))
+        await remove_hooks(client)
+        await eventually(lambda: client.get(HOOKS, dict), seconds=3)
+        await in_force(client, namespace)
+        assert registration.in_force
+        registration.retire()
+        await remove_hooks(client)
+        await asyncio.sleep(1)
+        assert not registration.in_force
+        with pytest.raises(NotFound):
+            await client.get(HOOKS, dict)
+
+
+async def test_a_deleted_secret_comes_back_as_it_was(client, namespace):
+    async with serve_webhooks(client, configuration(), install=True) as registration:
+        before, endpoints = await client.get(SECRET, dict), await registered(client)
+        await client.delete(SECRET)
+        registration.lead()
+        assert (await eventually(lambda: client.get(SECRET, dict)))["data"] == before["data"]
+        assert await registered(client) == endpoints
+        await in_force(client, namespace)
+
+
+async def test_a_replica_that_starts_without_the_secret_keeps_the_others_trusted(client):
+    config = configuration()
+    async with serve_webhooks(client, config, install=True):
+        earlier = await presented(config)
+    await client.delete(SECRET)
+    async with serve_webhooks(client, config, install=True):
+        assert all(earlier in endpoint.trusted for endpoint in await registered(client))

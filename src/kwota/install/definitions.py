@@ -3,11 +3,12 @@
 import asyncio
 
 from kwota.api.crds import crds
-from kwota.api.unstructured import Doc
+from kwota.api.meta import KUEUE_GROUP
+from kwota.api.unstructured import Doc, dig
 from kwota.errors import KwotaError
 from kwota.install.endpoint import Endpoint
 from kwota.kube.client import Client
-from kwota.kube.objects import CRDS, ensure, holds, stamp
+from kwota.kube.objects import CRDS, ensure, holds, read, stamp
 from kwota.webhooks.server import CONVERSION_PATH
 
 _ESTABLISH_SECONDS = 60
@@ -20,6 +21,13 @@ async def ensure_crds(client: Client, endpoint: Endpoint, *, install: bool) -> N
     for outcome in outcomes:
         if outcome is not None:
             raise outcome
+
+
+async def converted_at(client: Client) -> Endpoint | None:
+    """Where the installed CRDs send their conversions."""
+    crd = await read(client, CRDS, f"workloads.{KUEUE_GROUP}")
+    client_config = dig(crd, "spec", "conversion", "webhook", "clientConfig")
+    return Endpoint.parse(client_config) if client_config else None
 
 
 async def _ensure(client: Client, crd: Doc, install: bool) -> None:

@@ -1,41 +1,70 @@
 """Where the serving certificate comes from: our Secret, or files that something like cert-manager keeps."""
 
 import base64
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
+import structlog
+
 from kwota.api.config import Configuration
-from kwota.api.unstructured import Doc
+from kwota.api.unstructured import Doc, dig
 from kwota.errors import KwotaError
 from kwota.install.certificates import KeyPair
 from kwota.kube.client import Client
-from kwota.kube.errors import NotFound
+from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.objects import SECRETS, ensure, manifest
 from kwota.kube.resources import NAMESPACES
 
 _FILES = ("tls.crt", "tls.key", "ca.crt")
 
+log = structlog.get_logger()
 
-async def current_credentials(client: Client, config: Configuration, hosts: Collection[str]) -> KeyPair:
-    """Issues or renews our own certificate when that is due."""
-    if not config.internal_cert_management.enable:
-        return _from_folder(Path(config.webhook.cert_dir))
 
-    def want(secret: Doc) -> Doc:
-        found, now = _from_secret(secret), datetime.now(UTC)
-        if found.serves(hosts, now):
+class Keys:
+    """Remembers the certificate, so that a deleted Secret changes nothing that anybody presents or trusts."""
+
+    def __init__(self, client: Client, config: Configuration) -> None:
+        self._client, self._config = client, config
+        self._held = KeyPair()
+        self._secret_uid = ""
+
+    async def current(self, hosts: Collection[str], trusted: bytes) -> KeyPair:
+        """Issues or renews our own certificate when that is due. `trusted` is what the API server trusts now."""
+        if not self._config.internal_cert_management.enable:
+            return _from_folder(Path(self._config.webhook.cert_dir))
+        try:
+            secret = await self._ensure(lambda stored: self._wanted(stored, hosts, trusted))
+        except Forbidden as error:  # the manifests give no right to create a Secret
+            if not self._held.certificate:
+                raise
+            log.warning("cannot keep the certificate's Secret: apply the chart or manifests again", error=str(error))
+            return self._held
+        self._held, self._secret_uid = _from_secret(secret), secret["metadata"]["uid"]
+        return self._held
+
+    def _wanted(self, secret: Doc, hosts: Collection[str], trusted: bytes) -> Doc:
+        pair, now = _from_secret(secret), datetime.now(UTC)
+        if pair.serves(hosts, now):
             return {}
-        new = found.renewed(hosts, now)
-        texts = (base64.b64encode(pem).decode() for pem in (new.certificate, new.key, new.trusted))
+        # Emptying the Secret is how an administrator ends the old trust. Deleting it is not.
+        if self._secret_uid and not pair.certificate and dig(secret, "metadata", "uid") != self._secret_uid:
+            pair = self._held
+        elif not secret:
+            pair = KeyPair(trusted=trusted)  # another replica may still present one of these
+        if not pair.serves(hosts, now):
+            pair = pair.renewed(hosts, now)
+        texts = (base64.b64encode(pem).decode() for pem in (pair.certificate, pair.key, pair.trusted))
         return {"data": dict(zip(_FILES, texts, strict=True))}
 
-    key = f"{config.namespace}/{config.internal_cert_management.webhook_secret_name}"
-    try:
-        return _from_secret(await ensure(client, SECRETS, key, want, create=True))
-    except NotFound:
-        await client.apply(NAMESPACES.at(config.namespace), manifest(NAMESPACES, config.namespace))
-        return _from_secret(await ensure(client, SECRETS, key, want, create=True))
+    async def _ensure(self, want: Callable[[Doc], Doc]) -> Doc:
+        client, home = self._client, self._config.namespace
+        key = f"{home}/{self._config.internal_cert_management.webhook_secret_name}"
+        try:
+            return await ensure(client, SECRETS, key, want, create=True)
+        except NotFound:
+            await client.apply(NAMESPACES.at(home), manifest(NAMESPACES, home))
+            return await ensure(client, SECRETS, key, want, create=True)
 
 
 def _from_secret(secret: Doc) -> KeyPair:

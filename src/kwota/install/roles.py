@@ -67,16 +67,20 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
     ]
     installing = [
         _on(CRDS, "get create update patch", names=[f"{kind.plural}.{KUEUE_GROUP}" for kind in QUEUE_KINDS]),
-        *(_on(kind, "get create update patch", names=[configuration_name(config, s)]) for s, kind in STAGES.items()),
+        *(
+            _on(kind, f"{_READ} create update patch", names=[configuration_name(config, s)])
+            for s, kind in STAGES.items()
+        ),
         _on(API_SERVICES, "delete", names=[f"{version}.{aggregation.GROUP}" for version in aggregation.VERSIONS]),
     ]
     home, lease_home = config.namespace, config.leader_election.resource_namespace or config.namespace
     secret = _rule("", "secrets", "get update", [config.internal_cert_management.webhook_secret_name])
+    service = _rule("", "services", "get", [config.internal_cert_management.webhook_service_name])
     front_proxy = _rule("", "configmaps", "get", ["extension-apiserver-authentication"])
     return [
         *_granted(CONTROLLER, home, CONTROLLER, [*queueing, *installing, _EVENTS, *_REVIEWS]),
         *_granted(CONTROLLER, home, JOBS_ROLE, [rule for kind in kinds for rule in job_rules(kind)]),
-        *_granted(CONTROLLER, home, f"{home}/{CONTROLLER}-certificate", [secret]),
+        *_granted(CONTROLLER, home, f"{home}/{CONTROLLER}-certificate", [secret, service]),
         *_granted(CONTROLLER, home, f"{lease_home}/{CONTROLLER}-lease", [_LEASES]),
         *_granted(CONTROLLER, home, f"kube-system/{CONTROLLER}-front-proxy", [front_proxy]),
         *_granted(CONTROLLER, home, f"{PUBLISHED}-writer", [_on_published("get update")]),

@@ -40,7 +40,8 @@ async def serve_webhooks(client: Client, config: Configuration, *, install: bool
     app = webhook_app(reviewers(client, config, registration.default_queues), convert)
     async with listening(app, config.webhook.host, config.webhook.port, "webhook.port", registration.tls):
         await _patiently(lambda: registration.register(create=install))
-        tasks = [asyncio.create_task(registration.default_queues.run()), asyncio.create_task(registration.keep_up())]
+        tasks = [asyncio.create_task(informer.run()) for informer in registration.informers]
+        tasks.append(asyncio.create_task(registration.keep_up()))
         log.info("serving webhooks", port=config.webhook.port)
         try:
             yield registration

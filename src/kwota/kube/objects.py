@@ -63,7 +63,9 @@ async def ensure(client: Client, resource: Resource, key: str, want: Callable[[D
     while True:
         stored = await read(client, resource, key)
         if stored is None and not create:
-            raise KwotaError(f"{resource.kind} {key} does not exist: use --install, or apply `kwota manifests`")
+            raise KwotaError(
+                f"{resource.kind} {key} does not exist: restart with --install, or apply `kwota manifests`"
+            )
         wanted = want(stored or {})
         if stored is not None and covers(stored, wanted):
             return stored
