@@ -1,4 +1,5 @@
 import json
+import signal
 
 from kwota.kube.errors import NotFound
 from kwota.kube.resources import (
@@ -137,3 +138,36 @@ async def test_an_unreadable_workload_says_why_and_stops_nothing_else(controller
     await team.client.merge(WORKLOADS.path(team.name, "odd", "status"), {"status": {"requeueState": None}})
     await team.add_condition("plain", "Finished")
     await team.wait("odd", "Admitted")
+
+
+async def test_a_clean_stop_writes_the_events_that_wait(run_controller, team):
+    controller = run_controller({"clientConnection": {"qps": 30, "burst": 1}})
+    await team.flavor()
+    await team.queue(cpu=20, stopPolicy="Hold")
+    for index in range(20):
+        await team.workload(f"w{index}", cpu=1)
+    await team.client.merge(CLUSTER_QUEUES.at(team.name), {"spec": {"stopPolicy": "None"}})
+    await team.wait("w19", "Admitted")
+    assert controller.stop(signal.SIGTERM) == 0
+    events = await team.client.list(EVENTS.path(team.name), dict)
+    admitted = [each for each in await team.client.list(WORKLOADS.path(team.name), dict) if holds(each, "Admitted")]
+    assert sum(event["reason"] == "QuotaReserved" for event in events) == len(admitted)
+
+
+async def test_a_rejection_is_told_in_kueues_words(controller, team):
+    await team.flavor()
+    await team.create(ADMISSION_CHECKS, team.name, spec={"controllerName": "example.com/gate"})
+    stamp = {"message": "", "lastTransitionTime": "2025-01-01T00:00:00Z"}
+    active = {"conditions": [{"type": "Active", "status": "True", "reason": "Up", **stamp}]}
+    await team.client.merge(ADMISSION_CHECKS.at(team.name, "status"), {"status": active})
+    await team.queue(cpu=1, admissionChecksStrategy={"admissionChecks": [{"name": team.name}]})
+    await team.workload("work", cpu=1)
+    await team.wait("work", "QuotaReserved")
+    answer = {"admissionChecks": [{"name": team.name, "state": "Rejected", **stamp}]}
+    await team.client.merge(WORKLOADS.path(team.name, "work", "status"), {"status": answer})
+
+    async def notes():
+        events = await team.client.list(EVENTS.path(team.name), dict)
+        return [event["note"] for event in events if event["reason"] == "AdmissionCheckRejected"]
+
+    assert await eventually(notes) == [f'Deactivated due to AdmissionCheck in Rejected state: "{team.name}"']

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import time
 
 import structlog
 
@@ -12,6 +13,7 @@ from kwota.controller.jobs.runner import JobRunner
 from kwota.controller.metrics.serving import Observability
 from kwota.engine.core import Engine
 from kwota.errors import KwotaError
+from kwota.install.registration import Registration
 from kwota.install.serving import serve_webhooks
 from kwota.kube.client import Client
 from kwota.kube.credentials import Credentials
@@ -20,6 +22,7 @@ from kwota.kube.health import serve_health
 from kwota.kube.informer import Informers
 from kwota.kube.manager import Manager
 from kwota.kube.process import Stopped
+from kwota.kube.writer import Writer
 
 _LAST_WRITES_SECONDS = 3
 _SYNC_SECONDS = 120
@@ -32,7 +35,9 @@ class Controller:
 
     def __init__(self, config: Configuration, credentials: Credentials, *, install: bool) -> None:
         self._config, self._credentials, self._install = config, credentials, install
-        self._ready = False
+        self._serving = False
+        self._registration: Registration | None = None
+        self._writer: Writer | None = None
         self._driver: EngineDriver | None = None
         self._election: Election | None = None
         self._renewing: asyncio.Task[None] | None = None
@@ -54,8 +59,9 @@ class Controller:
         async with contextlib.AsyncExitStack() as stack:
             address = health.health_probe_bind_address
             endpoints = health.liveness_endpoint_name, health.readiness_endpoint_name
-            await stack.enter_async_context(serve_health(address, lambda: self._ready, *endpoints))
+            await stack.enter_async_context(serve_health(address, self._is_ready, *endpoints))
             registration = await stack.enter_async_context(serve_webhooks(client, config, install=self._install))
+            self._registration = registration
             election = self._election = _election(client, config)
             manager = Manager(client.fenced(election.seconds_left) if election else client, tasks)
             engine, workloads = Engine(config, whole_seconds=True), workload_informer(manager)
@@ -63,7 +69,7 @@ class Controller:
             driver = self._driver = EngineDriver(engine, manager, observability.transitions)
             jobs = JobRunner(config, manager, workloads, driver.report, observability.transitions)
             await stack.enter_async_context(observability.serve())
-            self._ready = True
+            self._serving = True
             await self._fill(manager.informers)
             _settle_heap()
             if election:
@@ -76,9 +82,13 @@ class Controller:
             jobs.lead()
             observability.lead(engine)
             manager.start_writing()
+            self._writer = manager.writer
             _settle_heap()
             log.info("deciding", workloads=len(workloads.objects))
             await asyncio.Future()
+
+    def _is_ready(self) -> bool:
+        return self._serving and self._registration is not None and self._registration.in_force
 
     async def _fill(self, informers: Informers) -> None:
         nanoseconds = self._config.controller.cache_sync_timeout
@@ -89,8 +99,13 @@ class Controller:
             raise KwotaError(f"cannot list within controller.cacheSyncTimeout: {missing}") from None
 
     async def _hand_over(self) -> None:
-        self._ready = False
+        self._serving = False
+        if self._registration:
+            self._registration.retire()
+        deadline = time.monotonic() + _LAST_WRITES_SECONDS
         settled = not self._driver or await self._driver.stop(_LAST_WRITES_SECONDS)
+        if self._writer:
+            await self._writer.send_last_events(deadline - time.monotonic())
         if self._election and self._renewing:
             self._renewing.cancel()
             if settled:

@@ -22,10 +22,6 @@ from kwota.api.workload import (
 from kwota.kube.events import Recorder
 from kwota.kube.resources import WORKLOADS
 
-_DEACTIVATIONS = {
-    "AdmissionCheck": "AdmissionCheckRejected",
-    "MaximumExecutionTimeExceeded": "MaximumExecutionTimeExceeded",
-}
 _LOGGED = (QUOTA_RESERVED, ADMITTED, EVICTED, REQUEUED, DEACTIVATION_TARGET, FINISHED)
 
 log = structlog.get_logger()
@@ -100,8 +96,10 @@ def _event(condition: Condition, before: Workload, after: Workload) -> _Event | 
         return _Event(f"EvictedDueTo{condition.reason}", condition.message)
     if kind == PREEMPTED:
         return _Event(kind, condition.message)
-    if kind == DEACTIVATION_TARGET and condition.reason in _DEACTIVATIONS:
-        return _Event(_DEACTIVATIONS[condition.reason], condition.message, warning=True)
+    if kind == DEACTIVATION_TARGET and condition.reason == "AdmissionCheck":
+        return _Event("AdmissionCheckRejected", f"Deactivated due to {condition.message}", warning=True)
+    if kind == DEACTIVATION_TARGET and condition.reason == "MaximumExecutionTimeExceeded":
+        return _Event(condition.reason, condition.message, warning=True)
     return None
 
 

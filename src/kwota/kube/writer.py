@@ -61,6 +61,7 @@ class Writer:
         self._resting: dict[Hashable, asyncio.TimerHandle] = {}
         self._news = asyncio.Event()
         self._finishing = False
+        self._last_lane: OrderedDict[Hashable, None] | None = None
         self._turn = 0
         self._background_turn = 0
         self._pressed_at = self._trickled_at = self._reasons_paid_until = -math.inf
@@ -92,6 +93,14 @@ class Writer:
         while self._running:
             await asyncio.sleep(0.01)
 
+    async def send_last_events(self, seconds: float) -> None:
+        """After `finish`, for at most so long. A successor would write all else again, but cannot know of these."""
+        self._last_lane = self._lanes[Priority.EVENT]
+        self._news.set()
+        deadline = time.monotonic() + seconds
+        while (self._last_lane or self._running) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         async with asyncio.TaskGroup() as tasks:
@@ -112,8 +121,10 @@ class Writer:
                     await self._news.wait()
 
     def _next_lane(self) -> OrderedDict[Hashable, None] | None:
-        if self._finishing or len(self._running) >= _WIDTH:
+        if len(self._running) >= _WIDTH:
             return None
+        if self._finishing:
+            return self._last_lane
         now = time.monotonic()
         urgent, normal = self._lanes[Priority.URGENT], self._lanes[Priority.NORMAL]
         in_background = sum(priority >= Priority.STATUS for priority in self._running.values())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -54,8 +55,10 @@ async def run_scheduler(credentials: Credentials, settings: Settings, stop: asyn
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_lead(driver, Informers(client, tasks), election, tasks))
                 await stop.wait()
+                deadline = time.monotonic() + _LAST_WRITES_SECONDS
                 last_writes = tasks.create_task(driver.writer.finish())  # so that no gang is left half bound
                 settled, _ = await asyncio.wait([last_writes], timeout=_LAST_WRITES_SECONDS)
+                await driver.writer.send_last_events(deadline - time.monotonic())
                 raise Stopped
         except* Stopped:
             log.info("stopped")
