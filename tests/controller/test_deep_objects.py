@@ -10,7 +10,7 @@ from kwota.api import keys
 from kwota.install.release import DEFAULT_CONFIGURATION
 from kwota.kube.objects import CRDS, manifest
 from kwota.kube.resources import WORKLOADS, Resource
-from tests.controller.objects import holds, template
+from tests.controller.objects import template
 from tests.support.controller import eventually
 
 JOB_SETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
@@ -23,8 +23,7 @@ def nested(levels):
 
 def kwota(plane, *args):
     command = [sys.executable, "-c", "from kwota.cli.main import main; main()", *args]
-    flags = [] if args[0] == "check" else ["--kubeconfig", plane.kubeconfig]
-    done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
+    done = subprocess.run([*command, "--kubeconfig", plane.kubeconfig], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -78,7 +77,13 @@ async def test_a_deep_workload_is_queued_converted_and_explained(controller, con
         for resource in (WORKLOADS, OLD_WORKLOADS):
             stored = control_plane.kubectl("get", "--raw", resource.path(team.name, f"w{levels}")).stdout
             assert bytes(nested(levels)).decode() in stored
-    assert all(holds(each, "Admitted") for each in await team.client.list(WORKLOADS.path(team.name), dict))
+    deepest = template(0)
+    deepest["spec"]["x"] = nested(9994)
+    await team.create(
+        WORKLOADS, "deepest", team.name, spec={"queueName": team.name, "podSets": [{"template": deepest}]}
+    )
+    await team.wait("deepest", "Admitted")
+    assert len(await team.client.list(OLD_WORKLOADS.path(team.name), dict)) == 3
     assert "w3000" in kwota(control_plane, "explain", "workload/w3000", "-n", team.name)
     assert "w3000" in kwota(control_plane, "list", "workloads", "-n", team.name, "-o", "yaml")
     kwota(control_plane, "snapshot", tmp_path / "snapshot")

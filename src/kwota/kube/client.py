@@ -106,7 +106,7 @@ class Client:
         more: Query = {}
         while True:
             answer = await self._exchange("GET", path, None, _JSON, {**(query or {}), "limit": str(limit), **more})
-            page = msgspec.json.decode(shallow(answer, wrapping=2), type=Page)
+            page = _page(answer)
             yield page
             if not page.metadata.more:
                 return
@@ -230,6 +230,15 @@ class Client:
 
     def _no_answer(self, error: Exception) -> str:
         return f"no answer from {self.credentials.server}: {str(error) or 'timed out'}"
+
+
+def _page(answer: bytes) -> Page:
+    """Item by item, since `shallow` is quickest on small texts."""
+    try:
+        page = msgspec.json.decode(answer, type=Page)
+    except RecursionError:
+        return msgspec.json.decode(shallow(answer, wrapping=2), type=Page)
+    return Page(page.metadata, [msgspec.Raw(shallow(bytes(item))) for item in page.items])
 
 
 def _refusal(status: int, answer: bytes, *, writing: bool) -> ApiError:

@@ -49,11 +49,15 @@ _TOO_LARGE = ("etcdserver: request is too large", "message larger than max")
 
 
 def error_for(status: int, message: str, *, writing: bool) -> ApiError:
-    if status == 413 or (status == 500 and writing and any(words in message for words in _TOO_LARGE)):
+    if status == 413 or (status == 500 and writing and _says_too_large(message)):
         return TooLarge(message, status)
     if 400 <= status < 500 and status != 408:
         return _BY_STATUS.get(status, Invalid)(message, status)
     return (UnknownFate if writing else Unavailable)(message, status)
+
+
+def _says_too_large(answer: str) -> bool:
+    return any(words in answer for words in _TOO_LARGE)
 
 
 def is_refusal(error: ApiError) -> bool:

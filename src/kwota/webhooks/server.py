@@ -23,6 +23,8 @@ MAX_CONVERSION_BYTES = 64 << 20
 CONVERSION_PATH = "/convert"
 _READ_SECONDS = 10
 _CONVERSIONS_PER_TURN = 200
+# The API server reads 10,000, those of the review included. One object past that would fail a whole list.
+_MOST_LEVELS_RETURNED = 9_800
 # What code that reads JSON raises when the JSON has the wrong shape.
 _UNREADABLE = (KwotaError, LookupError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError)
 
@@ -136,7 +138,7 @@ def json_patch(old: Doc, new: Doc, path: str = "") -> Iterator[Doc]:
 
 
 class _DeepValues:
-    """Carries what is too deep to decode past a conversion, which must lose nothing."""
+    """Carries what is too deep to decode past a conversion."""
 
     def __init__(self) -> None:
         self._values: list[bytes] = []
@@ -151,6 +153,8 @@ class _DeepValues:
         return re.sub(rb'"%b-(\d+)"' % self._mark, lambda found: self._values[int(found[1])], reply)
 
     def _keep(self, value: bytes) -> bytes:
+        if value.count(b"[") + value.count(b"{") > _MOST_LEVELS_RETURNED:
+            return b"null"
         self._mark = self._mark or secrets.token_hex().encode()
         self._values.append(value)
         return b'"%b-%d"' % (self._mark, len(self._values) - 1)
