@@ -10,8 +10,10 @@ from kwota.api.config import FairSharingConfig
 from tests.support import objects
 from tests.support.sim import Sim
 
-# Every other recording must replay exactly, and one that no longer differs must be taken off this list.
-KNOWN_DIFFERENCES = {}
+# Every other recording must replay exactly. Each of these must do so up to its step, and differ there.
+KNOWN_DIFFERENCES = {
+    "fair-30": (28, "Kueue evicts j0 to give j10 room on f2, and then starts j10 on f1, which was free all along"),
+}
 
 
 def play(sim, verb, s):
@@ -46,21 +48,24 @@ def first_difference(scenario):
         if verb != "expect":
             told = play(sim, verb, short)
         elif faults := list(differences(sim, short)):
-            return f"step {number}: {'; '.join(faults)}, after {told}"
+            return number, f"{'; '.join(faults)}, after {told}"
     return None
 
 
 def main(files):
     scenarios = [s for file in files for s in yaml.load_all(Path(file).read_text(), yaml.CSafeLoader) if s]
     different = {s["name"]: fault for s in scenarios if (fault := first_difference(s))}
-    for name, fault in different.items():
-        print(f"{name} differs at {fault} ({KNOWN_DIFFERENCES.get(name, 'this is new')})")
-    mended = {s["name"] for s in scenarios} & KNOWN_DIFFERENCES.keys() - different.keys()
-    for name in sorted(mended):
+    known = {s["name"]: KNOWN_DIFFERENCES[s["name"]] for s in scenarios if s["name"] in KNOWN_DIFFERENCES}
+    for name, (step, fault) in different.items():
+        known_step, why = known.get(name, (None, ""))
+        print(f"{name} differs at step {step}: {fault} ({why if step == known_step else 'this is new'})")
+    for name in sorted(known.keys() - different.keys()):
         print(f"{name} no longer differs: take it out of KNOWN_DIFFERENCES")
-    same = len(scenarios) - len(different)
-    print(f"{same} of {len(scenarios)} recordings replay as Kueue decided them")
-    return 0 if scenarios and not mended and different.keys() <= KNOWN_DIFFERENCES.keys() else 1
+    print(f"{len(scenarios) - len(different)} of {len(scenarios)} recordings replay as Kueue decided them")
+    as_known = {name: step for name, (step, _) in different.items()} == {
+        name: step for name, (step, _) in known.items()
+    }
+    return 0 if scenarios and as_known else 1
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 
 from kwota.api.config import Configuration
 from kwota.api.stored_messages import RECLAIM
@@ -102,21 +103,24 @@ class Cycle:
             entry = self._entry(entry.scan, entry.info, entry.assignment.eq_class)
         verdict = self._verdict(entry)
         if verdict is Verdict.YIELD and entry.assignment.eq_class.only_accounts is None:
-            for other in self._on_other_flavors(entry):
-                if self._verdict(other) is Verdict.ADMIT:
-                    return other, Verdict.ADMIT
+            other = self._on_other_flavors(entry)
+            if (other_verdict := self._verdict(other)) in (Verdict.ADMIT, Verdict.PREEMPT):
+                return other, other_verdict
         return entry, verdict
 
-    def _on_other_flavors(self, entry: Entry) -> list[Entry]:
-        """The flavor that it prefers is kept for another, but a later one may be free."""
-        assigners = [
-            FlavorAssigner(entry.info, entry.assignment.eq_class, self._config, self._policies, may_borrow=may_borrow)
-            for may_borrow in (True, False)
-        ]
-        with WhatIf() as what_if:
-            for usage in self._kept_by_strict_lenders:
-                what_if.add_usage(usage)
-            return [replace(entry, assignment=assigner.assign()) for assigner in assigners]
+    def _on_other_flavors(self, entry: Entry) -> Entry:
+        """The flavor that it prefers is kept for another, but a later one may do."""
+        eq_class, is_kept = entry.assignment.eq_class, partial(self._must_yield, entry.scan)
+        assigner = FlavorAssigner(
+            entry.info, eq_class, self._config, self._policies, VictimFinder(self._config), is_kept
+        )
+        return replace(entry, assignment=assigner.assign())
+
+    def _must_yield(self, scan: QueueScan, assignment: Assignment) -> bool:
+        if _takes_kept_room(assignment, self._kept_by_strict_lenders):
+            return True
+        # Or it would pass the one of its own queue that did yield.
+        return scan.has_yielded and assignment.borrowing_level > 0 and not _reclaims(assignment)
 
     def _is_outdated(self, assignment: Assignment) -> bool:
         """Its victims may be gone or no longer all needed. Its nodes may be taken, while others would do."""
@@ -130,10 +134,8 @@ class Cycle:
             return Verdict.CANNOT_START
         if not _fits(assignment) or self._policies.veto(entry.info, assignment):  # an earlier entry took the room
             return Verdict.RETRY_NEXT_CYCLE
-        if _takes_kept_room(assignment, self._kept_by_strict_lenders):
+        if self._must_yield(entry.scan, assignment):
             return Verdict.YIELD
-        if entry.scan.has_yielded and assignment.borrowing_level and not _reclaims(assignment):
-            return Verdict.YIELD  # or it would pass the one of its own queue that did
         if self._kept_for_this_cycle:
             all_kept = self._kept_by_strict_lenders + self._kept_for_this_cycle
             if _takes_kept_room(assignment, all_kept):

@@ -1,7 +1,7 @@
 """How a Workload in line would start: on which flavors, with how many pods, and at whose cost."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from kwota.api.config import Configuration
@@ -30,11 +30,11 @@ class FlavorAssigner:
         config: Configuration,
         policies: PolicySet,
         finder: VictimFinder | None = None,
-        may_borrow: bool = True,
+        is_kept: Callable[[Assignment], bool] | None = None,
     ) -> None:
         self._info, self._eq_class, self._queue = info, eq_class, eq_class.queue
         self._config, self._policies, self._finder = config, policies, finder
-        self._may_borrow = may_borrow
+        self._is_kept = is_kept  # whether that way of starting takes room that is kept for another
         self.veto: Blocker | None = None  # the last that ruled out a way of starting
         self.veto_ends: list[datetime] = []  # of those that state an end
         self._unplaced: list[tuple[GroupRequest, PlacementRequest]] = []
@@ -116,7 +116,7 @@ class FlavorAssigner:
         else:
             borrowing_level = _borrowing_level(assignment, option)
         assignment.borrowing_level = max(so_far.borrowing_level, borrowing_level)
-        if (borrowing_level and not self._may_borrow) or (assignment.possible and self._is_vetoed(assignment)):
+        if assignment.possible and ((self._is_kept and self._is_kept(assignment)) or self._is_vetoed(assignment)):
             assignment.mode = mode = Mode.NO_FIT
             assignment.victims = {}
         return assignment, mode, borrowing_level
