@@ -1,0 +1,43 @@
+"""Runs many seeds and lists those that fail, by invariant. With `--tell`, prints what happened in one."""
+
+import argparse
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.cluster.simulation import Simulation, verdict
+
+SEEDS_SHOWN = 12
+
+
+def tell(seed):
+    simulation = Simulation(seed, is_told=True)
+    try:
+        simulation.run()
+    finally:
+        print(*simulation.story.lines, sep="\n", flush=True)
+
+
+def search(seeds, processes):
+    started, failures = time.monotonic(), defaultdict(list)
+    with ProcessPoolExecutor(processes) as pool:
+        for seed, invariant in zip(seeds, pool.map(verdict, seeds, chunksize=25), strict=True):
+            if invariant:
+                failures[invariant].append(seed)
+    for invariant, failed in sorted(failures.items()):
+        print(f"{invariant} ({len(failed)}):", *failed[:SEEDS_SHOWN])
+    print(f"{sum(map(len, failures.values()))} of {len(seeds)} seeds failed, in {time.monotonic() - started:.0f} s")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m tests.cluster", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--tell", type=int, metavar="SEED")
+    args = parser.parse_args()
+    if args.tell is None:
+        sys.exit(search(range(args.first, args.first + args.seeds), args.processes))
+    tell(args.tell)
