@@ -135,12 +135,13 @@ class Judge:
         for workload in filter(self._is_in_line, self._driver.workloads.values()):
             in_line[self._job_of(workload.key).queue].append(workload)
         strict = {name for name in in_line if quota.queues[name].spec.queueing_strategy == "StrictFIFO"}
+        usage = total(map(charge, holders))
         for queue, waiting in in_line.items():
             if strict - {queue}:  # a strict lender may be keeping the room
                 continue
             some_head = all if queue in strict else any
             keys = [each.key for each in waiting]
-            fits = some_head(self.fits(need(each), queue, total(map(charge, holders)), quota) for each in waiting)
+            fits = some_head(self.fits(need(each), queue, usage, quota) for each in waiting)
             require(not fits, "a job that fits is left waiting", keys)
             is_due = some_head(self._is_due_to_preempt(each, holders, quota) for each in waiting)
             require(not is_due, "a due preemption is missed", keys)

@@ -25,7 +25,6 @@ KINDS = [
     gated_kinds.Deployment,
     gated_kinds.StatefulSet,
 ]
-MOST_JOBS = 7
 ARCHIVE = "example.com/archive"
 
 
@@ -54,7 +53,10 @@ class People:
             self._odds |= odds if setup.has(feature) else {}
 
     def act(self):
-        self._pick.choices(list(self._odds), list(self._odds.values()))[0]()
+        if len(self._jobs) == self._setup.most_jobs:
+            self._odds.pop(self.submit, None)
+        odds = self._odds if self._jobs else {self.submit: 1}
+        self._pick.choices(list(odds), list(odds.values()))[0]()
 
     def wait(self):
         self._tell("time passes")
@@ -63,8 +65,6 @@ class People:
     # Jobs
 
     def submit(self):
-        if len(self._jobs) == MOST_JOBS:
-            return
         pick, has = self._pick, self._setup.has
         order = Order(
             name=f"j{len(self._jobs) + 1}",
@@ -94,6 +94,7 @@ class People:
         if job := self._any_job(lambda job: job.is_suspendable and not job.is_serving and job.count(is_ready)):
             self._tell(f"{job.name} fails")
             job.has_failed = True
+            self._server.changed_jobs.add(job.name)
 
     def delete_job(self):
         if job := self._any_job(lambda job: not job.is_deleted):

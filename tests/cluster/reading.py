@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from functools import lru_cache
 
 K = "kueue.x-k8s.io/"
 GPU = "example.com/gpu"
@@ -52,6 +53,7 @@ def workload_key_of(pod):
     return "default/" + pod["metadata"].get("annotations", {}).get(K + "workload", "")
 
 
+@lru_cache
 def job_name_in(name):
     """Pods and Workloads are named after their jobs, which are j1, j2 and so on."""
     return re.search(r"\bj\d+\b", name)[0]
@@ -71,7 +73,10 @@ def usage_of(pod, queue):
 
 def condition(workload, kind):
     """Only if it holds."""
-    return next((each for each in workload.status.conditions if (each.type, each.status) == (kind, "True")), None)
+    for each in workload.status.conditions:
+        if each.type == kind and each.status == "True":
+            return each
+    return None
 
 
 def has_quota(workload):
@@ -79,7 +84,7 @@ def has_quota(workload):
 
 
 def keeps_quota(workload):
-    return has_quota(workload) and not condition(workload, "Evicted")
+    return has_quota(workload) and not condition(workload, "Evicted") and not condition(workload, "DeactivationTarget")
 
 
 def is_nominated(workload):

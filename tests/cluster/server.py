@@ -14,7 +14,7 @@ from tests.cluster.reading import is_deleted, job_name_in, name_of, require, tak
 
 BALLAST = "example.com/ballast"  # stands for a value so long that no other annotation fits beside it
 GRACE_SECONDS = 30
-MOST_WRITES = 5000
+MOST_WRITES = 3000
 
 
 class Crash(Exception):
@@ -66,11 +66,12 @@ class Server(InMemoryCluster):
         super().__init__(driver)
         self.story, self.judge = story, None
         self.writes = 0
+        self.changed_jobs = set()  # the names of those that their operators have to look at
         self.writes_until_crash = None
         self._pods = {}  # by the name of their job, and by UID
         self._serials = itertools.count(1)
         self._dropping = False
-        driver.watch(self._count_write)
+        driver.watch(lambda before, after, urgent: self._note_write((after or before).key))
 
     def pods(self, job_name=None):
         jobs = self._pods.values() if job_name is None else [self._pods.get(job_name, {})]
@@ -97,7 +98,7 @@ class Server(InMemoryCluster):
         if old and _without_node(old["spec"]) != _without_node(doc["spec"]):
             doc = patched(doc, {"metadata": {"generation": old["metadata"]["generation"] + 1}})
         super().store(doc)
-        self._count_write()
+        self._note_write(name_of(doc))
         if doc["kind"] == "Pod":
             pods = self._pods.setdefault(job_name_in(name_of(doc)), {})
             pods[uid] = doc
@@ -192,7 +193,11 @@ class Server(InMemoryCluster):
         owners = [self.docs[o["uid"]] for o in doc["metadata"].get("ownerReferences", ()) if o["uid"] in self.docs]
         return [owners[0]["metadata"], *self._owners(owners[0])] if owners else []
 
-    def _count_write(self, *_):
+    def _note_write(self, name):
+        self.changed_jobs.add(job_name_in(name))
+        self._count_write()
+
+    def _count_write(self):
         self.writes += 1
         require(self.writes < MOST_WRITES, "no rest", "the controller goes on writing")
 

@@ -51,11 +51,13 @@ class Setup:
     def __init__(self, pick):
         self._pick = pick
         self.features = [name for name, chance in FEATURES.items() if pick.random() < chance]
+        self.most_jobs = pick.choice([2, 3, 3, 4, 4, 6])
+        self.acts = 8 + 2 * self.most_jobs
         self.config = self._configuration()
         self.checks = ["budget", "nodes"][: pick.randint(1, 2)] if self.has("checks") else []
         self.cpu_flavors = ["green", "blue"] if self.has("two flavors") else ["green"]
         names = "abc"[: pick.choice([2, 3] if self.has("fair sharing") else [1, 1, 2, 3])]
-        self.cohorts = [objects.cohort("all", self._quota(lambda: pick.choice([0, 0, 3, 7])))] if names[1:] else []
+        self.cohorts = [objects.cohort("all", self._quota(lambda: pick.choice([0, 0, 0, 2, 6])))] if names[1:] else []
         self.cluster_queues = [self._cluster_queue(name) for name in names]
         suffixes = "12" if self.has("admission fair sharing") else "1"
         self.local_queues = [objects.local_queue(name + suffix, name) for name in names for suffix in suffixes]
@@ -98,7 +100,7 @@ class Setup:
     def _limits(self):
         if not self.cohorts:
             return self._pick.randint(3, 7)
-        nominal = self._pick.randint(0, 5)
+        nominal = self._pick.randint(0, 4)
         caps = {"borrow": self._pick.randint(0, 4), "lend": self._pick.randint(0, nominal)}
         chance = 0.4 if self.has("quota limits") else 0
         return {"nominal": nominal} | {word: n for word, n in caps.items() if self._pick.random() < chance}

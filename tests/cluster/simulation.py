@@ -15,7 +15,6 @@ from tests.cluster.setups import Setup
 from tests.cluster.story import Story
 from tests.support.sim import START
 
-ACTS = 26
 MOST_ROUNDS = 80
 LONGEST_BACK_OFF = timedelta(minutes=61)
 
@@ -37,9 +36,9 @@ class Simulation:
         for obj in self._setup.objects():
             self._server.apply(obj)
         self._driver.is_late = self._setup.has("late writes")
-        for _ in range(ACTS):
+        for _ in range(self._setup.acts):
             self._people.act()
-            if self._pick.random() < 0.2:
+            if self._pick.random() < 0.15:
                 self._come_to_rest()
             else:
                 self._round(is_prompt=False)
@@ -65,16 +64,19 @@ class Simulation:
                 self.story.tell(f"a write to {key} fails")
                 self._driver.fail(key)
         self._driver.now += timedelta(seconds=1)
-        for worker in (*self._jobs.values(), self._collector):
+        for name in sorted(self._server.changed_jobs):
             if self._pick.random() < chance("slow operators", 0.5):
-                worker.work()
+                self._server.changed_jobs.remove(name)
+                self._jobs[name].work()
+        if self._pick.random() < chance("slow operators", 0.5):
+            self._collector.work()
         self._kubelet.work(chance("slow pods", 0.2))
 
     def _let_deleted_queues_go(self):
-        for obj in list(self._driver.objects.values()):
-            if obj.metadata.deletion_timestamp and self._driver.is_at_rest:
-                if not self._driver.engine.in_use(obj.kind, obj.key):
-                    self._driver.delete(obj)
+        driver = self._driver
+        for obj in list(driver.objects.values()):
+            if obj.metadata.deletion_timestamp and driver.is_at_rest and not driver.engine.in_use(obj.kind, obj.key):
+                driver.delete(obj)
 
     def _come_to_rest(self):
         for _ in range(MOST_ROUNDS):
@@ -115,9 +117,9 @@ class Simulation:
         return self._server.writes > writes
 
     def _delete_everything(self):
-        self._people.mend()
         self._come_to_rest()
         self.story.tell("delete everything")
+        self._people.mend()
         for job in self._jobs.values():
             job.delete()
         for doc in list(self._server.docs.values()):
