@@ -154,6 +154,7 @@ class Judge:
         job, requeue = self._job_of(workload.key), workload.status.requeue_state
         is_withheld = not workload.spec.active or workload.metadata.deletion_timestamp or job.is_idle
         is_backing_off = requeue and requeue.requeue_at and requeue.requeue_at > self._driver.now
+        is_backing_off = is_backing_off or any(check.state == "Retry" for check in workload.status.admission_checks)
         is_out = any(condition(workload, kind) for kind in ("QuotaReserved", "Finished", "WaitingForReplacementPods"))
         has_queues = self._is_open(job.queue) and self._is_open(f"default/{workload.spec.queue_name}", "LocalQueue")
         return has_queues and not (is_withheld or is_backing_off or is_out)

@@ -32,8 +32,8 @@ class People:
     def __init__(self, server, setup, kubelet, jobs, pick):
         self._server, self._setup, self._kubelet, self._jobs, self._pick = server, setup, kubelet, jobs, pick
         self._driver, self._tell = server.driver, server.story.tell
-        self._kinds = pick.sample(KINDS, pick.choice([1, 1, 2, 3]))
-        self._odds = {self.submit: 10, self.finish_pod: 4, self.wait: 1}
+        self._kinds = [suspended_kinds.Job] if setup.is_contest else pick.sample(KINDS, pick.choice([1, 1, 2, 3]))
+        self._odds = {self.submit: 25 if setup.is_contest else 12, self.finish_pod: 4, self.wait: 1}
         if gated_kinds.StatefulSet in self._kinds:
             self._odds[self.scale] = 4
         for feature, odds in {
@@ -71,7 +71,7 @@ class People:
             local_queue=pick.choice(self._setup.local_queues).metadata.name,
             priority=pick.choice(PRIORITIES),
             roles=[self._role() for _ in range(pick.choice([1, 2]))],
-            time_limit=pick.choice([None, 25, 60]) if has("time limits") else None,
+            time_limit=pick.choice([None, 20, 45]) if has("time limits") else None,
             is_partial=has("partial admission") and pick.random() < 0.6,
             has_full_template=has("full annotations") and pick.random() < 0.15,
         )
@@ -80,7 +80,7 @@ class People:
         job.submit()
 
     def _role(self):
-        count = self._pick.choice([1, 1, 2, 2, 3])
+        count = 1 if self._setup.is_contest else self._pick.choice([1, 1, 2, 2, 3])
         gpus = {GPU: 1} if self._setup.has("two resource groups") and self._pick.random() < 0.5 else {}
         return count, {"cpu": self._pick.randint(1, 4 // count), **gpus}
 

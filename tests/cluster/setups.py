@@ -45,19 +45,26 @@ FEATURES = {
     "strict order": 0.15,
     "partial admission": 0.1,
 }
+IN_A_CONTEST = ("slow pods", "two resource groups", "quota limits", "time limits")
 
 
 class Setup:
     def __init__(self, pick):
         self._pick = pick
         self.features = [name for name, chance in FEATURES.items() if pick.random() < chance]
-        self.most_jobs = pick.choice([2, 3, 3, 4, 4, 6])
+        self.most_jobs = pick.choice([2, 3, 3, 4, 4, 5])
         self.acts = 8 + 2 * self.most_jobs
+        self.is_contest = pick.random() < 0.2  # many simple jobs vie for shared quota, and little else happens
+        if self.is_contest:
+            self.features = [name for name in self.features if name in IN_A_CONTEST]
+            self.features += ["fair sharing"] * (pick.random() < 0.75)
+            self.most_jobs, self.acts = 7, 11
         self.config = self._configuration()
         self.checks = ["budget", "nodes"][: pick.randint(1, 2)] if self.has("checks") else []
         self.cpu_flavors = ["green", "blue"] if self.has("two flavors") else ["green"]
-        names = "abc"[: pick.choice([2, 3] if self.has("fair sharing") else [1, 1, 2, 3])]
-        self.cohorts = [objects.cohort("all", self._quota(lambda: pick.choice([0, 0, 0, 2, 6])))] if names[1:] else []
+        names = "abc"[: pick.choice([2, 3] if self.has("fair sharing") or self.is_contest else [1, 1, 2, 3])]
+        shared = [3, 5, 7] if self.is_contest else [0, 0, 0, 2, 6]
+        self.cohorts = [objects.cohort("all", self._quota(lambda: pick.choice(shared)))] if names[1:] else []
         self.cluster_queues = [self._cluster_queue(name) for name in names]
         suffixes = "12" if self.has("admission fair sharing") else "1"
         self.local_queues = [objects.local_queue(name + suffix, name) for name in names for suffix in suffixes]
@@ -100,7 +107,7 @@ class Setup:
     def _limits(self):
         if not self.cohorts:
             return self._pick.randint(3, 7)
-        nominal = self._pick.randint(0, 4)
+        nominal = self._pick.randint(0, 2 if self.is_contest else 4)
         caps = {"borrow": self._pick.randint(0, 4), "lend": self._pick.randint(0, nominal)}
         chance = 0.4 if self.has("quota limits") else 0
         return {"nominal": nominal} | {word: n for word, n in caps.items() if self._pick.random() < chance}
