@@ -32,6 +32,8 @@ class Answers:
         if not before or not after:
             return
         uid = after.metadata.uid
+        if condition(after, "Admitted") and not condition(before, "Admitted"):
+            require(self._ready[uid] >= self._checks, "admitted without fresh checks", after.key)
         if not after.spec.active:
             self._must_deactivate.discard(uid)
             self._not_before.pop(uid, None)
@@ -42,8 +44,6 @@ class Answers:
             require(
                 self._driver.now >= self._not_before.get(uid, self._driver.now), "a Retry's delay is lost", after.key
             )
-        if condition(after, "Admitted") and not condition(before, "Admitted"):
-            require(self._ready[uid] >= self._checks, "admitted without fresh checks", after.key)
 
     def check_at_rest(self, workload):
         if condition(workload, "Finished") or workload.metadata.deletion_timestamp or not workload.spec.active:

@@ -2,7 +2,7 @@
 
 from kwota.api.unstructured import patched
 from tests.cluster.operators import Operator, reference_to, slot_of
-from tests.cluster.reading import K, is_live, is_ready, uid_of
+from tests.cluster.reading import K, is_deleted, is_live, is_ready, uid_of
 from tests.support import objects
 
 
@@ -32,6 +32,10 @@ class PodGroup(Operator):
 
     role_names = ("driver", "worker")
 
+    @property
+    def workload(self):
+        return self.server.driver.workloads.get(f"default/{self.name}")
+
     def submit(self):
         self.work()
 
@@ -46,7 +50,10 @@ class PodGroup(Operator):
         return {slot: patched(self.template(slot[0]), marks) for slot in self.slots if slot not in self.done}
 
     def delete(self, finalizer=None):
+        """An evicted group waits for replacements, until its Workload is deleted."""
         self.is_deleted = True
+        if self.workload and any(map(is_deleted, self.pods)):
+            self.server.delete_workload(self.workload)
         for pod in self.pods:
             self.server.delete(uid_of(pod))
 
@@ -73,15 +80,7 @@ class PrebuiltGroup(PodGroup):
     def __init__(self, server, order, pick):
         super().__init__(server, order, pick)
         order.time_limit = None
-        self._is_too_small = self.roles["main"][1]["cpu"] > 1 and pick.random() < 0.15
-
-    @property
-    def can_never_start(self):
-        return self._is_too_small or super().can_never_start
-
-    @property
-    def workload(self):
-        return self.server.driver.workloads.get(f"default/{self.name}")
+        self.outsizes_its_workload = self.roles["main"][1]["cpu"] > 1 and pick.random() < 0.15
 
     def labels(self):
         return super().labels() | {K + "prebuilt-workload-name": self.name}
@@ -96,7 +95,7 @@ class PrebuiltGroup(PodGroup):
 
     def _make_workload(self):
         count, requests = self.roles["main"]
-        pod_sets = [objects.pod_set(requests | {"cpu": 1} if self._is_too_small else requests, count)]
+        pod_sets = [objects.pod_set(requests | {"cpu": 1} if self.outsizes_its_workload else requests, count)]
         meta = {"uid": "", "annotations": {K + "is-group-workload": "true"}}
         order, driver = self.order, self.server.driver
         driver.create(

@@ -121,7 +121,11 @@ class Judge:
         require(keeps_quota(workload), "an eviction never ends", workload.key)
         require(workload.spec.active, "an inactive job keeps its quota", workload.key)
         if admitted := condition(workload, "Admitted"):
-            is_excused = not workload.metadata.finalizers and self._job_of(workload.key).can_never_start  # prebuilt
+            # Kwota cannot know that nobody will bring the pods that a group waits for.
+            job = self._job_of(workload.key)
+            is_excused = job.outsizes_its_workload or (
+                job.is_deleted and condition(workload, "WaitingForReplacementPods")
+            )
             require(pod_usage or is_excused, "quota is held for nothing", workload.key)
             ran = (self._driver.now - admitted.last_transition_time).total_seconds()
             require(ran <= seconds_left(workload), "a job runs past its time limit", workload.key)
@@ -154,10 +158,10 @@ class Judge:
         job, requeue = self._job_of(workload.key), workload.status.requeue_state
         is_withheld = not workload.spec.active or workload.metadata.deletion_timestamp or job.is_idle
         is_backing_off = requeue and requeue.requeue_at and requeue.requeue_at > self._driver.now
-        is_backing_off = is_backing_off or any(check.state == "Retry" for check in workload.status.admission_checks)
+        is_told_to_wait = any(check.state == "Retry" for check in workload.status.admission_checks)
         is_out = any(condition(workload, kind) for kind in ("QuotaReserved", "Finished", "WaitingForReplacementPods"))
         has_queues = self._is_open(job.queue) and self._is_open(f"default/{workload.spec.queue_name}", "LocalQueue")
-        return has_queues and not (is_withheld or is_backing_off or is_out)
+        return has_queues and not (is_withheld or is_backing_off or is_told_to_wait or is_out)
 
     # When everything has been deleted
 

@@ -33,6 +33,7 @@ class Operator:
     role_names = ("main",)
     is_serving = False  # its pods never succeed
     is_suspendable = False
+    outsizes_its_workload = False  # which its owner has made by hand
     keeps_names = False  # a pod has to be gone before its successor can be made
 
     def __init__(self, server, order, pick):
@@ -89,7 +90,7 @@ class Operator:
 
     @property
     def can_never_start(self):
-        return self.order.has_full_template
+        return self.order.has_full_template or self.outsizes_its_workload
 
     def need(self):
         return total(Counter({r: n * count for r, n in requests.items()}) for count, requests in self.roles.values())

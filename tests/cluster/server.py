@@ -40,10 +40,14 @@ class LateDriver(InMemoryDriver):
         else:
             super().save(save)
 
+    def failed(self, failure):
+        """The engine would go on without that Workload, and hide its fault."""
+        raise failure.error
+
     def land(self, key):
         super().save(self.outbox.pop(key))
 
-    def fail(self, key):
+    def lose(self, key):
         self.apply(self.workloads[key])
 
     def apply(self, obj):

@@ -62,7 +62,7 @@ class Simulation:
                 self._driver.land(key)
             elif self._pick.random() < 0.3:
                 self.story.tell(f"a write to {key} fails")
-                self._driver.fail(key)
+                self._driver.lose(key)
         self._driver.now += timedelta(seconds=1)
         for name in sorted(self._server.changed_jobs):
             if self._pick.random() < chance("slow operators", 0.5):
