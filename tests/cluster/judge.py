@@ -26,15 +26,12 @@ from tests.cluster.reading import (
     workload_key_of,
 )
 
-PREEMPTIONS_EACH = 2  # after which the manual lets a Workload wait for an outside change
-
 
 class Judge:
     def __init__(self, server, setup, jobs):
         self._server, self._driver, self._setup, self._jobs = server, server.driver, setup, jobs
         self.answers = Answers(server.driver, setup.checks)
         self._started_with = {}  # each pod's usage before any resizing, by UID
-        self._preemptions = Counter()  # by the UID of the preemptor
 
     # When a pod is let go
 
@@ -62,7 +59,6 @@ class Judge:
                 elif evicted.reason == "PodsReadyTimeout":
                     self._check_is_unready(before[workload.key])
         for preemptor in (each for each in after.values() if each.metadata.uid in victims):
-            self._preemptions[preemptor.metadata.uid] += 1
             self._check_can_use_quota(preemptor)
             if len(victims) == 1 and all(each is preemptor for each in grown):
                 self._check_victims(preemptor, victims[preemptor.metadata.uid], before, after)
@@ -104,7 +100,8 @@ class Judge:
 
     # When nothing moves any more
 
-    def check_at_rest(self):
+    def check_at_rest(self, has_cut_a_circle):
+        """A circle of preemptions that is cut short within one step leaves no trace in any object."""
         workloads = self._driver.workloads
         pod_usage = self._pod_usage(as_started=False)
         for key, usage in pod_usage.items():
@@ -115,7 +112,7 @@ class Judge:
             if has_quota(workload):
                 self._check_uses_its_quota(workload, pod_usage[workload.key])
         if not any(map(self._blocks, workloads.values())):
-            self._check_nobody_waits_in_vain()
+            self._check_nobody_waits_in_vain(has_cut_a_circle)
 
     def _check_uses_its_quota(self, workload, pod_usage):
         require(keeps_quota(workload), "an eviction never ends", workload.key)
@@ -133,7 +130,7 @@ class Judge:
             states = {check.state for check in workload.status.admission_checks}
             require("Pending" in states, "quota is held for nothing", f"{workload.key} awaits no check")
 
-    def _check_nobody_waits_in_vain(self):
+    def _check_nobody_waits_in_vain(self, has_cut_a_circle):
         quota, in_line = self._quota(), defaultdict(list)
         holders = list(filter(has_quota, self._driver.workloads.values()))
         for workload in filter(self._is_in_line, self._driver.workloads.values()):
@@ -148,10 +145,10 @@ class Judge:
             fits = some_head(self.fits(need(each), queue, usage, quota) for each in waiting)
             require(not fits, "a job that fits is left waiting", keys)
             is_due = some_head(self._is_due_to_preempt(each, holders, quota) for each in waiting)
-            require(not is_due, "a due preemption is missed", keys)
+            require(not is_due or has_cut_a_circle, "a due preemption is missed", keys)
 
     def _is_due_to_preempt(self, workload, holders, quota):
-        claim = self._preemptions[workload.metadata.uid] < PREEMPTIONS_EACH and self._claim(workload, holders, quota)
+        claim = self._claim(workload, holders, quota)
         return claim and claim.is_due(lambda holder: not self._is_open(holder.status.admission.cluster_queue))
 
     def _is_in_line(self, workload):

@@ -13,6 +13,7 @@ from tests.cluster.reading import Violation, is_ready, require, uid_of
 from tests.cluster.server import LateDriver, Server
 from tests.cluster.setups import Setup
 from tests.cluster.story import Story
+from tests.support.recount import has_used_up_preemptions
 from tests.support.sim import START
 
 MOST_ROUNDS = 80
@@ -84,7 +85,7 @@ class Simulation:
             self._round(is_prompt=True)
             if self._server.writes == writes and self._driver.is_at_rest:
                 self.story.tell("at rest")
-                self._judge.check_at_rest()
+                self._judge.check_at_rest(has_used_up_preemptions(self._driver.engine))
                 return
         raise Violation("no rest", "pods and Workloads go on changing")
 
