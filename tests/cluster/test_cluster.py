@@ -4,7 +4,31 @@ import pytest
 
 from tests.cluster.simulation import Simulation
 
-ONCE_FAILED = []
+# A change to what the simulation draws at random gives these seeds other stories.
+ONCE_FAILED = {
+    66: "a check rejects a Workload that holds no quota",
+    87: "an evicted serving group returns under its names",
+    91: "a pod's quota is on its way back when a preemptor comes",
+    110: "a JobSet starts over",
+    272: "a check answers Retry to a Workload that holds no quota",
+    337: "a StatefulSet's template has no room for annotations",
+    457: "a member of a group is resized",
+    500: "a Ready outlives its reservation",
+    501: "the patch that starts a Job is refused",
+    583: "a deleted member of a prebuilt group exits with 0",
+    664: "a finalizer holds a deleted Job",
+    728: "a Job's pods are orphaned",
+    782: "pods are larger than their prebuilt Workload",
+    801: "a deleted Job's pods are slow to stop",
+    877: "a running Job has no room for annotations",
+    878: "a StatefulSet is both stopped and scaled to zero",
+    1134: "sparing a victim of its own makes a preemption unfair",
+    1396: "a StatefulSet is scaled up past its admission",
+    1901: "a preemptor has no time left",
+    6152: "an orphaned pod is resized",
+    9878: "the last pod of a deleted JobSet ends while a finalizer holds it",
+    10849: "a victim's queue borrows only for a Workload that never starts",
+}
 
 
 @pytest.mark.parametrize("seed", sorted({*range(100), *ONCE_FAILED}))
