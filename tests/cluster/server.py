@@ -74,7 +74,6 @@ class Server(InMemoryCluster):
         self.writes_until_crash = None
         self._pods = {}  # by the name of their job, and by UID
         self._serials = itertools.count(1)
-        self._dropping = False
         driver.watch(lambda before, after, urgent: self._note_write((after or before).key))
 
     def pods(self, job_name=None):
@@ -157,8 +156,6 @@ class Server(InMemoryCluster):
         self.judge.engine_decides(before, self.driver.decided())
 
     def carry_out(self, action):
-        if self._dropping:
-            return
         if isinstance(action, CreateWorkload | UpdateWorkload | DeleteWorkload | PatchJob | DeletePod):
             self._crash_if_due()
         if isinstance(action, PatchJob) and not action.status and (problem := self._problem_with(action)):
@@ -167,15 +164,6 @@ class Server(InMemoryCluster):
             return
         self.story.tell_action(action)
         super().carry_out(action)
-
-    if not hasattr(InMemoryCluster, "refuse"):  # a life cycle that cannot be told only loses the rest of its actions
-
-        def refuse(self, action, message):
-            self._dropping = True
-
-        def _plan(self, job):
-            self._dropping = False
-            return super()._plan(job)
 
     def _crash_if_due(self):
         if self.writes_until_crash == 0:

@@ -302,6 +302,16 @@ class EvictedJobsStopping(Blocker, frozen=True):
         return "waiting for evicted workloads to stop and free their quota"
 
 
+class WouldBePreempted(Blocker, frozen=True):
+    """It fits, but a preempted Workload that is still stopping would take the room as soon as it was back in line."""
+
+    by: Workload
+
+    @property
+    def message(self) -> str:
+        return "waiting for an evicted workload to stop, which would otherwise preempt this one at once"
+
+
 class AdmissionBlocked(Blocker, frozen=True):
     """It fits, but under `blockAdmission` some admitted Workload's pods are not ready."""
 

@@ -106,6 +106,15 @@ class Ledger:
 
     def release(self, reservation: QuotaReservation) -> None:
         """Free all that it holds or was promised."""
+        self._close(reservation)
+        self._agenda.wake(reservation.queue)
+
+    def postpone(self, assumed: QuotaReservation, assignment: Assignment) -> None:
+        """It keeps its room as a nominee, so nobody has anything to wake for."""
+        self._close(assumed)
+        self.nominate(assumed.info, assignment)
+
+    def _close(self, reservation: QuotaReservation) -> None:
         info, queue = reservation.info, reservation.queue
         info.reservation = None
         self.unready.discard(info)
@@ -119,7 +128,6 @@ class Ledger:
             del self.nominations[info.uid], queue.nominations[info.key]
         else:
             self._remove_holder(reservation)
-        self._agenda.wake(queue)
 
     def widen(self, reservation: QuotaReservation, usage: Usage, node_usage: NodeUsage) -> None:
         """Let a running Workload hold both this and what it had, until the store says which is its own."""
@@ -262,7 +270,7 @@ class Ledger:
 def imagine(info: WorkloadInfo, queue: ClusterQueueInfo, usage: Usage) -> QuotaReservation:
     """A reservation for `count_as_planned` to enter in a what-if, as the newest of all."""
     reservation = QuotaReservation(info, queue, usage, Stage.ASSUMED, {})
-    reservation.rank = (reservation.priority, False, -math.inf, 0)
+    reservation.rank = (reservation.priority, False, -math.inf, -info.arrival)
     return reservation
 
 

@@ -9,7 +9,7 @@ from kwota.api.queues import LocalQueue
 from kwota.api.status import admitted_pods, holds_quota
 from kwota.api.stored_messages import is_nominated, preemptor_uid, waiting_message
 from kwota.api.workload import ADMITTED, EVICTED, Workload
-from kwota.engine.blockers import AdmissionBlocked, Blocker, ClusterQueueInactive, ClusterQueueMissing
+from kwota.engine.blockers import AdmissionBlocked, Blocker, ClusterQueueInactive, ClusterQueueMissing, WouldBePreempted
 from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
 from kwota.explain import inadmissible
 from kwota.explain.answers import Cause, Estimate, Explanation, Peer, State
@@ -169,6 +169,12 @@ class Inquiry:
                 summary = f"It {'would preempt' if is_draft else 'has preempted'} {names} to make room."
                 return Cause("Preempting", summary, remedies=["It starts once their pods are gone."])
         if view.stage is Stage.NOMINATED:
+            [blocker] = self._inspector.blockers(view.workload.key)
+            if isinstance(blocker, WouldBePreempted):
+                summary = (
+                    f"It fits, but would be preempted as soon as {job_name(blocker.by)} had stopped and queued again."
+                )
+                return Cause(blocker.code, summary, remedies=["It is tried again once that job's pods are gone."])
             summary = "It has been promised quota that evicted jobs still hold."
             return Cause("EvictedJobsStopping", summary, remedies=["It starts once their pods are gone."])
         if view.stage is Stage.RELEASING and (preemptor := self._inspector.nominee(view.preemptor_uid)):

@@ -10,6 +10,7 @@ from kwota.engine.blockers import (
     NoFit,
     Obstacle,
     Preempting,
+    WouldBePreempted,
 )
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.assignment import Assignment, Mode
@@ -17,6 +18,7 @@ from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, Workloa
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.classes import head_of, line_up
 from kwota.engine.scheduling.flavors import FlavorAssigner
+from kwota.engine.scheduling.returns import return_to_await
 
 
 def blocker_in_line(
@@ -34,8 +36,11 @@ def blocker_in_line(
     return AdmissionBlocked() if ledger.unready else KeptForAnother()
 
 
-def blocker_of_nominee(info: WorkloadInfo, ledger: Ledger) -> Blocker:
-    _, assignment = ledger.nominations[info.uid]
+def blocker_of_nominee(info: WorkloadInfo, config: Configuration, policies: PolicySet, ledger: Ledger) -> Blocker:
+    nomination, assignment = ledger.nominations[info.uid]
+    if not info.nominated:  # it has preempted nobody
+        returning = return_to_await(nomination, config, policies)
+        return WouldBePreempted(returning.workload) if returning else EvictedJobsStopping()
     return Preempting(len(ledger.releasing_for.get(info.uid, ())), _obstacles(info, assignment, nodes_too=False))
 
 

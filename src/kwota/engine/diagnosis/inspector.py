@@ -70,7 +70,7 @@ class Inspector:
         if info.eq_class:
             return [blocker_in_line(info, info.eq_class, self._config, self._policies, self._ledger)]
         if info.reservation and info.reservation.stage is Stage.NOMINATED:
-            return [blocker_of_nominee(info, self._ledger)]
+            return [blocker_of_nominee(info, self._config, self._policies, self._ledger)]
         if info.set_aside_for is None or info.local_queue is None:
             return []
         return list(blockers_of(info.workload, info.local_queue, self._cache)) or [info.set_aside_for]

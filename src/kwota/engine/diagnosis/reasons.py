@@ -51,7 +51,7 @@ class Reasons:
             blocker = blocker_in_line(info, info.eq_class, self._cache.config, self._policies, self._ledger)
             self._tracker.explain(info, blocker)
         elif info.reservation and info.reservation.stage is Stage.NOMINATED:
-            self._tracker.explain(info, blocker_of_nominee(info, self._ledger))
+            self._tracker.explain(info, blocker_of_nominee(info, self._cache.config, self._policies, self._ledger))
 
 
 def _by_pod_shape(infos: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:

@@ -43,6 +43,7 @@ class WorkloadInfo:
         "pending",
         "priority",
         "reservation",
+        "returns_to",
         "set_aside_for",
         "timer",
         "told",
@@ -71,6 +72,7 @@ class WorkloadInfo:
         self.blocked_by = ""  # the code of its latest blocker
         self.eq_class: EquivalenceClass | None = None
         self.min_size: Size = ()  # the least that it could start with
+        self.returns_to: EquivalenceClass | None = None  # if it is preempted, and expected back in line soon
         # The Ledger's.
         self.reservation: QuotaReservation | None = None
 
@@ -192,6 +194,7 @@ class ClusterQueueInfo(QuotaNode):
         self.flavor_trees: dict[str, FlavorTree] = {}  # of its flavors that have a topology
         # The QueueManager's.
         self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.returning: dict[WorkloadInfo, None] = {}
         # The Ledger's.
         self.planned: list[QuotaReservation] = []  # all but the releasing, by rank
         self.holders: dict[str, WorkloadInfo] = {}  # all but the nominated

@@ -16,7 +16,7 @@ from kwota.engine.quota.what_if import WhatIf
 
 # How often one Workload may preempt between two outside changes to its tree. It bounds every chain of evictions.
 PREEMPTIONS_EACH = 2
-_RETURNS_FORESEEN = 8
+RETURNS_FORESEEN = 8
 
 
 class VictimFinder:
@@ -55,8 +55,8 @@ class VictimFinder:
         # Each Workload that comes back, with the first victim whose eviction set it off.
         returning = deque((victim, victim) for victim in sorted(of_other_queues, key=lambda each: each.info.order))
         with WhatIf() as what_if:
-            _swap(what_if, victims, preemptor)
-            for _ in range(_RETURNS_FORESEEN):
+            swap(what_if, victims, preemptor)
+            for _ in range(RETURNS_FORESEEN):
                 if not returning:
                     break
                 next_up, origin = returning.popleft()
@@ -66,12 +66,12 @@ class VictimFinder:
                 if preemptor in its_victims:
                     return origin
                 if its_victims or not short:
-                    _swap(what_if, its_victims, next_up)
+                    swap(what_if, its_victims, next_up)
                     returning.extend((other, origin) for other in its_victims)
         return None
 
 
-def _swap(what_if: WhatIf, leaving: Victims, coming: QuotaReservation) -> None:
+def swap(what_if: WhatIf, leaving: Victims, coming: QuotaReservation) -> None:
     for victim in leaving:
         what_if.apply(count_as_planned, victim, -1)
     what_if.apply(count_as_planned, coming, 1)

@@ -47,6 +47,17 @@ class QueueManager:
         queue.classes[eq_class.key] = eq_class
         self._agenda.arrived(info, eq_class)
 
+    def expect_back(self, info: WorkloadInfo, queue: ClusterQueueInfo | None) -> None:
+        """It is preempted and will queue here again. With None, nobody is to wait for that any longer."""
+        if before := info.returns_to:
+            del before.queue.returning[info]
+            info.returns_to = None
+            if queue is None:
+                self._agenda.wake(before.queue)
+        if queue:
+            info.returns_to = class_for(queue, info.demand, None, self._cache.flavors, self._cache.config)
+            queue.returning[info] = None
+
     def pop(self, info: WorkloadInfo) -> None:
         """It leaves the line with a quota reservation. It is pending until that is confirmed."""
         if eq_class := info.eq_class:

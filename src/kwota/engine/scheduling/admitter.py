@@ -18,6 +18,7 @@ from kwota.engine.quota.measures import HELD, PLANNED
 from kwota.engine.quota.tree import has_room
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.flavors import FlavorAssigner
+from kwota.engine.scheduling.returns import return_to_await
 from kwota.engine.workload.tracker import WorkloadTracker
 
 
@@ -73,7 +74,18 @@ class Admitter:
     def confirm(self) -> None:
         """Write the admissions that have lasted until the scheduler came to rest."""
         for reservation, assignment in list(self._ledger.assumed.items()):
-            self._tracker.guarded(reservation.info, self._tracker.admit, reservation, assignment)
+            self._tracker.guarded(reservation.info, self._confirm, reservation, assignment)
+
+    def _confirm(self, reservation: QuotaReservation, assignment: Assignment) -> None:
+        if self._awaits_a_return(reservation):
+            self._ledger.postpone(reservation, assignment)
+            self._agenda.to_explain[reservation.info] = None
+            self.wake_unblocked_queues()
+        else:
+            self._tracker.admit(reservation, assignment)
+
+    def _awaits_a_return(self, unstarted: QuotaReservation) -> bool:
+        return bool(self._ledger.releasing_for and return_to_await(unstarted, self._config, self._policies))
 
     def _set_aside_if_held(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> bool:
         """A policy may have come to hold it since it was queued."""
@@ -133,7 +145,8 @@ class Admitter:
         if victims_gone:
             with self._ledger.nominees_holding_nothing(nominations):
                 for nomination in victims_gone:
-                    if has_room(nomination.usage, HELD) and has_space(nomination.node_usage, HELD):
+                    is_free = has_room(nomination.usage, HELD) and has_space(nomination.node_usage, HELD)
+                    if is_free and not self._awaits_a_return(nomination):
                         self.admit(nomination.info, nominations[nomination])
         for nomination, promised in nominations.items():
             if nomination.info.reservation is nomination:
@@ -148,7 +161,8 @@ class Admitter:
         with self._ledger.nominees_holding_nothing([nomination]), WhatIf() as what_if:
             what_if.remove(nomination)
             assignment = FlavorAssigner(nomination.info, promised.eq_class, self._config, self._policies).assign()
-        if assignment.mode is Mode.FIT and sum(assignment.counts) >= sum(promised.counts):
+        is_as_good = assignment.mode is Mode.FIT and sum(assignment.counts) >= sum(promised.counts)
+        if is_as_good and not self._awaits_a_return(nomination):
             self.admit(nomination.info, assignment)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from itertools import count
 
 from kwota.api.quantity import format_amounts
 from kwota.api.reports import PodsLarger, PodsReclaimed, Report
-from kwota.api.status import END_OF_TIME, Phase, holds_quota, is_on_hold, phase_of, queued_since
+from kwota.api.status import END_OF_TIME, Phase, after, holds_quota, is_on_hold, phase_of, queued_since
 from kwota.api.stored_messages import is_nominated, preemptor_uid
 from kwota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PodSetRequest, Workload
 from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting, Unhandled
@@ -32,6 +32,8 @@ from kwota.engine.workload.growth import Growth
 from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.lifecycle import Lifecycle
 from kwota.engine.workload.reports import apply_report
+
+_RETURN_AWAITED = timedelta(minutes=5)
 
 
 class WorkloadTracker:
@@ -330,7 +332,7 @@ class WorkloadTracker:
         return blocker.until if isinstance(blocker, PolicyBlocker) else None
 
     def _follow(self, reservation: QuotaReservation, draft: Draft, workload: Workload) -> datetime | None:
-        """Bring the ledger in line with the status. Returns when a policy's protection ends."""
+        """Bring the ledger in line with the status. Returns when time alone will change that."""
         info, ledger, admitted = reservation.info, self._ledger, draft.holds(ADMITTED)
         if reservation.stage is Stage.RESERVED and (_is_releasing(draft) or not holds_quota(workload)):
             ledger.begin_release(reservation, preemptor_uid(workload))
@@ -345,11 +347,28 @@ class WorkloadTracker:
         ledger.count_for(reservation, info.local_queue)
         ledger.set_admitted(reservation, admitted)
         ledger.set_ready(info, draft.holds(PODS_READY))
+        if reservation.preemptor_uid:
+            return self._expect_back(reservation, workload)
         return reservation.protected_until
+
+    def _expect_back(self, victim: QuotaReservation, workload: Workload) -> datetime | None:
+        """Returns until when, since its pods may never stop."""
+        info, queue, evicted = victim.info, victim.queue, workload.condition(EVICTED)
+        until = after(evicted.last_transition_time, _RETURN_AWAITED) if evicted else self._clock.now
+        could_preempt = queue.preempts and not queue.inactive and workload.spec.active and not workload.holds(FINISHED)
+        if could_preempt and until > self._clock.now:
+            with suppress(InvalidPodSpec):
+                info.demand = demand_of(workload, self._cache)
+                self._queues.expect_back(info, queue)
+                return until
+        self._queues.expect_back(info, None)
+        return None
 
     def _release(self, info: WorkloadInfo) -> None:
         if reservation := info.reservation:
             self._ledger.release(reservation)
+            if info.returns_to:
+                self._queues.expect_back(info, None)
             if not reservation.preemptor_uid:  # an outside change
                 reservation.queue.tree.preemptions.clear()
 
