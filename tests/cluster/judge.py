@@ -94,9 +94,17 @@ class Judge:
         others = [each for each in after.values() if each is not preemptor]
         if len(victims) > MOST_CANDIDATES or any(map(is_nominated, [*before.values(), *others])):
             return
+        if any(self._may_have_been_displaced(each, before) for each in others):
+            return
         holders = [*filter(keeps_quota, others), *victims]
         if claim := self._claim(preemptor, holders, self._quota()):
             claim.check(victims)
+
+    def _may_have_been_displaced(self, workload, before):
+        """One that fits can be given quota, and lose it to the preemptor, within a step. That is not stored either."""
+        usage = total(map(charge, filter(keeps_quota, before.values())))
+        queue = self._job_of(workload.key).queue
+        return self._is_in_line(workload) and self.fits(need(workload), queue, usage, self._quota())
 
     # When nothing moves any more
 

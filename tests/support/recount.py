@@ -22,7 +22,9 @@ def check_ledger(engine):
     reservations = [info.reservation for info in engine._tracker.infos.values() if info.reservation]
     for reservation in reservations:
         assert reservation.info.eq_class is None, f"{reservation.info.key} waits, yet holds quota"
-        assert reservation.stage is Stage.NOMINATED or reservation.held == reservation.usage
+        if reservation.stage is not Stage.NOMINATED and reservation.held != reservation.usage:
+            assert reservation.derived_from is None, "only an unsaved change may set them apart"
+            assert Counter(reservation.usage) < Counter(reservation.held)
         held.update(reservation.held)
         planned.update({} if reservation.stage is Stage.RELEASING else reservation.usage)
     for queue in queues_of(engine).values():

@@ -131,18 +131,26 @@ class Ledger:
 
     def widen(self, reservation: QuotaReservation, usage: Usage, node_usage: NodeUsage) -> None:
         """Let a running Workload hold both this and what it had, until the store says which is its own."""
-        self._count_planned(reservation, -1)
-        self._count_reserved(reservation, -1)
-        self._tell_reserved(reservation, -1)
-        reservation.usage = larger_of(reservation.usage, usage)
-        self._count_planned(reservation, 1)
-        self._add_holder(reservation)
+        self._resize(reservation, larger_of(reservation.held, usage))
+        _hold(reservation, reservation.usage)
         occupy(reservation.node_usage, NOW, -1)
         reservation.node_usage = covering(reservation.node_usage, node_usage)
         occupy(reservation.node_usage, NOW)
         self._nodes.add_user(reservation)
-        reservation.derived_from = None
         self._agenda.wake_reclaimers(reservation.queue)
+
+    def narrow(self, reservation: QuotaReservation, usage: Usage) -> None:
+        """Nobody is to preempt for the difference, although it stays held until the store has taken the change."""
+        if usage != reservation.usage and larger_of(reservation.usage, usage) == reservation.usage:
+            self._resize(reservation, usage)
+
+    def _resize(self, reservation: QuotaReservation, usage: Usage) -> None:
+        for sign, counted in ((-1, reservation.usage), (1, usage)):
+            reservation.usage = counted
+            self._count_planned(reservation, sign)
+            self._count_reserved(reservation, sign)
+            self._tell_reserved(reservation, sign)
+        reservation.derived_from = None
 
     def note_stored(self, reservation: QuotaReservation) -> None:
         reservation.is_stored = True

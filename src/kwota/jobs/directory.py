@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from kwota.api import keys
 from kwota.api.charges import unpaid
 from kwota.api.meta import ObjectMeta
-from kwota.api.status import Phase, phase_of
+from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.api.unstructured import metadata_of
 from kwota.api.workload import Workload
 from kwota.jobs.catalogue import queued_owner
@@ -71,6 +71,8 @@ class Directory:
         group = JobKey(POD_GROUP, key)
         if self._pods.has_members(group) or keys.IS_GROUP_WORKLOAD in workload.metadata.annotations:
             job_keys.append(group)
+        if after is None or not holds_quota(after):
+            self.cluster.job_pods.forget(key)
         if after is None:
             self._repricing.discard(key)
         elif key in self._repricing or self._unowned(after):
@@ -83,7 +85,9 @@ class Directory:
         self.cluster.job_pods.replace(before, after)
         job_keys = []
         for pod in filter(None, (before, after)):
-            if (workload := self._workloads.get(pod.workload)) and self._needs_a_look(workload, pod, pod is after):
+            if (workload := self._workloads.get(pod.workload)) is None:
+                self.cluster.job_pods.forget(pod.workload)
+            elif self._needs_a_look(workload, pod, pod is after):
                 job_keys += self.workload_changed(workload, workload)
         return job_keys
 

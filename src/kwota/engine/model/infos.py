@@ -114,7 +114,7 @@ class QuotaReservation:
         self.local_queue = info.local_queue  # that it counts for
         self.priority = info.priority
         self.rank: Order = ()  # its place among candidates: (priority, has been seen, -start, -arrival)
-        self.held: Usage = {}  # its part of held usage, which is less than `usage` only while it is nominated
+        self.held: Usage = {}  # its part of held usage: less than `usage` for a nominee, more while shrinking
         self.derived_from: object = None  # the parts of the stored Workload that `usage` was worked out from
         self.is_stored = False  # the store has taken its admission
         self.admitted = False

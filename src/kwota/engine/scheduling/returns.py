@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from kwota.api.config import Configuration
 from kwota.engine.ledger import imagine
-from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, QuotaReservation, WorkloadInfo
+from kwota.engine.model.infos import QuotaReservation, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.preemption.finder import RETURNS_FORESEEN, VictimFinder, swap
 from kwota.engine.queue.classes import head_of
@@ -17,17 +17,28 @@ def return_to_await(unstarted: QuotaReservation, config: Configuration, policies
     """A stopping Workload whose return to the line would get this assumed or nominated one preempted."""
     if (threat := _first_threat(unstarted)) is None:
         return None
-    coming = _coming(unstarted.queue, threat)
+    queues = [unstarted.queue, *unstarted.queue.tree.queues]
+    heads = _first_few(filter(None, map(head_of, queues)))
+    returning = _first_few(chain([threat], (each for queue in queues for each in queue.returning)))
+    # Which of them asks first depends on when pods stop.
+    orders = ([*heads, *returning], [*reversed(returning), *heads]) if heads or len(returning) > 1 else (returning,)
+    return threat if any(_is_preempted(unstarted, order, config, policies) for order in orders) else None
+
+
+def _is_preempted(
+    unstarted: QuotaReservation, coming: list[WorkloadInfo], config: Configuration, policies: PolicySet
+) -> bool:
+    waiting = {info: eq_class for info in coming if (eq_class := info.eq_class or info.returns_to)}
     with WhatIf() as what_if:
         for _ in range(2):  # one that starts can give an earlier one the right to preempt
-            for info, eq_class in list(coming.items()):
+            for info, eq_class in list(waiting.items()):
                 attempt = FlavorAssigner(info, eq_class, config, policies, VictimFinder(config)).assign()
                 if unstarted in attempt.victims:
-                    return threat
+                    return True
                 if attempt.possible:
                     swap(what_if, attempt.victims, imagine(info, eq_class.queue, attempt.usage))
-                    del coming[info]
-    return None
+                    del waiting[info]
+    return False
 
 
 def _first_threat(unstarted: QuotaReservation) -> WorkloadInfo | None:
@@ -40,14 +51,6 @@ def _first_threat(unstarted: QuotaReservation) -> WorkloadInfo | None:
     if any(account.borrows for account in unstarted.usage):
         return next((returning for other in queue.tree.queues for returning in other.returning), None)
     return None
-
-
-def _coming(queue: ClusterQueueInfo, threat: WorkloadInfo) -> dict[WorkloadInfo, EquivalenceClass]:
-    """The first few that will ask for quota in its tree: heads of queues, and then those that return."""
-    heads = filter(None, map(head_of, chain([queue], queue.tree.queues)))
-    returning = chain([threat], queue.returning, *(other.returning for other in queue.tree.queues))
-    infos = [*_first_few(heads), *_first_few(returning)]
-    return {info: eq_class for info in infos if (eq_class := info.eq_class or info.returns_to)}
 
 
 def _first_few(infos: Iterable[WorkloadInfo]) -> list[WorkloadInfo]:

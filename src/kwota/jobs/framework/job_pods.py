@@ -61,11 +61,17 @@ class JobPodIndex:
     def of(self, workload: Workload) -> Collection[JobPod]:
         return self._by_workload.get(workload.key, {}).values() if self._by_workload else ()
 
+    def has_seen_any(self, workload: Workload) -> bool:
+        """Since it was admitted, or since this process began."""
+        return workload.key in self._by_workload
+
     def replace(self, before: JobPod | None, after: JobPod | None) -> None:
         if before:
-            pods = self._by_workload[before.workload]
-            del pods[before.uid]
-            if not pods:
-                del self._by_workload[before.workload]
+            del self._by_workload[before.workload][before.uid]
         if after:
             self._by_workload.setdefault(after.workload, {})[after.uid] = after
+
+    def forget(self, key: str) -> None:
+        """The Workload is gone or holds no quota."""
+        if not self._by_workload.get(key, True):
+            del self._by_workload[key]

@@ -92,7 +92,9 @@ def _leave(job: Job, workload: Workload) -> list[Action]:
         return []
     if isinstance(job, SuspendableJob) and phase_of(workload) is Phase.STOPPING:  # its status may never change again
         return ([] if job.halted else job.stop(workload, "NotAdmitted", "Evicted")) or abandon(workload, job.cluster)
-    return [] if job.active and holds_quota(workload) else abandon(workload, job.cluster)
+    # Most operators stop updating the status of such a job, so it counts only where no pod has been seen.
+    goes_by_status = not (isinstance(job, SuspendableJob) and job.cluster.job_pods.has_seen_any(workload))
+    return [] if goes_by_status and job.active and holds_quota(workload) else abandon(workload, job.cluster)
 
 
 def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:

@@ -11,7 +11,7 @@ from kwota.api.workload import EVICTED, FINISHED, PodSet, PriorityClassRef, Work
 from kwota.jobs.framework.actions import Action, DeleteWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts, MissingObject
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job
-from kwota.jobs.framework.pod_checks import delete_pods
+from kwota.jobs.framework.pod_checks import check_sizes, delete_pods
 from kwota.jobs.framework.templates import template_of
 
 MAX_POD_SETS = 18
@@ -163,7 +163,7 @@ def await_pods(workload: Workload, cluster: ClusterFacts) -> list[Action] | None
         return delete_pods(pods, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
     if workload.metadata.deletion_timestamp:
         return delete_pods(pods, WORKLOAD_DELETED, "Workload is deleted")
-    return []
+    return check_sizes(workload, cluster)
 
 
 def abandon(workload: Workload, cluster: ClusterFacts) -> list[Action]:

@@ -92,8 +92,8 @@ class QueuedPod:
         was_held = asked and keys.ROLE_HASH in meta.annotations and POD in enabled_kinds(config)
         return self.gated or bool(was_held and cluster.manages_namespace(meta.namespace))
 
-    def patch(self, doc: Doc) -> list[Action]:
-        return [PatchJob(self.target, patch)] if (patch := merge_patch(self.doc, doc)) else []
+    def patch(self, doc: Doc, starts: Workload | None = None) -> list[Action]:
+        return [PatchJob(self.target, patch, starts=starts)] if (patch := merge_patch(self.doc, doc)) else []
 
     def start(self, workload: Workload, info: PodSetInfo, *, first: bool = True) -> list[Action]:
         """Unless it is among the `first` of its job, a refusal is no cause to stop those that run."""

@@ -107,10 +107,11 @@ class StatefulSetJob(PodGroup):
         return [action for pod in self._members for action in pod.stop(reason, message, even_gated=False)]
 
     def tend(self, workload: Workload | None) -> list[Action]:
+        starts = None if self.running else workload  # no pod can start without its marks
         return [
             action
             for pod in self._members
-            for action in (pod.patch(self._marked(pod.doc)) if pod.live and pod.gated else pod.release())
+            for action in (pod.patch(self._marked(pod.doc), starts) if pod.live and pod.gated else pod.release())
         ]
 
     def _marked(self, pod: Doc) -> Doc:

@@ -25,7 +25,7 @@ from kwota.jobs.framework.actions import (
     Write,
 )
 from kwota.jobs.framework.cluster import ClusterFacts
-from kwota.jobs.framework.job_pods import JobPod, job_pod_of
+from kwota.jobs.framework.job_pods import JobPod, JobPodIndex, job_pod_of
 from kwota.jobs.framework.lifecycle import reconcile
 from kwota.jobs.framework.refusals import after_refusal
 from kwota.jobs.framework.stored import JobKey, Stored
@@ -114,7 +114,10 @@ class InMemoryCluster:
 
     def restart(self) -> None:
         """The life cycles forget all that is not stored."""
+        self.facts.job_pods = JobPodIndex()
         self._directory = Directory(self.facts, self._watched, self._workloads)
+        for pod in self._job_pods.values():
+            self._directory.job_pod_changed(None, pod)
         for workload in self.driver.workloads.values():
             self._workload_changed(None, workload, urgent=True)
         for kind, objects in self._watched.items():
