@@ -13,6 +13,7 @@ ONCE_FAILED = {
     272: "a check answers Retry to a Workload that holds no quota",
     337: "a StatefulSet's template has no room for annotations",
     457: "a member of a group is resized",
+    484: "an evicted JobSet starts over in the step that admits another",
     500: "a Ready outlives its reservation",
     501: "the patch that starts a Job is refused",
     583: "a deleted member of a prebuilt group exits with 0",

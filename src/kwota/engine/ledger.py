@@ -139,9 +139,12 @@ class Ledger:
         self._nodes.add_user(reservation)
         self._agenda.wake_reclaimers(reservation.queue)
 
-    def narrow(self, reservation: QuotaReservation, usage: Usage) -> None:
-        """Nobody is to preempt for the difference, although it stays held until the store has taken the change."""
-        if usage != reservation.usage and larger_of(reservation.usage, usage) == reservation.usage:
+    def anticipate(self, reservation: QuotaReservation, usage: Usage) -> None:
+        """An unsaved status says this. What it adds is held at once; what it frees is not preempted for meanwhile."""
+        if reservation.stage is Stage.RELEASING:
+            _hold(reservation, larger_of(reservation.held, usage))
+            reservation.derived_from = None
+        elif usage != reservation.usage and larger_of(reservation.usage, usage) == reservation.usage:
             self._resize(reservation, usage)
 
     def _resize(self, reservation: QuotaReservation, usage: Usage) -> None:

@@ -336,9 +336,10 @@ class WorkloadTracker:
         info, ledger, admitted = reservation.info, self._ledger, draft.holds(ADMITTED)
         if reservation.stage is Stage.RESERVED and (_is_releasing(draft) or not holds_quota(workload)):
             ledger.begin_release(reservation, preemptor_uid(workload))
-        elif reservation.stage is Stage.RESERVED and draft.status.reclaimable_pods and draft.status.admission:
+        admission = draft.status.admission
+        if admission and (draft.urgent or info.urgent) and reservation.derived_from != usage_inputs(workload):
             live = live_counts(workload, self._config)
-            ledger.narrow(reservation, usage_of(reservation.queue, workload, draft.status.admission, live))
+            ledger.anticipate(reservation, usage_of(reservation.queue, workload, admission, live))
         protected_until = None
         if admitted and reservation.queue.tree.protects and reservation.stage is Stage.RESERVED:
             admitted_at = draft.conditions[ADMITTED].last_transition_time
