@@ -231,7 +231,7 @@ class LabelledPodGroup(PodGroup):
         """The successor of a serving pod may need its name, so that one cannot stay to keep its place."""
         if not self._serving:
             return []
-        return [action for pod in self._members if not pod.live and not pod.active for action in pod.release()]
+        return [action for pod in self._members if pod.is_known_to_be_over for action in pod.release()]
 
     def tend(self, workload: Workload | None) -> list[Action]:
         if actions := self._make_way():

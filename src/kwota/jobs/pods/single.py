@@ -59,6 +59,12 @@ class QueuedPod:
         return not self.deleted or bool(graceful)
 
     @property
+    def is_known_to_be_over(self) -> bool:
+        """One that says it runs, with no node whose kubelet could have said otherwise, is taken at its word."""
+        unconfirmed = dig(self.doc, "status", "phase") == "Running" and not dig(self.doc, "spec", "nodeName")
+        return not (self.live or self.active or unconfirmed)
+
+    @property
     def ready(self) -> bool:
         return self.live and true_condition(self.doc, "Ready") is not None
 
