@@ -98,8 +98,11 @@ class QueueObjects:
         status = self._engine.status_of(obj.kind, obj.key)
         if status is None or status == obj.status or obj.key in informer.undecodable:
             return
-        # Whole, because a stored status that lacks a count reads as if it had a zero.
-        await self._patch_status(informer, obj, msgspec.to_builtins(status) | difference(obj.status, status))
+        # Whole, because a stored status that lacks a count reads as if it had a zero. Kueue leaves out empty lists.
+        whole = msgspec.to_builtins(status) | difference(obj.status, status)
+        await self._patch_status(
+            informer, obj, {name: None if value in ((), []) else value for name, value in whole.items()}
+        )
 
     async def _patch_status(self, informer: Informer[Any], obj: Object, status: Doc) -> None:
         self._reconciler.pause((obj.kind, obj.key), _STATUS_PERIOD)
