@@ -56,6 +56,10 @@ def ready_after(annotations: Annotations) -> timedelta | None:
     return NEVER if annotations.get(READY_AFTER) == "never" else _duration_at(annotations, READY_AFTER)
 
 
+def own_settings(annotations: Annotations) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if key.startswith("kwota/")}
+
+
 def pod_requests(annotations: Annotations) -> dict[str, Amounts]:
     """For each pod set whose pods have turned out larger than its template, what they request."""
     if POD_REQUESTS not in annotations:

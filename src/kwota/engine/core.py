@@ -1,6 +1,6 @@
 """The engine as its drivers see it: events in, decisions out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from kwota.api.config import Configuration
@@ -12,14 +12,16 @@ from kwota.engine.cache.objects import Cache
 from kwota.engine.diagnosis.inspector import Inspector as Inspector
 from kwota.engine.diagnosis.reasons import Reasons
 from kwota.engine.ledger import Ledger
-from kwota.engine.messages import Decision, Deleted, Event, Observed, PodChanged, RefreshReasons, Saved
+from kwota.engine.messages import Decision, Deleted, Event, Failed, Observed, PodChanged, RefreshReasons, Saved, Stale
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.clock import Clock
+from kwota.engine.model.infos import WorkloadInfo
 from kwota.engine.policies import POLICIES
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.manager import QueueManager, pending_by_blocker, pending_counts, pending_in_order
 from kwota.engine.scheduling.admitter import Admitter
 from kwota.engine.scheduling.scheduler import QuotaScheduler
+from kwota.engine.work import Work
 from kwota.engine.workload.failed_nodes import FailedNodes
 from kwota.engine.workload.tracker import WorkloadTracker
 
@@ -46,24 +48,42 @@ class Engine:
         queues = QueueManager(cache, agenda, policies)
         self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues)
         self._failed_nodes = FailedNodes(cache, nodes, ledger, tracker)
-        admitter = Admitter(config, clock, agenda, policies, ledger, queues, tracker)
+        self._admitter = admitter = Admitter(config, clock, agenda, policies, ledger, queues, tracker)
         self._scheduler = QuotaScheduler(config, agenda, policies, admitter)
         self._reasons = Reasons(agenda, policies, cache, ledger, tracker, terse)
         self.inspector = Inspector(clock, policies, cache, ledger, tracker)
+        self._work: Work | None = None  # what is left of a paused step
+        self._decisions: list[Decision] = []
+        self._next_events: list[Event] = []  # that came during the pause
+        self._superseded: set[str] = set()  # the Workloads of which they bring a newer version
 
-    def step(self, now: datetime, events: Iterable[Event] = ()) -> list[Decision]:
-        """Takes in all the events, and only then decides. The first step must bring everything that is stored."""
-        self._clock.move_to(now)
-        self._take_in(events)
-        self._clock.fire_timers()
-        if self._nodes.suspects:
-            self._failed_nodes.repair()
-        self._schedule()
-        self._reasons.write()
-        while self._agenda.calls_for_cycles:  # a Workload that could not be explained has left its line
-            self._schedule()
-            self._reasons.write()
-        return [*self._tracker.take_decisions(), *self._agenda.take_stale()]
+    def step(
+        self, now: datetime, events: Iterable[Event] = (), budget: Callable[[], bool] | None = None
+    ) -> list[Decision]:
+        """Takes in all the events, and only then decides. The first step must bring everything that is stored.
+
+        `budget` is asked between small units of work. At its first no, the step pauses: call again while `is_paused`.
+        Events that come meanwhile make the next step, so the result does not depend on where it paused.
+        """
+        if self._work is None:
+            self._work = self._run(now, list(events))
+        else:
+            self._put_off(events)
+        while self._work is not None:
+            for _ in self._work:
+                if budget is not None and not budget():
+                    return self._hand_over()
+            self._work = None
+            if self._next_events:
+                self._decisions = self._hand_over()
+                self._work = self._run(now, self._next_events)
+                self._next_events, self._superseded = [], set()
+        return self._hand_over()
+
+    @property
+    def is_paused(self) -> bool:
+        """Queries then show a step that is half done."""
+        return self._work is not None
 
     @property
     def wake_at(self) -> datetime | None:
@@ -103,7 +123,44 @@ class Engine:
         queue = self._cache.queues.get(cluster_queue)
         return pending_by_blocker(queue) if queue else {}
 
-    def _take_in(self, events: Iterable[Event]) -> None:
+    def _put_off(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._next_events.append(event)
+            if isinstance(event, _ABOUT_AN_OBJECT) and isinstance(event.obj, Workload):
+                self._superseded.add(event.obj.key)
+
+    def _hand_over(self) -> list[Decision]:
+        """What was decided on an older version of a Workload is about to be decided afresh."""
+        decisions, self._decisions = self._decisions, []
+        if not self._superseded:
+            return decisions
+        return [
+            each for each in decisions if isinstance(each, Stale | Failed) or each.workload.key not in self._superseded
+        ]
+
+    def _run(self, now: datetime, events: list[Event]) -> Work:
+        agenda = self._agenda
+        self._clock.move_to(now)
+        yield from self._take_in(events)
+        while self._clock.fire_next_timer():
+            yield
+        if self._nodes.suspects:
+            yield from self._failed_nodes.repair()
+        while True:
+            yield from self._schedule()
+            if agenda.to_explain or agenda.to_check_sizes:
+                yield from self._reasons.write()
+            if not agenda.calls_for_cycles:  # it does if a Workload that could not be explained has left its line
+                break
+        self._reasons.end_step()
+        for decision in self._tracker.take_decisions():
+            self._decisions.append(decision)
+            yield
+        for stale in agenda.take_stale():
+            self._decisions.append(stale)
+            yield
+
+    def _take_in(self, events: list[Event]) -> Work:
         """The administrator's objects come first, whatever their place among the events."""
         others = []
         for event in events:
@@ -111,18 +168,27 @@ class Engine:
                 self._cache.observe(event.obj, present=isinstance(event, Observed))
             else:
                 others.append(event)
-        concerned = self._cache.settle()
+            yield
+        concerned: dict[WorkloadInfo, None] = {}
+        if self._cache.is_edited:
+            yield from self._cache.settle(concerned)
         for info in concerned:  # all leave first, so that no equivalence class outlives the terms it was made under
             self._tracker.withdraw(info)
+            yield
         for event in others:
+            if isinstance(event, RefreshReasons):
+                yield from self._reasons.refresh(event.count)
+                continue
             try:
                 self._apply(event)
             except Exception as error:
                 if (culprit := self._tracker.infos.get(_workload_key(event))) is None:
                     raise
                 self._tracker.set_aside_as_unhandled(culprit, error)
-        if concerned:
-            self._tracker.update_all(concerned)
+            yield
+        for info in concerned:
+            self._tracker.look_again(info)
+            yield
 
     def _apply(self, event: Event) -> None:
         if isinstance(event, Saved):
@@ -132,22 +198,22 @@ class Engine:
             (self._tracker.observe if isinstance(event, Observed) else self._tracker.delete)(event.obj)
         elif isinstance(event, PodChanged):
             self._nodes.move_pod(event.before, event.after)
-        elif isinstance(event, RefreshReasons):
-            self._reasons.refresh(event.count)
-        else:
+        elif not isinstance(event, RefreshReasons):
             self._tracker.report(event)
 
-    def _schedule(self) -> None:
+    def _schedule(self) -> Work:
         agenda = self._agenda
         while True:
             if agenda.to_update:
-                self._tracker.update_all(agenda.take_reconsidered())
-            self._scheduler.run()
-            woken = False
+                for info in agenda.take_reconsidered():
+                    self._tracker.look_again(info)
+                    yield
+            self._admitter.wake_unblocked_queues()
+            if agenda.calls_for_cycles:
+                yield from self._scheduler.run()
             for tell in self._policies.after_scheduling:
                 tell()
-                woken = agenda.calls_for_cycles
-            if not (woken or agenda.to_update):
+            if not (agenda.to_update or agenda.calls_for_cycles):
                 return
 
 

@@ -25,7 +25,7 @@ from kwota.engine.model.infos import (
 from kwota.engine.policy import PolicySet
 from kwota.engine.quota.capacity import NodeUsage, covering, occupy
 from kwota.engine.quota.measures import HELD, NOW, PLANNED
-from kwota.engine.quota.tree import FlavorResource, Usage, larger_of
+from kwota.engine.quota.tree import Usage, larger_of
 from kwota.engine.views import Stage
 
 _RANK = attrgetter("rank")
@@ -43,7 +43,7 @@ class Ledger:
         self._fair_sharing = config.fair_sharing is not None
         self._blocks_admission = bool(config.wait_for_pods_ready and config.wait_for_pods_ready.block_admission)
         self.nominations: dict[str, tuple[QuotaReservation, Assignment]] = {}  # by the preemptor's UID, oldest first
-        self.releasing_for: dict[str, list[QuotaReservation]] = {}  # likewise
+        self.releasing_for: dict[str, Tally] = {}  # what its victims still hold, likewise
         self._last_confirmed: datetime | None = None
         self.assumed: dict[QuotaReservation, Assignment] = {}
         self.unready: set[WorkloadInfo] = set()  # hold quota without ready pods, where that blocks admission
@@ -102,12 +102,16 @@ class Ledger:
         if reservation.node_usage:
             occupy(reservation.node_usage, PLANNED, -1)
         reservation.stage, reservation.preemptor_uid = Stage.RELEASING, preemptor_uid
+        self._agenda.expect_held_quota(reservation.queue)
         self._note_preemptor(reservation)
 
     def release(self, reservation: QuotaReservation) -> None:
         """Free all that it holds or was promised."""
         self._close(reservation)
-        self._agenda.wake(reservation.queue)
+        if reservation.stage is Stage.RELEASING:
+            self._agenda.wake_for_held_quota(reservation.queue)
+        else:
+            self._agenda.wake(reservation.queue)
 
     def postpone(self, assumed: QuotaReservation, assignment: Assignment) -> None:
         """It keeps its room as a nominee, so nobody has anything to wake for."""
@@ -235,14 +239,14 @@ class Ledger:
             for tell in self._policies.on_assumed:
                 tell(reservation, -1)
         if victims := self.releasing_for.get(uid := reservation.preemptor_uid):
-            victims.remove(reservation)
-            if not victims:
+            victims.add(reservation.usage, -1)
+            if not victims.count:
                 del self.releasing_for[uid]
             self._hold_for_nominee(uid)
 
     def _note_preemptor(self, victim: QuotaReservation) -> None:
         if uid := victim.preemptor_uid:
-            self.releasing_for.setdefault(uid, []).append(victim)
+            self.releasing_for.setdefault(uid, Tally()).add(victim.usage, 1)
             self._hold_for_nominee(uid)
 
     def _hold_for_nominee(self, uid: str) -> None:
@@ -250,14 +254,12 @@ class Ledger:
         if uid not in self.nominations:
             return
         nomination, _ = self.nominations[uid]
-        covered: dict[FlavorResource, int] = {}
-        for victim in self.releasing_for.get(uid, ()):
-            for account, amount in victim.usage.items():
-                covered[account.key] = covered.get(account.key, 0) + amount
+        covered = victims.amounts if (victims := self.releasing_for.get(uid)) else {}
         _hold(nomination, {a: max(0, amount - covered.get(a.key, 0)) for a, amount in nomination.usage.items()})
 
     def _count_planned(self, reservation: QuotaReservation, sign: int) -> None:
         count_as_planned(reservation, sign)
+        reservation.queue.tree.revision += 1
         if self._fair_sharing:  # statuses show shares, which follow planned usage
             for node in reservation.queue.lineage():
                 assert isinstance(node, ClusterQueueInfo | CohortInfo)
@@ -265,8 +267,10 @@ class Ledger:
 
     def _count_reserved(self, reservation: QuotaReservation, sign: int) -> None:
         queue, local_queue = reservation.queue, reservation.local_queue
-        _add_to((queue.reserved, local_queue.reserved) if local_queue else (queue.reserved,), reservation, sign)
-        self._agenda.outdate(queue.stale, (local_queue or queue).stale)
+        queue.reserved.add(reservation.usage, sign)
+        if local_queue:
+            local_queue.reserved.add(reservation.usage, sign)
+        self._outdate(queue, local_queue)
         if reservation.admitted:
             self._count_admitted(reservation, sign)
 
@@ -274,8 +278,15 @@ class Ledger:
         for tell in self._policies.on_admitted:
             tell(reservation, sign)
         queue, local_queue = reservation.queue, reservation.local_queue
-        _add_to((queue.admitted, local_queue.admitted) if local_queue else (queue.admitted,), reservation, sign)
-        self._agenda.outdate(queue.stale, (local_queue or queue).stale)
+        queue.admitted.add(reservation.usage, sign)
+        if local_queue:
+            local_queue.admitted.add(reservation.usage, sign)
+        self._outdate(queue, local_queue)
+
+    def _outdate(self, queue: ClusterQueueInfo, local_queue: LocalQueueInfo | None) -> None:
+        self._agenda.outdate(queue.stale)
+        if local_queue:
+            self._agenda.outdate(local_queue.stale)
 
 
 def imagine(info: WorkloadInfo, queue: ClusterQueueInfo, usage: Usage) -> QuotaReservation:
@@ -291,6 +302,7 @@ def count_as_planned(reservation: QuotaReservation, sign: int) -> None:
         account.add(PLANNED, sign * amount)
         if total := account.by_priority.pop(reservation.priority, 0) + sign * amount:
             account.by_priority[reservation.priority] = total
+    reservation.queue.least_planned = None
     if sign > 0:
         _list(reservation)
     else:
@@ -312,13 +324,6 @@ def _hold(reservation: QuotaReservation, usage: Usage) -> None:
     for account, amount in usage.items():
         account.add(HELD, amount)
     reservation.held = usage
-
-
-def _add_to(tallies: tuple[Tally, ...], reservation: QuotaReservation, sign: int) -> None:
-    for tally in tallies:
-        tally.count += sign
-        for account, amount in reservation.usage.items():
-            tally.amounts[account.key] += sign * amount
 
 
 def _may_expose_victims(queue: ClusterQueueInfo) -> bool:

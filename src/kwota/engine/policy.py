@@ -19,6 +19,7 @@ from kwota.engine.model.infos import (
     WorkloadInfo,
 )
 from kwota.engine.quota.capacity import NodeUsage
+from kwota.engine.work import Work
 
 
 class Veto(NamedTuple):
@@ -51,7 +52,10 @@ class Policy:
     # Settings.
 
     def configure(self, queue: ClusterQueueInfo) -> Effect:
-        """The ClusterQueue was created, edited or deleted. All its Workloads are about to be looked at again."""
+        """The ClusterQueue was created, edited or deleted.
+
+        Unless only amounts of quota have changed, all its Workloads are about to be looked at again.
+        """
         return Effect.NONE
 
     def configure_local(self, local_queue: LocalQueueInfo) -> None:
@@ -99,8 +103,9 @@ class Policy:
     def before_scan(self, queue: ClusterQueueInfo) -> None:
         """The scheduler is about to look at the queue."""
 
-    def before_cycle(self, tree: CohortTree, policies: "PolicySet") -> None:
+    def before_cycle(self, tree: CohortTree, policies: "PolicySet") -> Work:
         """Only for a tree that `looks_ahead`, whose usage may have changed. A plan must heed all the `policies`."""
+        return iter(())
 
     def on_assumed(self, reservation: QuotaReservation, sign: int) -> None:
         """The scheduler has given out quota, or with -1 it has gone back without ever being stored."""

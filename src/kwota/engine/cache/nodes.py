@@ -13,6 +13,7 @@ from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation
 from kwota.engine.quota.capacity import LeafCapacity, LeafKey
 from kwota.engine.topology.domains import FlavorTree, Path, host_key
+from kwota.engine.work import Work
 
 
 class NodeCache:
@@ -32,8 +33,10 @@ class NodeCache:
         self._taken: dict[str, Amounts] = {}  # by all other pods, for each node
         self._observed: dict[str, NodePod] = {}  # of the pods that came whole
 
-    def arrange(self, flavors: Mapping[str, ResourceFlavor], topologies: Mapping[str, Topology]) -> set[str]:
-        """Gives a tree to each flavor that has a Topology. Returns the flavors whose tree came, went or changed."""
+    def arrange(
+        self, flavors: Mapping[str, ResourceFlavor], topologies: Mapping[str, Topology], changed: set[str]
+    ) -> Work:
+        """Gives a tree to each flavor that has a Topology. Adds those whose tree came, went or `changed`."""
         wanted = {
             name: (flavor.spec, tuple(level.node_label for level in topology.spec.levels))
             for name, flavor in flavors.items()
@@ -41,13 +44,13 @@ class NodeCache:
         }
         old = [name for name, tree in self.flavor_trees.items() if wanted.get(name) != (tree.spec, tree.levels)]
         for name in old:
-            self._count_all_nodes(self.flavor_trees.pop(name), -1)
+            yield from self._count_all_nodes(self.flavor_trees.pop(name), -1)
             self._queues.pop(name, None)
         new = [name for name in wanted if name not in self.flavor_trees]
         for name in new:
             self.flavor_trees[name] = FlavorTree(flavors[name], wanted[name][1])
-            self._count_all_nodes(self.flavor_trees[name], 1)
-        return {*old, *new}
+            yield from self._count_all_nodes(self.flavor_trees[name], 1)
+        changed.update(old, new)
 
     def serve(self, queues: Collection[ClusterQueueInfo]) -> None:
         """Take note of which queues use which flavor trees."""
@@ -135,10 +138,11 @@ class NodeCache:
             self._count_node_in(flavor_tree, path, node, sign)
             self._wake([flavor_tree.flavor], gained=sign > 0)
 
-    def _count_all_nodes(self, flavor_tree: FlavorTree, sign: int) -> None:
+    def _count_all_nodes(self, flavor_tree: FlavorTree, sign: int) -> Work:
         for nodes in self.hosts.values():
             if (node := _serving(nodes)) and (path := flavor_tree.path_of(node)):
                 self._count_node_in(flavor_tree, path, node, sign)
+            yield
 
     def _count_node_in(self, flavor_tree: FlavorTree, path: Path, node: Node, sign: int) -> None:
         capacity = self.capacity(flavor_tree.leaf_key(path))

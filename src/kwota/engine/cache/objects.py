@@ -1,7 +1,11 @@
 """The administrator's objects, and the cohort trees that they describe."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from kwota.api.annotations import own_settings
 from kwota.api.cluster import LimitRange, LimitRangeItem, Namespace, Node, RuntimeClass
 from kwota.api.cohort_tree import cycle_above
 from kwota.api.config import Configuration
@@ -14,6 +18,7 @@ from kwota.api.queues import (
     ClusterQueueSpec,
     Cohort,
     CohortSpec,
+    FairSharing,
     LocalQueue,
     ResourceFlavor,
     ResourceGroup,
@@ -29,7 +34,8 @@ from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, CohortInfo, CohortTree, Effect, LocalQueueInfo, WorkloadInfo
 from kwota.engine.policy import PolicySet
-from kwota.engine.quota.tree import QuotaNode
+from kwota.engine.quota.tree import QuotaNode, Usage
+from kwota.engine.work import Work
 
 T = TypeVar("T", bound=Object)
 
@@ -47,6 +53,7 @@ class Cache:
         self.flavors: dict[str, ResourceFlavor] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.runtime_classes: dict[str, RuntimeClass] = {}
+        self._in_namespace: dict[str, dict[LocalQueueInfo, None]] = {}
         self._cohort_objects: dict[str, Cohort] = {}
         self._bad_cohorts: dict[str, str] = {}  # each one's bad setting
         self._checks: dict[str, AdmissionCheck] = {}
@@ -56,11 +63,17 @@ class Cache:
         # What `settle` has to act on.
         self._flavors_edited = False
         self._edited: dict[ClusterQueueInfo | CohortInfo, None] = {}
+        self._references_edited = False  # a check or a topology
+        self._refiled: dict[ClusterQueueInfo, None] = {}  # those of the edited where more than amounts has changed
         self._affected: dict[LocalQueueInfo, None] = {}
 
     @property
     def has_topology(self) -> bool:
         return bool(self._nodes.flavor_trees)
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self._edited or self._affected or self._flavors_edited or self._references_edited)
 
     def queue(self, name: str) -> ClusterQueueInfo:
         if name not in self.queues:
@@ -69,12 +82,20 @@ class Cache:
 
     def local_queue(self, key: str) -> LocalQueueInfo:
         if key not in self.local_queues:
-            self.local_queues[key] = LocalQueueInfo(key)
+            local_queue = self.local_queues[key] = LocalQueueInfo(key)
+            self._in_namespace.setdefault(local_queue.namespace, {})[local_queue] = None
         return self.local_queues[key]
 
     def forget_if_unnamed(self, local_queue: LocalQueueInfo) -> None:
-        if local_queue.obj is None and not local_queue.members:
-            self.local_queues.pop(local_queue.key, None)
+        if (
+            local_queue.obj is None
+            and not local_queue.members
+            and self.local_queues.get(local_queue.key) is local_queue
+        ):
+            neighbours = self._in_namespace[local_queue.namespace]
+            del self.local_queues[local_queue.key], neighbours[local_queue]
+            if not neighbours:
+                del self._in_namespace[local_queue.namespace]
 
     def selects(self, queue: ClusterQueueInfo, namespace: str) -> bool:
         selector, known = queue.spec.namespace_selector, self.namespaces.get(namespace)
@@ -112,54 +133,64 @@ class Cache:
                 self._observe_flavor(obj, present)
             case AdmissionCheck():
                 _store(self._checks, obj, present)
-                self._recheck_queues()
+                self._references_edited = True
             case Topology():
                 _store(self._topologies, obj, present)
-                self._recheck_queues()
+                self._references_edited = True
             case Node():
                 self._nodes.observe(obj, present)
             case Pod():
                 self._nodes.observe_pod(obj, present)
             case Namespace():
-                known = _store(self.namespaces, obj, present)
-                if not (known and present and known.metadata.labels == obj.metadata.labels):
-                    self._affect_namespace(obj.key)
+                self._observe_namespace(obj, present)
             case LimitRange():
-                _store(self._limit_ranges.setdefault(obj.metadata.namespace, {}), obj, present)
-                self._affect_namespace(obj.metadata.namespace)
+                self._observe_limit_range(obj, present)
             case RuntimeClass():
-                _store(self.runtime_classes, obj, present)
-                self._affected.update(dict.fromkeys(self.local_queues.values()))
+                known = _store(self.runtime_classes, obj, present)
+                if not (known and present and known.overhead == obj.overhead):
+                    self._affected.update(dict.fromkeys(self.local_queues.values()))
             case _:
                 raise TypeError(f"the engine has no use for a {obj.kind}")
         if isinstance(obj, ResourceFlavor | AdmissionCheck | Topology):
             self._agenda.outdate(Stale(obj.kind, obj.key))
             self._flavors_edited = self._by_topology
 
-    def settle(self) -> list[WorkloadInfo]:
-        """Act on a batch of edits. Returns the Workloads that they may concern."""
+    def settle(self, concerned: dict[WorkloadInfo, None]) -> Work:
+        """Act on a batch of edits, and add the Workloads that must be filed afresh to `concerned`."""
+        if self._references_edited:
+            self._references_edited = False
+            for queue in self.queues.values():
+                if self._inactivity(queue) != queue.inactive:
+                    self._edit(queue)
+                yield
         if self._flavors_edited:
-            self._rebuild_flavor_trees()
+            yield from self._rebuild_flavor_trees()
+        capacities = {queue: _max_capacities(queue) for queue in self._edited_queues() if queue not in self._refiled}
         if self._edited:
-            self._rebuild_cohort_trees()
-        elif not self._affected:
-            return []
-        concerned: dict[WorkloadInfo, None] = {}
+            yield from self._rebuild_cohort_trees()
         for local_queue in self._affected:
-            concerned.update(self._settle_local_queue(local_queue))
+            yield from self._settle_local_queue(local_queue, concerned)
         for queue in self._edited_queues():
             queue.conditions = statuses.queue_conditions(queue, self._clock.now)
-            concerned.update(dict.fromkeys(queue.holders.values()))
-            for local_queue in queue.local_queues.values():
-                concerned.update(self._settle_local_queue(local_queue))
-        self._edited.clear()
-        self._affected.clear()
-        return list(concerned)
+            if queue in self._refiled:
+                yield from _add_all(queue.holders.values(), concerned)
+                for local_queue in queue.local_queues.values():
+                    yield from self._settle_local_queue(local_queue, concerned)
+            else:
+                self._agenda.to_check_sizes[queue] = capacities[queue]
+                for local_queue in queue.local_queues.values():
+                    self._agenda.outdate(local_queue.stale)
+            yield
+        self._edited, self._refiled, self._affected = {}, {}, {}
 
-    def _settle_local_queue(self, local_queue: LocalQueueInfo) -> dict[WorkloadInfo, None]:
+    def _edit(self, queue: ClusterQueueInfo) -> None:
+        self._edited[queue] = self._refiled[queue] = None
+
+    def _settle_local_queue(self, local_queue: LocalQueueInfo, concerned: dict[WorkloadInfo, None]) -> Work:
         local_queue.conditions = statuses.local_conditions(local_queue, self._clock.now)
         self._agenda.outdate(local_queue.stale)
-        return dict.fromkeys(local_queue.members.values())
+        yield
+        yield from _add_all(local_queue.members.values(), concerned)
 
     def _edited_queues(self) -> list[ClusterQueueInfo]:
         return [node for node in self._edited if isinstance(node, ClusterQueueInfo)]
@@ -169,8 +200,22 @@ class Cache:
             self.cohorts[name] = CohortInfo(name)
         return self.cohorts[name]
 
-    def _affect_namespace(self, namespace: str) -> None:
-        self._affected.update((each, None) for each in self.local_queues.values() if each.namespace == namespace)
+    def _observe_namespace(self, namespace: Namespace, present: bool) -> None:
+        def served() -> set[LocalQueueInfo]:
+            return {each for each in local_queues if each.queue and self.selects(each.queue, namespace.key)}
+
+        local_queues = self._in_namespace.get(namespace.key, {})
+        before = served()
+        _store(self.namespaces, namespace, present)
+        changed = before ^ served()
+        self._affected.update((each, None) for each in local_queues if each in changed)
+
+    def _observe_limit_range(self, limit_range: LimitRange, present: bool) -> None:
+        namespace = limit_range.metadata.namespace
+        before = self.limits_in(namespace)
+        _store(self._limit_ranges.setdefault(namespace, {}), limit_range, present)
+        if self.limits_in(namespace) != before:
+            self._affected.update(self._in_namespace.get(namespace, {}))
 
     def _observe_cohort(self, obj: Cohort, present: bool) -> None:
         before = _store(self._cohort_objects, obj, present)
@@ -187,6 +232,7 @@ class Cache:
         self._agenda.outdate(queue.stale)
         if _terms(before) == _terms(obj):
             return
+        filed_by = _filing_terms(before), queue.bad_setting
         for kind, names in (("ResourceFlavor", queue.flavor_names), ("AdmissionCheck", queue.check_names)):
             for name in names:  # it may have been their last user
                 self._agenda.outdate(Stale(kind, name))
@@ -194,12 +240,14 @@ class Cache:
         unreadable = bad_quantity(obj) if obj else ""
         queue.groups, queue.weight = ((), 1.0) if unreadable else _quota_and_weight(queue.spec)
         queue.bad_setting = unreadable or (bad_annotation(obj) if obj else "")
-        queue.annotations = obj.metadata.annotations if obj and not queue.bad_setting else {}
+        queue.annotations = own_settings(obj.metadata.annotations) if obj and not queue.bad_setting else {}
         queue.effects, queue.rank_of = self._policies.configure(queue)
         queue.strict = queue.spec.queueing_strategy == "StrictFIFO" and Effect.LETS_PASS not in queue.effects
         if before is None and obj:
             queue.conditions = obj.status.conditions
         self._edited[queue] = None
+        if filed_by != (_filing_terms(obj), queue.bad_setting):
+            self._edit(queue)
 
     def _observe_local_queue(self, local_queue: LocalQueueInfo, obj: LocalQueue | None) -> None:
         before, local_queue.obj = local_queue.obj, obj
@@ -225,17 +273,21 @@ class Cache:
     def _observe_flavor(self, flavor: ResourceFlavor, present: bool) -> None:
         before = _store(self.flavors, flavor, present)
         if not (before and present and before.spec == flavor.spec):
-            self._edited.update((queue, None) for queue in self.queues.values() if flavor.key in queue.flavor_names)
+            self._edit_users_of({flavor.key})
             if before and before.spec.topology_name:
                 self._agenda.outdate(Stale("Topology", before.spec.topology_name))
 
-    def _rebuild_flavor_trees(self) -> None:
-        self._flavors_edited = False
-        if changed := self._nodes.arrange(self.flavors, self._topologies):
-            self._edited.update((q, None) for q in self.queues.values() if not changed.isdisjoint(q.flavor_names))
+    def _edit_users_of(self, flavors: set[str]) -> None:
+        for queue in self.queues.values():
+            if not flavors.isdisjoint(queue.flavor_names):
+                self._edit(queue)
 
-    def _recheck_queues(self) -> None:
-        self._edited.update((q, None) for q in self.queues.values() if self._inactivity(q) != q.inactive)
+    def _rebuild_flavor_trees(self) -> Work:
+        self._flavors_edited = False
+        changed: set[str] = set()
+        yield from self._nodes.arrange(self.flavors, self._topologies, changed)
+        if changed:
+            self._edit_users_of(changed)
 
     def _inactivity(self, queue: ClusterQueueInfo) -> Inactivity | None:
         bad_cohorts = {
@@ -247,20 +299,21 @@ class Cache:
         topologies = self._topologies if self._by_topology else None
         return inactivity_of(queue, Dependencies(self.flavors, self._checks, topologies, cycle, bad_cohorts))
 
-    def _rebuild_cohort_trees(self) -> None:
+    def _rebuild_cohort_trees(self) -> Work:
         """Link all quota nodes afresh, and total up each tree that has gained, lost or edited one."""
         changed = [member for root in {node.root: None for node in self._edited} for member in root.subtree()]
         parents = {cohort: cohort.parent for cohort in self.cohorts.values()}
         self._link()
+        yield
         self._link_flavor_trees()
         for cohort, parent in parents.items():
             if cohort.parent is not parent:  # making or breaking a cycle cuts or joins the other cohorts on it too
                 changed += [cohort, parent] if parent else [cohort]
         for root in {list(node.lineage())[-1]: None for node in changed}:
-            self._total_up(root)
+            yield from self._total_up(root)
 
-    def _total_up(self, root: QuotaNode) -> None:
-        root.total_up()
+    def _total_up(self, root: QuotaNode) -> Work:
+        yield from root.total_up()
         tree = CohortTree(root)
         for node in root.subtree():
             assert isinstance(node, ClusterQueueInfo | CohortInfo)
@@ -270,7 +323,8 @@ class Cache:
             self._agenda.wake(queue)
             if (inactive := self._inactivity(queue)) != queue.inactive:
                 queue.inactive = inactive
-                self._edited[queue] = None
+                self._edit(queue)
+            yield
 
     def _link(self) -> None:
         self.queues = {
@@ -303,7 +357,28 @@ def _quota_and_weight(spec: ClusterQueueSpec | CohortSpec) -> tuple[tuple[Resour
 
 def _terms(obj: ClusterQueue | LocalQueue | None) -> object:
     """The parts of a queue that decisions depend on."""
-    return obj and (obj.spec, obj.metadata.deletion_timestamp, obj.metadata.annotations)
+    return obj and (obj.spec, obj.metadata.deletion_timestamp, own_settings(obj.metadata.annotations))
+
+
+def _filing_terms(obj: ClusterQueue | None) -> object:
+    """Those that decide where a Workload belongs, which amounts of quota and weights do not."""
+    if obj is None:
+        return None
+    shape = [
+        (group.covered_resources, [(flavor.name, [each.name for each in flavor.resources]) for flavor in group.flavors])
+        for group in obj.spec.resource_groups
+    ]
+    return shape, _terms(replace(obj, spec=replace(obj.spec, resource_groups=(), fair_sharing=FairSharing())))
+
+
+def _max_capacities(queue: ClusterQueueInfo) -> Usage:
+    return {account: account.max_capacity for account in queue.accounts.values()}
+
+
+def _add_all(infos: Iterable[WorkloadInfo], concerned: dict[WorkloadInfo, None]) -> Work:
+    for info in infos:
+        concerned[info] = None
+        yield
 
 
 def _store(table: dict[str, T], obj: T, present: bool) -> T | None:

@@ -41,7 +41,8 @@ def blocker_of_nominee(info: WorkloadInfo, config: Configuration, policies: Poli
     if not info.nominated:  # it has preempted nobody
         returning = return_to_await(nomination, config, policies)
         return WouldBePreempted(returning.workload) if returning else EvictedJobsStopping()
-    return Preempting(len(ledger.releasing_for.get(info.uid, ())), _obstacles(info, assignment, nodes_too=False))
+    victims = ledger.releasing_for.get(info.uid)
+    return Preempting(victims.count if victims else 0, _obstacles(info, assignment, nodes_too=False))
 
 
 def strict_head_before(info: WorkloadInfo, queue: ClusterQueueInfo) -> WorkloadInfo | None:

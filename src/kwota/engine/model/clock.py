@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from kwota.api.status import END_OF_TIME
 
 _JITTER = 0.0001
+_FEW = 32
 
 
 class Timer:
@@ -30,6 +31,7 @@ class Clock:
         self._timers: list[tuple[datetime, int, int, Timer]] = []
         self._serials = itertools.count()
         self._deadlines = 0
+        self._cancelled = 0  # but still among the timers
 
     def move_to(self, now: datetime) -> None:
         self.now = now.replace(microsecond=0) if self._whole_seconds else now
@@ -54,19 +56,28 @@ class Clock:
         return timer
 
     def cancel(self, timer: Timer) -> None:
-        if timer.action is not None:
-            timer.action = None
-            self._deadlines -= not timer.background
+        if timer.action is None:
+            return
+        timer.action = None
+        self._deadlines -= not timer.background
+        self._cancelled += 1
+        if self._cancelled > len(self._timers) // 2 > _FEW:  # or they would stay until they were due
+            self._timers, self._cancelled = [each for each in self._timers if each[3].action is not None], 0
+            heapq.heapify(self._timers)
         while self._timers and self._timers[0][3].action is None:
             heapq.heappop(self._timers)
+            self._cancelled -= 1
 
-    def fire_timers(self) -> None:
-        while self._timers and self._timers[0][0] <= self.now:
-            timer = self._timers[0][3]
-            action = timer.action
-            assert action is not None
-            self.cancel(timer)
-            action()
+    def fire_next_timer(self) -> bool:
+        """False if none is due."""
+        if not self._timers or self._timers[0][0] > self.now:
+            return False
+        timer = self._timers[0][3]
+        action = timer.action
+        assert action is not None
+        self.cancel(timer)
+        action()
+        return True
 
     @property
     def has_deadline(self) -> bool:

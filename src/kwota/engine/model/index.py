@@ -28,11 +28,12 @@ E = TypeVar("E", bound=Indexed)
 
 
 class _Page:
-    __slots__ = ("items", "leaf", "min_size", "orders")
+    __slots__ = ("_max_size", "items", "leaf", "min_size", "orders")
 
     def __init__(self, leaf: bool, orders: list[Order], items: list[Any]) -> None:
         self.leaf, self.orders, self.items = leaf, orders, items
         self.min_size: Size = ()
+        self._max_size: Size | None = None  # few searches need it, so a change only drops it
         self.find_min_size()
 
     def find_min_size(self) -> None:
@@ -43,6 +44,7 @@ class _Page:
 
     def add(self, entry: Indexed) -> _Page | None:
         """Returns its upper half if it had to split."""
+        self._max_size = None
         if self.min_size != entry.min_size:
             self.min_size = tuple(map(min, self.min_size, entry.min_size)) if self.items else entry.min_size
         if self.leaf:
@@ -64,6 +66,7 @@ class _Page:
         return upper
 
     def remove(self, entry: Indexed) -> None:
+        self._max_size = None
         position = self.below(entry.order)
         item = self.items[position]
         before = item.min_size
@@ -79,6 +82,21 @@ class _Page:
     def first(self, since: Order, wanted: Callable[[Size], bool]) -> Any:
         for item in self.items[bisect_left(self.orders, since) if self.leaf else self.below(since) :]:
             if wanted(item.min_size) and (found := item if self.leaf else item.first(since, wanted)):
+                return found
+        return None
+
+    def max_size(self) -> Size:
+        if self._max_size is None:
+            sizes = [item.min_size if self.leaf else item.max_size() for item in self.items]
+            self._max_size = tuple(map(max, zip(*sizes, strict=True)))
+        return self._max_size
+
+    def first_beyond(self, since: Order, small: Callable[[Size], bool]) -> Any:
+        for item in self.items[bisect_left(self.orders, since) if self.leaf else self.below(since) :]:
+            if self.leaf:
+                if not small(item.min_size):
+                    return item
+            elif not small(item.max_size()) and (found := item.first_beyond(since, small)):
                 return found
         return None
 
@@ -123,6 +141,10 @@ class Index(Generic[E]):
     def first(self, since: Order = (), wanted: Callable[[Size], bool] = _anything) -> E | None:
         """`wanted` must hold for every size that is nowhere larger than one it holds for."""
         return self._root.first(since, wanted) if self.count and wanted(self._root.min_size) else None
+
+    def first_beyond(self, since: Order, small: Callable[[Size], bool]) -> E | None:
+        """The first that is not `small`, which must likewise hold for all smaller sizes."""
+        return self._root.first_beyond(since, small) if self.count and not small(self._root.max_size()) else None
 
     def __iter__(self) -> Iterator[E]:
         return iter(self._root)

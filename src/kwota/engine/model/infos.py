@@ -153,6 +153,11 @@ class Tally:
         self.count = 0
         self.amounts: defaultdict[FlavorResource, int] = defaultdict(int)
 
+    def add(self, usage: Usage, sign: int) -> None:
+        self.count += sign
+        for account, amount in usage.items():
+            self.amounts[account.key] += sign * amount
+
 
 class Effect(Flag):
     """What a policy does to one ClusterQueue that the scheduler must know of beforehand."""
@@ -183,7 +188,7 @@ class ClusterQueueInfo(QuotaNode):
         # The Cache's.
         self.obj: ClusterQueue | None = None
         self.spec = ClusterQueueSpec()
-        self.annotations: Mapping[str, str] = {}  # none if any of its settings is bad
+        self.annotations: Mapping[str, str] = {}  # those under kwota/, or none if any of its settings is bad
         self.bad_setting = ""
         self.inactive: Inactivity | None = Inactivity("", "")
         self.conditions: Conditions = ()
@@ -197,9 +202,12 @@ class ClusterQueueInfo(QuotaNode):
         self.returning: dict[WorkloadInfo, None] = {}
         # The Ledger's.
         self.planned: list[QuotaReservation] = []  # all but the releasing, by rank
+        self.least_planned: Usage | None = None  # what each of those uses at least, if it has been worked out
         self.holders: dict[str, WorkloadInfo] = {}  # all but the nominated
         self.nominations: dict[str, QuotaReservation] = {}
         self.reserved, self.admitted = Tally(), Tally()
+        # The Agenda's.
+        self.scanned_at = -1  # the waking after which all of it was last found to have no chance
         # The Cache's again.
         self.tree = CohortTree(self)
 
@@ -244,6 +252,7 @@ class LocalQueueInfo:
         # The QueueManager's.
         self.members: dict[str, WorkloadInfo] = {}  # every unfinished Workload that names it
         self.pending = 0
+        self.in_line = 0
         self.blocked_by: defaultdict[str, int] = defaultdict(int)  # the pending, by the code of their blockers
         # The Ledger's.
         self.reserved, self.admitted = Tally(), Tally()
@@ -268,5 +277,9 @@ class CohortTree:
         self.looks_ahead = self.protects or any(Effect.LOOKS_AHEAD in queue.effects for queue in self.queues)
         # The Agenda's.
         self.has_yielded = False  # something waits only because a strict lender's head does
+        self.woken_at = 0  # the number of its last waking
+        self.awaits_held_quota = False  # since then, held usage alone may have come to keep a Workload waiting
+        # The Ledger's.
+        self.revision = 0  # counts the changes to planned usage
         # The WorkloadTracker's.
         self.preemptions: Counter[str] = Counter()  # begun by each Workload since the last outside change

@@ -44,6 +44,8 @@ class QueueManager:
         eq_class = info.eq_class = class_for(queue, info.demand, policy_key, self._cache.flavors, self._cache.config)
         info.min_size = min_size(eq_class, info.demand, time_left(workload))
         eq_class.add(info)
+        if info.local_queue:
+            info.local_queue.in_line += 1
         queue.classes[eq_class.key] = eq_class
         self._agenda.arrived(info, eq_class)
 
@@ -53,7 +55,7 @@ class QueueManager:
             del before.queue.returning[info]
             info.returns_to = None
             if queue is None:
-                self._agenda.wake(before.queue)
+                self._agenda.wake_nominees(before.queue)
         if queue:
             info.returns_to = class_for(queue, info.demand, None, self._cache.flavors, self._cache.config)
             queue.returning[info] = None
@@ -62,6 +64,8 @@ class QueueManager:
         """It leaves the line with a quota reservation. It is pending until that is confirmed."""
         if eq_class := info.eq_class:
             eq_class.remove(info)
+            if info.local_queue:
+                info.local_queue.in_line -= 1
             info.eq_class = None
             if not eq_class.count:
                 del eq_class.queue.classes[eq_class.key]
@@ -79,7 +83,9 @@ class QueueManager:
             info.pending = sign > 0
             local_queue.pending += sign
             local_queue.blocked_by[info.blocked_by] += sign
-            self._agenda.outdate(local_queue.stale, (local_queue.queue or local_queue).stale)
+            self._agenda.outdate(local_queue.stale)
+            if local_queue.queue:
+                self._agenda.outdate(local_queue.queue.stale)
 
 
 def pending_in_order(queue: ClusterQueueInfo) -> list[WorkloadInfo]:
@@ -93,10 +99,9 @@ def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo) -> tuple[int, int]
     queue = holder if isinstance(holder, ClusterQueueInfo) else holder.queue
     if queue is None:
         return 0, pending_in(holder)
-    awaiting = [nomination.info for nomination in queue.nominations.values()]
+    active = sum(holder is queue or holder is each.info.local_queue for each in queue.nominations.values())
     if queue.strict or queue.nominations or queue.tree.has_yielded:  # Kueue would be trying them over and over
-        awaiting += [info for eq_class in queue.classes.values() for info in eq_class]
-    active = sum(holder is queue or holder is info.local_queue for info in awaiting)
+        active += holder.in_line if isinstance(holder, LocalQueueInfo) else sum(c.count for c in queue.classes.values())
     return active, pending_in(holder) - active
 
 

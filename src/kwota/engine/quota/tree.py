@@ -8,6 +8,7 @@ from typing import Final
 from kwota.api.quantity import amount_of
 from kwota.api.queues import ResourceGroup
 from kwota.engine.quota.measures import HELD, PLANNED, Measure
+from kwota.engine.work import Work
 
 FlavorResource = tuple[str, str]
 
@@ -186,7 +187,7 @@ class QuotaNode:
             return NO_SHARE
         return (False, ratio / self.weight) if self.weight else (True, ratio)
 
-    def total_up(self) -> None:
+    def total_up(self) -> Work:
         """Work out the quota and usage of a root's whole tree, once its shape or its limits have changed."""
         nodes = list(self.subtree())
         for node in nodes:
@@ -196,8 +197,10 @@ class QuotaNode:
                 account.link()
                 if not node.leaf:
                     account.used = [0, 0]
+            yield
         for node in reversed(nodes):
             node._pass_up()
+            yield
         for node in nodes:
             node._lendable, node._share = {}, None
             node._borrowers, node._unsorted = {}, dict.fromkeys(node.children)
@@ -206,6 +209,7 @@ class QuotaNode:
                 account = node.account(key)
                 account.find_max_capacity()
                 node._lendable[key[1]] = node._lendable.get(key[1], 0) + account.max_capacity
+            yield
 
     def _pass_up(self) -> None:
         self.height = 1 + max((child.height for child in self.children), default=-1)

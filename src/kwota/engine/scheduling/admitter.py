@@ -19,6 +19,7 @@ from kwota.engine.quota.tree import has_room
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.flavors import FlavorAssigner
 from kwota.engine.scheduling.returns import return_to_await
+from kwota.engine.work import Work
 from kwota.engine.workload.tracker import WorkloadTracker
 
 
@@ -71,10 +72,11 @@ class Admitter:
         self._ledger.nominate(info, assignment)
         self._agenda.to_explain[info] = None
 
-    def confirm(self) -> None:
+    def confirm(self) -> Work:
         """Write the admissions that have lasted until the scheduler came to rest."""
         for reservation, assignment in list(self._ledger.assumed.items()):
             self._tracker.guarded(reservation.info, self._confirm, reservation, assignment)
+            yield
 
     def _confirm(self, reservation: QuotaReservation, assignment: Assignment) -> None:
         if self._awaits_a_return(reservation):
@@ -115,19 +117,21 @@ class Admitter:
                 self._agenda.wake(queue)
             self._blocked.clear()
 
-    def serve_preemptors(self) -> None:
-        if self._ledger.nominations or self._agenda.to_nominate:
-            self._renew_nominations()
-            self._admit_nominees()
+    @property
+    def has_preemptors(self) -> bool:
+        return bool(self._ledger.nominations or self._agenda.to_nominate)
 
-    def _renew_nominations(self) -> None:
+    def serve_preemptors(self) -> Work:
         """After a restart, an edit or a failed write, a preemptor goes before those who could take its room."""
-        for nomination, assignment in self._nominations_with_news():
+        for nomination, assignment in self._nominations_with_news().items():
             lacks_quota = any(account.free(PLANNED) < 0 for account in nomination.usage)
             if lacks_quota or _has_lost_its_nodes(nomination, assignment):
                 self._tracker.update(nomination.info)
+            yield
         for info in self._agenda.take_preemptors():
             self._tracker.guarded(info, self._renew, info)
+            yield
+        yield from self._admit_nominees()
 
     def _renew(self, info: WorkloadInfo) -> None:
         if info.eq_class and info.nominated:
@@ -139,8 +143,8 @@ class Admitter:
             else:
                 self._tracker.set_nominated(info, False)
 
-    def _admit_nominees(self) -> None:
-        nominations = dict(self._nominations_with_news())
+    def _admit_nominees(self) -> Work:
+        nominations = self._nominations_with_news()
         victims_gone = [each for each in nominations if each.info.uid not in self._ledger.releasing_for]
         if victims_gone:
             with self._ledger.nominees_holding_nothing(nominations):
@@ -148,13 +152,15 @@ class Admitter:
                     is_free = has_room(nomination.usage, HELD) and has_space(nomination.node_usage, HELD)
                     if is_free and not self._awaits_a_return(nomination):
                         self.admit(nomination.info, nominations[nomination])
+                    yield
         for nomination, promised in nominations.items():
             if nomination.info.reservation is nomination:
                 self._tracker.guarded(nomination.info, self._admit_early, nomination, promised)
+                yield
 
-    def _nominations_with_news(self) -> list[tuple[QuotaReservation, Assignment]]:
-        woken = self._agenda.woken_trees
-        return [pair for pair in self._ledger.nominations.values() if pair[0].queue.tree in woken]
+    def _nominations_with_news(self) -> dict[QuotaReservation, Assignment]:
+        trees = self._agenda.trees_with_news
+        return {each: promised for each, promised in self._ledger.nominations.values() if each.queue.tree in trees}
 
     def _admit_early(self, nomination: QuotaReservation, promised: Assignment) -> None:
         """Other work may end before its victims do."""

@@ -13,6 +13,7 @@ from kwota.engine.model.infos import EquivalenceClass, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.preemption.finder import VictimFinder
 from kwota.engine.queue.classes import at_any_length
+from kwota.engine.queue.loans import Loans
 from kwota.engine.queue.scan import QueueScan
 from kwota.engine.quota.capacity import has_space
 from kwota.engine.quota.measures import HELD, NOW, PLANNED
@@ -21,6 +22,7 @@ from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.admitter import Admitter
 from kwota.engine.scheduling.flavors import FlavorAssigner
 from kwota.engine.scheduling.order import Entry, in_order
+from kwota.engine.work import Work
 
 
 class Verdict(Enum):
@@ -42,37 +44,59 @@ class Cycle:
         self._kept_by_strict_lenders: list[Usage] = []
         self._kept_for_this_cycle: list[Usage] = []
         self._has_preempted = False
+        self.chances: dict[QueueScan, WorkloadInfo] = {}  # the scans that had one take part in the next cycle
         self.is_blocked = False  # unready pods block all admission
 
-    def run(self, scans: list[QueueScan], strict_lenders: list[QueueScan]) -> list[QueueScan]:
-        """Returns the scans that had a chance, and so take part in the next cycle."""
+    def run(self, scans: list[QueueScan], strict_lenders: list[QueueScan]) -> Work:
         # Borrowers come last, and are looked at only then: often the owners have left them nothing to ask for.
-        postponed = dict.fromkeys([scan for scan in scans if scan.can_only_borrow()] if len(scans) > 1 else ())
-        chances = _chances([scan for scan in scans if scan not in postponed])
-        if not chances and not postponed:
-            return []
-        stuck_heads = {scan: head for scan in strict_lenders if scan not in chances and (head := scan.head())}
-        entries = self._entries(chances | stuck_heads, contested=len(chances) + len(postponed) > 1)
+        postponed: list[QueueScan] = []
+        may_postpone, loans = len(scans) > 1 and not self._config.fair_sharing, Loans(self._config)
+        for scan in scans:
+            if may_postpone and scan.can_only_borrow():
+                postponed.append(scan)
+            else:
+                self._look_for_a_chance(scan, loans)
+            yield
+        if not self.chances and not postponed:
+            return
+        entries: list[Entry] = []
+        contested = len(self.chances) + len(postponed) > 1
+        for scan, info in self.chances.items():
+            self._add_entry(entries, scan, info, contested)
+            yield
+        for scan in strict_lenders:
+            if scan not in self.chances and (head := scan.head()):
+                self._add_entry(entries, scan, head, contested)  # it cannot start, but may keep room
+                yield
         if postponed:
-            self._serve([entry for entry in entries if not entry.assignment.borrowing_level])
+            yield from self._serve([entry for entry in entries if not entry.assignment.borrowing_level])
             entries = [entry for entry in entries if entry.assignment.borrowing_level]
-            borrowers = _chances(list(postponed))
-            chances |= borrowers
-            entries += self._entries(borrowers, contested=len(chances) > 1)
-        self._serve(entries)
-        return list(chances)
+            for scan in postponed:
+                self._look_for_a_chance(scan, loans)  # they do not preempt, so loans do not matter to them
+                yield
+            for scan in postponed:
+                if scan in self.chances:
+                    self._add_entry(entries, scan, self.chances[scan], contested=len(self.chances) > 1)
+                    yield
+        yield from self._serve(entries)
 
-    def _entries(self, chances: dict[QueueScan, WorkloadInfo], contested: bool) -> list[Entry]:
+    def _look_for_a_chance(self, scan: QueueScan, loans: Loans) -> None:
+        info = scan.first_with_a_chance(loans)
+        if scan.has_met_held_quota:
+            self._agenda.expect_held_quota(scan.queue)
+        if info:
+            self.chances[scan] = info
+        elif scan.covers_the_queue:
+            self._agenda.found_no_chance(scan.queue)
+
+    def _add_entry(self, entries: list[Entry], scan: QueueScan, with_a_chance: WorkloadInfo, contested: bool) -> None:
         """With no other queue to take turns with, a queue skips straight to the first Workload that has a chance."""
-        entries = []
-        for scan, first_with_a_chance in chances.items():
-            info = scan.head() if contested and scan.idle_cycles_left > 0 else first_with_a_chance
-            if info and info.eq_class:
-                try:
-                    entries.append(self._entry(scan, info, info.eq_class))
-                except Exception as error:
-                    self._admitter.give_up_on(info, error)
-        return entries
+        info = scan.head() if contested and scan.idle_cycles_left > 0 else with_a_chance
+        if info and info.eq_class:
+            try:
+                entries.append(self._entry(scan, info, info.eq_class))
+            except Exception as error:
+                self._admitter.give_up_on(info, error)
 
     def _entry(self, scan: QueueScan, info: WorkloadInfo, eq_class: EquivalenceClass) -> Entry:
         finder = VictimFinder(self._config)
@@ -87,7 +111,7 @@ class Cycle:
         # Only a veto can depend on how long it runs.
         return Entry(scan, info, assignment, info.min_size if assigner.veto else at_any_length(info.min_size))
 
-    def _serve(self, entries: list[Entry]) -> None:
+    def _serve(self, entries: list[Entry]) -> Work:
         if self.is_blocked:
             return
         for entry in in_order(entries, self._config):
@@ -97,6 +121,7 @@ class Cycle:
                 self._admitter.give_up_on(entry.info, error)
             if self.is_blocked:
                 return
+            yield
 
     def _decide(self, entry: Entry) -> tuple[Entry, Verdict]:
         if self._is_outdated(entry.assignment):
@@ -151,6 +176,8 @@ class Cycle:
                 self._admitter.nominate(info, assignment)
                 self._has_preempted = True
             case Verdict.CANNOT_START:
+                if assignment.mode is Mode.SOON:
+                    self._agenda.expect_held_quota(scan.queue)
                 scan.move_past(info, entry.rules_out)
                 self._keep_room(assignment)
             case Verdict.YIELD:
@@ -168,10 +195,6 @@ class Cycle:
             limit = account.limit if assignment.borrowing_level else account.quota
             kept[account] = amount if limit is None else max(0, min(amount, limit - account.used[PLANNED]))
         (self._kept_by_strict_lenders if queue.strict else self._kept_for_this_cycle).append(kept)
-
-
-def _chances(scans: list[QueueScan]) -> dict[QueueScan, WorkloadInfo]:
-    return {scan: info for scan in scans if (info := scan.first_with_a_chance())}
 
 
 def _takes_kept_room(assignment: Assignment, kept: list[Usage]) -> bool:

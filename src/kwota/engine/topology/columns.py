@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from kwota.engine.quota.measures import Measure
-from kwota.engine.topology.domains import Domain, DomainCache, FlavorTree
+from kwota.engine.topology.domains import Domain, FlavorTree
 
 _COLUMNS_KEPT = 64  # for each flavor tree; workloads choose the resources and labels
 
-T = TypeVar("T", bound=DomainCache)
 Reader = Callable[..., Any]
 
 
@@ -35,17 +34,12 @@ class LeafColumn:
 
 def column(flavor_tree: FlavorTree, leaves: list[Domain], read: Reader, *args: object) -> Iterator[Any]:
     """`read(leaf, *args)` for each of the leaves."""
-    found = recall(flavor_tree.columns, (read, args), lambda: LeafColumn(flavor_tree, read, *args), _COLUMNS_KEPT)
+    kept, key = cast("dict[object, LeafColumn]", flavor_tree.columns), (read, args)
+    found = kept[key] = kept.pop(key) if key in kept else LeafColumn(flavor_tree, read, *args)
+    if len(kept) > _COLUMNS_KEPT:
+        del kept[next(iter(kept))]  # the least recently used
     found.catch_up()
     return map(found.values.__getitem__, leaves)
-
-
-def recall(kept: dict[object, DomainCache], key: object, make: Callable[[], T], most: int) -> T:
-    """Drops the least recently used to make room."""
-    found = kept[key] = kept.pop(key) if key in kept else make()
-    if len(kept) > most:
-        del kept[next(iter(kept))]
-    return cast(T, found)
 
 
 def spare(leaf: Domain, measure: Measure, resource: str) -> int:

@@ -49,6 +49,7 @@ class FlavorTree:
         self.domains: list[dict[Path, Domain]] = [{(): self.root}, *({} for _ in levels)]  # by depth
         self.fit_counts: dict[object, DomainCache] = {}  # the least recently used first
         self.columns: dict[object, DomainCache] = {}  # likewise
+        self.lookups = 0  # of fit counts
         self.version = 0
         self._touched: dict[Domain, int] = {}  # with the version of its last change, in that order
 

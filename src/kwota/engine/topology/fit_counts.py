@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import cast
 
 from kwota.engine.quota.measures import Measure
-from kwota.engine.topology.columns import recall
 from kwota.engine.topology.domains import Domain, FlavorTree
 from kwota.engine.topology.rules import SliceLayer
 from kwota.engine.topology.shapes import NodeFilter, PodShape
 
-_SHAPES_KEPT = 128  # for each flavor tree
+_SHAPES_KEPT = 128  # for each flavor tree, however long ago they were used
+_MOST_LEAF_COUNTS = 4_000_000  # of all shapes together, at about 30 bytes each
+_IN_USE = 20_000  # a shape that was asked for within so many lookups belongs to a Workload that still waits
 
 
 class FitCounts:
@@ -36,6 +38,7 @@ class FitCounts:
         self._filter = NodeFilter(flavor_tree, shape.constraints)
         self._version = flavor_tree.version
         self._excluded = -1, ""
+        self.last_lookup = 0
         for depth in range(self.bottom, -1, -1):
             self._recount(depth, list(flavor_tree.domains[depth].values()))
 
@@ -48,7 +51,13 @@ class FitCounts:
         layers: tuple[SliceLayer, ...],
     ) -> FitCounts:
         key = measure, shape, leader, layers
-        counts = recall(flavor_tree.fit_counts, key, lambda: FitCounts(flavor_tree, *key), _SHAPES_KEPT)
+        kept = cast("dict[object, FitCounts]", flavor_tree.fit_counts)
+        counts = kept.pop(key, None)
+        if counts is None:
+            _make_room(kept, flavor_tree)
+            counts = FitCounts(flavor_tree, *key)
+        flavor_tree.lookups += 1
+        kept[key], counts.last_lookup = counts, flavor_tree.lookups
         counts._catch_up()
         return counts
 
@@ -132,3 +141,11 @@ class FitCounts:
             for domain in domains
         ]
         return counts, [count - min(cost) if cost else -1 for count, cost in zip(counts, costs, strict=True)]
+
+
+def _make_room(kept: dict[object, FitCounts], flavor_tree: FlavorTree) -> None:
+    """Shapes in use are asked for in a circle, so if they are too many the newest goes, and the others stay of use."""
+    while len(kept) >= _SHAPES_KEPT and kept[oldest := next(iter(kept))].last_lookup < flavor_tree.lookups - _IN_USE:
+        del kept[oldest]
+    if len(kept) >= _SHAPES_KEPT and len(kept) * len(flavor_tree.domains[-1]) > _MOST_LEAF_COUNTS:
+        kept.popitem()

@@ -26,6 +26,7 @@ from kwota.engine.topology.requests import PodSetGroup, PodSetShape, TopologyPla
 from kwota.engine.topology.rules import Inapplicable, rule_for
 from kwota.engine.topology.shapes import PodShape
 from kwota.engine.views import Stage
+from kwota.engine.work import Work
 from kwota.engine.workload.admissions import node_usage_of
 from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
 from kwota.engine.workload.draft import Draft
@@ -54,7 +55,7 @@ class FailedNodes:
     def __init__(self, cache: Cache, nodes: NodeCache, ledger: Ledger, tracker: WorkloadTracker) -> None:
         self._cache, self._nodes, self._ledger, self._tracker = cache, nodes, ledger, tracker
 
-    def repair(self) -> None:
+    def repair(self) -> Work:
         suspects = self._nodes.take_suspects()
         for reservation in sorted(suspects, key=lambda reservation: reservation.info.order):
             flagged = reservation.info.workload.status.unhealthy_nodes
@@ -63,6 +64,7 @@ class FailedNodes:
                 self._tracker.guarded(reservation.info, self._examine, reservation, suspects[reservation])
             elif running and reservation.info.workload.status.reclaimable_pods:
                 self._tracker.guarded(reservation.info, self._give_back_places, reservation.info)
+            yield
 
     def _give_back_places(self, info: WorkloadInfo) -> None:
         """Once all the pods that a pod set still needs are on nodes, its other places are those of finished pods."""

@@ -1,6 +1,6 @@
 """Keeps each Workload where its status says it belongs: in line, in the ledger, or set aside with a blocker."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
@@ -216,10 +216,9 @@ class WorkloadTracker:
             self._endings.pop(info, None)
         self._commit(info, draft)
 
-    def update_all(self, infos: Iterable[WorkloadInfo]) -> None:
-        for info in infos:
-            if self.infos.get(info.key) is info:  # it may have been deleted since
-                self.guarded(info, self.update, info)
+    def look_again(self, info: WorkloadInfo) -> None:
+        if self.infos.get(info.key) is info:  # it may have been deleted since
+            self.guarded(info, self.update, info)
 
     def guarded(self, info: WorkloadInfo, work: Callable[..., object], *arguments: object) -> None:
         try:
@@ -247,19 +246,17 @@ class WorkloadTracker:
         if info.reservation and info.reservation.stage is Stage.NOMINATED:
             self._ledger.release(info.reservation)
 
-    def take_decisions(self) -> list[Decision]:
+    def take_decisions(self) -> Iterator[Decision]:
         """Saves come first."""
-        decisions: list[Decision] = []
         for info in self._changed:
             if info.workload is not info.told:
                 info.told = info.workload
-                decisions.append(Save(info.workload, info.urgent))
-        decisions += self._endings.values()
-        if self._failures:
-            decisions += self._failures
-            self._failures = []
-        self._changed, self._endings = {}, {}
-        return decisions
+                yield Save(info.workload, info.urgent)
+        self._changed = {}
+        if self._endings or self._failures:
+            yield from self._endings.values()
+            yield from self._failures
+            self._endings, self._failures = {}, []
 
     def _info_of(self, workload: Workload) -> WorkloadInfo | None:
         info = self.infos.get(workload.key)
@@ -290,7 +287,7 @@ class WorkloadTracker:
         if due:
             in_line = info.eq_class is not None  # a hold that came round for ever would keep a simulation going
             info.timer = self._clock.set_timer(
-                due, partial(self.update_all, [info]), rank=info.arrival, background=in_line
+                due, partial(self.look_again, info), rank=info.arrival, background=in_line
             )
 
     def _enqueue(self, info: WorkloadInfo, local_queue: LocalQueueInfo, workload: Workload) -> Blocker | None:
