@@ -94,7 +94,7 @@ class Directory:
     def _needs_a_look(self, workload: Workload, pod: JobPod, present: bool) -> bool:
         """Most news of a running job's pods needs none."""
         if not present:
-            return not self.cluster.job_pods.of(workload)
+            return not self.cluster.job_pods.has_any(workload)
         if phase_of(workload) is Phase.STOPPING or workload.metadata.deletion_timestamp:
             return not pod.deleted
         return bool(unpaid(dict(pod.requests), workload, pod.pod_set, self.cluster.config))

@@ -1,12 +1,12 @@
 """The pods that operators make for started jobs. A Workload keeps its quota for as long as any of them exists."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Iterator
 
 import msgspec
 
 from kwota.api import keys
-from kwota.api.meta import ObjectMeta
+from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.node_pods import Requests, shared_requests
 from kwota.api.pods import Pod, held_requests
 from kwota.api.workload import Workload
@@ -27,6 +27,7 @@ class JobPod(msgspec.Struct, frozen=True, gc=False):
     running: bool
     deleted: bool
     resized: bool  # perhaps
+    controller: OwnerReference | None
 
     @property
     def metadata(self) -> ObjectMeta:
@@ -43,7 +44,9 @@ def job_pod_of(pod: Pod) -> JobPod | None:
     if deleted and not running and not pod.spec.node_name:
         return None
     key, requests = sys.intern(f"{meta.namespace}/{workload}"), shared_requests(tuple(held_requests(pod).items()))
-    return JobPod(meta.namespace, meta.name, meta.uid, key, pod_set, requests, running, deleted, was_edited(meta))
+    return JobPod(
+        meta.namespace, meta.name, meta.uid, key, pod_set, requests, running, deleted, was_edited(meta), meta.controller
+    )
 
 
 def was_edited(pod: ObjectMeta) -> bool:
@@ -52,14 +55,28 @@ def was_edited(pod: ObjectMeta) -> bool:
     return pod.generation > 1 + our_gates
 
 
+def _is_another_of_its_kind(maker: OwnerReference, job: OwnerReference) -> bool:
+    return maker.uid != job.uid and (maker.api_version, maker.kind) == (job.api_version, job.kind)
+
+
 class JobPodIndex:
     """All job pods, by their Workload."""
 
     def __init__(self) -> None:
         self._by_workload: dict[str, dict[str, JobPod]] = {}
 
-    def of(self, workload: Workload) -> Collection[JobPod]:
-        return self._by_workload.get(workload.key, {}).values() if self._by_workload else ()
+    def of(self, workload: Workload) -> list[JobPod]:
+        return list(self._own(workload)) if self._by_workload else []
+
+    def has_any(self, workload: Workload) -> bool:
+        return bool(self._by_workload) and any(self._own(workload))
+
+    def _own(self, workload: Workload) -> Iterator[JobPod]:
+        """A copy of a started job passes the original's marks on to its own pods."""
+        job = workload.metadata.controller
+        for pod in self._by_workload.get(workload.key, {}).values():
+            if not (job and pod.controller and _is_another_of_its_kind(pod.controller, job)):
+                yield pod
 
     def has_seen_any(self, workload: Workload) -> bool:
         """Since it was admitted, or since this process began."""

@@ -51,7 +51,7 @@ def _stop_unreadable(job: Job, workloads: Sequence[Workload], message: str) -> l
         own = [workload for workload in workloads if job.owns(workload)]
         if not job.halted:
             return job.stop(None, "NotAdmitted", message) if own or job.managed else []
-        gone = [each for each in own if not job.cluster.job_pods.of(each)]
+        gone = [each for each in own if not job.cluster.job_pods.has_any(each)]
         return [action for each in gone for action in discard(each)] if not job.prebuilt and not job.active else []
     except MALFORMED:
         return []
@@ -166,7 +166,7 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
 
 
 def _has_pods(job: Job, workload: Workload) -> bool:
-    return job.active or bool(job.cluster.job_pods.of(workload))
+    return job.active or job.cluster.job_pods.has_any(workload)
 
 
 def _evict(job: Job, workload: Workload, evicted: Condition) -> list[Action]:

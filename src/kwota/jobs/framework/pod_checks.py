@@ -46,7 +46,7 @@ def check_sizes(workload: Workload, cluster: ClusterFacts) -> list[Action]:
                 *delete_pods([pod], "NotAdmitted", message),
                 Notify(Target(POD, pod.metadata), "Stopped", message),
             ]
-        else:
+        elif pod.controller:  # one that was copied by hand says nothing of the job's pods
             born_larger.append(LargePod(pod.pod_set, dict(pod.requests), pod.running))
     return actions + charge_for(born_larger, workload) if born_larger else actions
 
