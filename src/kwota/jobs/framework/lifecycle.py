@@ -11,7 +11,7 @@ from kwota.api.meta import Condition
 from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
 from kwota.api.status import Phase, holds_quota, is_on_hold, phase_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, ReclaimablePod, Workload
-from kwota.jobs.framework.actions import Action, CreateWorkload, Notify
+from kwota.jobs.framework.actions import Action, CreateWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import CannotQueue
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job
 from kwota.jobs.framework.suspendable import SuspendableJob
@@ -161,8 +161,10 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
         return actions
     if job.halted and (reclaimed := _reclaimed(job, workload)):
         return reclaimed  # it must not start on a charge that is out of date
-    steps = _step(job, workload)
-    return steps + (job.check_sizes(workload) or follow_labels(job, workload)) + _reports(job, workload)
+    actions = _step(job, workload) + job.check_sizes(workload)
+    if not any(isinstance(action, UpdateWorkload) for action in actions):  # a second would conflict with it
+        actions += follow_labels(job, workload)
+    return actions + _reports(job, workload)
 
 
 def _has_pods(job: Job, workload: Workload) -> bool:
