@@ -45,6 +45,7 @@ class PatchJob(msgspec.Struct, frozen=True):
     status: bool = False
     starts: Workload | None = None  # the job of this Workload, of which nothing runs yet
     stops: Workload | None = None
+    restores: Workload | None = None  # the templates of its job, which is suspended and has nothing active
 
 
 class DeletePod(msgspec.Struct, frozen=True):

@@ -142,7 +142,7 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
         if not job.halted or job.active:
             return stopping
         waiting = await_pods(workload, job.cluster)
-        return stopping + waiting if waiting is not None else stopping or _let_go(job, workload)
+        return waiting + stopping if waiting is not None else stopping or _let_go(job, workload)
     if (finished := workload.condition(FINISHED)) and finished.holds:
         return _after_finish(job, workload, finished)
     evicted = workload.condition(EVICTED)

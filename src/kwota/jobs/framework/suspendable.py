@@ -151,14 +151,17 @@ class SuspendableJob(Job):
             doc = put(doc, role.path, placed(template, info))
             if pod_set.min_count is not None and info.count != (pod_set.count if self._is_placed else role.count):
                 doc = self._adapter.resized(doc, role, info.count)
-        first, *rest = self._unlock() or [self._patch(doc), started(self.target, workload)]
-        assert isinstance(first, PatchJob)
-        return [replace(first, starts=workload), *rest]
+        if unlocking := self._unlock():
+            return [replace(write, starts=workload) for write in unlocking]
+        return [replace(self._patch(doc), starts=workload), started(self.target, workload)]
 
     def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
         if self.halted:
             doc = self._restored(workload) if self._is_placed else self._doc
-            return [] if doc == self._doc else self._unlock() or [self._patch(doc)]
+            if doc == self._doc:
+                return []
+            [write] = self._unlock() or [self._patch(doc)]
+            return [replace(write, restores=None if self.active else workload)]
         # This write changes nothing else, so that nothing in the job can make it fail.
         suspend = replace(self._patch(put(self._doc, self._adapter.suspend_path, True)), stops=workload)
         return [suspend, Notify(self.target, "Stopped", message)]
@@ -191,7 +194,7 @@ class SuspendableJob(Job):
         by_name = {pod_set.name: pod_set for pod_set in pod_sets}
         return [(role, by_name.get(role.name)) for role in self._roles]
 
-    def _unlock(self) -> list[Action]:
+    def _unlock(self) -> list[PatchJob]:
         lock = self._adapter.template_lock
         if lock is None or dig(self._doc, *lock) is None:
             return []
