@@ -357,7 +357,7 @@ class WorkloadTracker:
         info, queue, evicted = victim.info, victim.queue, workload.condition(EVICTED)
         until = after(evicted.last_transition_time, _RETURN_AWAITED) if evicted else self._clock.now
         could_preempt = queue.preempts and not queue.inactive and workload.spec.active and not workload.holds(FINISHED)
-        if could_preempt and until > self._clock.now:
+        if could_preempt and not workload.metadata.deletion_timestamp and until > self._clock.now:
             with suppress(InvalidPodSpec):
                 info.demand = demand_of(workload, self._cache)
                 self._queues.expect_back(info, queue)
