@@ -230,3 +230,9 @@ def test_workers_are_ranked_after_a_launcher_that_works_too():
 )
 def test_what_cannot_be_queued_is_refused(doc, naming):
     assert naming in validate(mutate(doc, None, CONFIG, False), None, CONFIG, False)[0]
+
+
+def test_a_ray_job_that_names_no_submission_mode_is_charged_for_a_submitter():
+    world = World(cpu=9)
+    world.submit(patched(ray_job(), {"spec": {"submissionMode": None}}))
+    assert [pod_set.name for pod_set in world.workload("a").spec.pod_sets] == ["head", "trials", "submitter"]

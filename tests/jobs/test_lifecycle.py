@@ -25,7 +25,7 @@ from kwota.jobs.framework.suspendable import SuspendableJob
 from kwota.jobs.framework.templates import template_of
 from kwota.jobs.kinds.batch import JOB
 from tests.jobs.world import World, job, owned_by, pod_spec
-from tests.support import objects
+from tests.support import objects, racks
 from tests.support.sim import START
 
 STARTED = {"startTime": "2026-01-01T00:00:00Z", "active": 1}
@@ -466,3 +466,12 @@ def test_no_pod_runs_without_quota_whatever_users_do(seed):
             admissions = [w.status.admission for w in world.workloads_of(each) if w.status.admission]
             assert needed <= sum(admission.pod_set_assignments[0].count for admission in admissions)
             assert world.workloads_of(each), "a job was lost"
+
+
+def test_a_prebuilt_workloads_topology_request_reaches_the_pods_so_that_they_are_ungated(world):
+    world.apply(racks.topology(), racks.racked_flavor(), racks.node("b/r/n", 4))
+    world.sim.queue("racked", {"racked": {"cpu": 4}})
+    pod_set = {"count": 1, "template": {"spec": pod_spec()}, "topologyRequest": {"required": "rack"}}
+    world.apply(objects.workload("made", "racked", world.sim.now, [pod_set]))
+    world.submit(job("a", queue="racked", labels={keys.PREBUILT_WORKLOAD: "made"}))
+    assert world["a"]["spec"]["template"]["metadata"]["annotations"][keys.REQUIRED_TOPOLOGY] == "rack"

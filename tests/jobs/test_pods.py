@@ -7,7 +7,7 @@ from kwota.api.selectors import LabelSelector
 from kwota.api.unstructured import patched
 from kwota.api.workload import PODS_READY, WAITING_FOR_REPLACEMENT_PODS
 from kwota.jobs.kinds.pod import POD
-from tests.jobs.world import World, job, member, owned_by, pod, serving
+from tests.jobs.world import World, job, member, owned_by, pod, pod_spec, serving
 from tests.support import objects
 
 
@@ -315,3 +315,51 @@ def test_a_deleted_stateful_set_holds_its_quota_until_its_pods_are_gone(world):
     assert world.state("batch") == "pending"
     world.kill_pod("db-0")
     assert (world.state("db"), world.state("batch")) == ("unqueued", "admitted")
+
+
+def test_a_stateful_set_scaled_past_the_webhook_counts_as_ready_without_its_gated_pods(world):
+    world.submit(serving("StatefulSet", "db", replicas=1))
+    replica(world, 0)
+    world.patch("db", spec={"replicas": 2})
+    replica(world, 1)
+    assert world.workload("db").holds(PODS_READY)
+
+
+def test_an_evicted_serving_group_lets_its_pods_return_under_their_names(world):
+    world.submit(serving("StatefulSet", "db", queue=None))
+    fields = {"annotations": {keys.GROUP_SERVING: "true"}, "ownerReferences": owned_by(world["db"])}
+    world.submit(member("db-0", **fields), member("db-1", **fields))
+    world.run_pod("db-0", "db-1")
+    preempt(world)
+    world.kill_pod("db-0")
+    world.kill_pod("db-1")
+    assert world.docs.keys() == {"db", "urgent"}
+    assert (world.state("crew"), world.state("urgent")) == ("pending", "admitted")
+    world.submit(member("db-0", **fields), member("db-1", **fields))
+    world.delete("urgent")
+    assert (world.gated("db-0"), world.gated("db-1")) == (False, False)
+
+
+def test_a_deleted_member_that_exits_with_0_leaves_its_place_to_a_replacement(world):
+    world.submit(member("a"), member("b"))
+    world.run_pod("a", "b")
+    world.delete("a")
+    world.run_pod("a", phase="Succeeded")
+    assert world.workload("crew").status.reclaimable_pods == ()
+    world.submit(member("c"))
+    assert not world.gated("c")
+
+
+def test_a_member_that_is_resized_beyond_its_role_is_deleted(world):
+    world.submit(member("a"), member("b"))
+    world.run_pod("a", "b")
+    world.patch("a", spec=pod_spec(2))
+    assert (deleted(world, "a"), deleted(world, "b"), world.state("crew")) == (True, False, "admitted")
+
+
+def test_a_pod_that_is_larger_than_its_prebuilt_workload_stays_gated(world):
+    group = {"annotations": {keys.IS_GROUP_WORKLOAD: "true"}}
+    world.apply(objects.workload("crew", "q", world.sim.now, [objects.pod_set({"cpu": 1}, 2)], metadata=group))
+    notes = {keys.PREBUILT_WORKLOAD: "crew", keys.ROLE_HASH: "main"}
+    world.submit(member("large", cpu=6, annotations=notes), member("small", annotations=notes))
+    assert (world.gated("large"), world.gated("small")) == (True, False)

@@ -113,3 +113,12 @@ def test_a_single_pod_cannot_move_so_its_node_is_only_marked():
 def test_a_mark_left_by_kueue_is_judged_afresh(sim):
     sim.apply(replace(sim["w"], status=replace(sim["w"].status, unhealthy_nodes=(UnhealthyNode(name="a"),))))
     assert (sim.places("w"), sim["w"].status.unhealthy_nodes) == ({"a": 2, "b": 2}, ())
+
+
+@pytest.mark.parametrize("lost", [["a"], ["spare", "a"]], ids=["replaced", "evicted"])
+def test_a_failed_node_is_named_in_one_stored_status_before_it_is_cleared(sim, lost):
+    named = []
+    sim.driver.watch(lambda before, after, urgent: named.append(after.status.unhealthy_nodes))
+    for name in lost:
+        sim.delete("Node", name)
+    assert named[-2:] == [(UnhealthyNode(name="a"),), ()]

@@ -1,0 +1,41 @@
+"""The figures that scripts read from queues."""
+
+from kwota.api.config import AdmissionFairSharingConfig
+from kwota.engine.messages import Observed
+from tests.support.sim import Sim, minutes
+
+
+def by_usage():
+    sim = Sim(admission_fair_sharing=AdmissionFairSharingConfig(usage_half_life_time=minutes(9)))
+    sim.queue("q", spec={"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}, cpu=4, memory=4)
+    return sim
+
+
+def consumed(sim):
+    status = sim.engine.status_of("LocalQueue", "default/q")
+    return status.fair_sharing.admission_fair_sharing_status.consumed_resources
+
+
+def test_an_idle_local_queue_has_consumed_zero_of_each_resource():
+    assert consumed(by_usage()) == {"cpu": "0", "memory": "0"}
+
+
+def test_an_admission_whose_write_failed_counts_as_past_usage_only_once():
+    smooth, bumpy = by_usage(), by_usage()
+    smooth.submit("a", "q", cpu=4)
+    stored = bumpy.make("a", "q", cpu=4)
+    for _ in range(3):
+        assert any(getattr(each, "urgent", False) for each in bumpy.engine.step(bumpy.now, [Observed(stored)]))
+    assert consumed(bumpy) == consumed(smooth)
+    assert consumed(smooth)["cpu"] != "0"
+
+
+def test_those_in_line_count_as_active_only_while_a_preemption_is_under_way(sim):
+    sim.queue("q", within="LowerPriority", cpu=1)
+    sim.submit("low", "q", cpu=1)
+    sim.submit("waits", "q", cpu=1)
+    assert sim.engine.pending_counts("ClusterQueue", "q") == (0, 1)
+    sim.submit("urgent", "q", 9, cpu=1)
+    assert sim.engine.pending_counts("ClusterQueue", "q") == (2, 0)
+    sim.stopped("low")
+    assert sim.engine.pending_counts("LocalQueue", "default/q") == (0, 2)
