@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kwota.api.cluster import LimitRange, Namespace
 from kwota.api.cluster_state import ClusterState
 from kwota.api.config import FairSharingConfig, WaitForPodsReady
+from kwota.api.meta import Condition
 from kwota.api.queues import AdmissionCheck
 from kwota.explain.holding import PodNews
 from kwota.explain.inquiry import Inquiry
@@ -365,3 +366,16 @@ def test_a_missing_queue_comes_before_a_back_off_as_in_the_condition():
     assert explain(sim, "a").cause.code == "BackOff"
     sim.delete("ClusterQueue", "q")
     assert (sim.reason("a"), explain(sim, "a").cause.code) == ("ClusterQueue q doesn't exist", "ClusterQueueMissing")
+
+
+def test_a_refused_admission_is_not_blamed_on_the_controller(sim):
+    sim.queue("q", gpu=1)
+    words = "The API server refused the admission: denied by policy"
+    refused = Condition(
+        type="QuotaReserved", status="False", reason="Inadmissible", message=words, last_transition_time=START
+    )
+    mine = sim.make("mine", "q", gpu=1)
+    sim.driver.apply(replace(mine, status=replace(mine.status, conditions=(refused,))))
+    answer = explain(sim, "mine")
+    assert (answer.cause.code, answer.cause.summary) == ("AdmissionRefused", f"{words}.")
+    assert answer.estimate.start is None

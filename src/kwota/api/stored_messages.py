@@ -14,6 +14,7 @@ FAIR_SHARING = "InCohortFairSharing"
 RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
 
 NAMESPACE_MISMATCH = "workload namespace doesn't match ClusterQueue selector"
+ADMISSION_REFUSED = "The API server refused the admission"
 
 _GROUNDS = {
     IN_QUEUE: "prioritization in the ClusterQueue",
@@ -59,6 +60,10 @@ def nomination_message(lack: str, victims: int) -> str:
 
 def is_nominated(workload: Workload) -> bool:
     return _NOMINATED in waiting_message(workload)
+
+
+def is_refused(workload: Workload) -> bool:
+    return waiting_message(workload).startswith(ADMISSION_REFUSED)
 
 
 def is_outside_namespace_selector(workload: Workload) -> bool:

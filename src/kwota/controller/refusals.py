@@ -10,6 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from kwota.api.meta import LONGEST_MESSAGE
+from kwota.api.stored_messages import ADMISSION_REFUSED
 from kwota.api.unstructured import Doc
 from kwota.api.workload import QUOTA_RESERVED, Workload
 from kwota.kube.errors import ApiError, Conflict, NotFound, TooLarge, is_refusal
@@ -49,7 +50,7 @@ class Refusals:
 
     def add(self, workload: Workload, status: Doc, error: ApiError) -> None:
         log.warning("admission refused by the API server", workload=workload.key, error=str(error))
-        message = f"The API server refused the admission: {error}"[:LONGEST_MESSAGE]
+        message = f"{ADMISSION_REFUSED}: {error}"[:LONGEST_MESSAGE]
         conditions = denied(workload.status.conditions, QUOTA_RESERVED, "Inadmissible", message)
         explained = replace(workload, status=replace(workload.status, conditions=conditions))
         self._current[workload.key] = _Refusal(explained, {"status": status}, message, isinstance(error, TooLarge))

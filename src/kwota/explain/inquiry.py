@@ -7,7 +7,7 @@ from itertools import islice
 from kwota.api.cluster_state import ClusterState
 from kwota.api.queues import LocalQueue
 from kwota.api.status import admitted_pods, holds_quota
-from kwota.api.stored_messages import is_nominated, preemptor_uid, waiting_message
+from kwota.api.stored_messages import is_nominated, is_refused, preemptor_uid, waiting_message
 from kwota.api.workload import ADMITTED, EVICTED, Workload
 from kwota.engine.blockers import AdmissionBlocked, Blocker, ClusterQueueInactive, ClusterQueueMissing, WouldBePreempted
 from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
@@ -23,6 +23,7 @@ from kwota.offline.memory.driver import InMemoryDriver, without_retention
 from kwota.offline.wording import counted, some_of
 
 _FITS, _REPORTED = "Fits", "Reported"
+_REFUSED = "AdmissionRefused"
 _AHEAD_LISTED = 20
 _BASIS = "If nothing new arrives, jobs use all of their run-time limits, and pods start and stop at once."
 _AWAIT_A_START = ("unsubmitted", "pending", "reserved", "stopping")
@@ -114,6 +115,9 @@ class Inquiry:
         )
 
     def _why_it_waits(self, view: WorkloadView, stored: Workload) -> Cause:
+        if is_refused(stored) and not view.set_aside_for:  # no engine can tell what the API server will take
+            remedy = "Change the job, or the policy that refuses it. It then queues again by itself."
+            return Cause(_REFUSED, sentence(waiting_message(stored)), remedies=[remedy])
         cause = self._own_cause(view) or self._in_the_controllers_words(view, stored) or self._cause(view)
         queue = self._queue_of(view)
         if queue and (unseen := self._gaps.waiting(queue)):
@@ -191,6 +195,8 @@ class Inquiry:
             why = None  # what others hold is in their queues' statuses, and nothing else matters
         if cause.code in NEVER_FITS:
             why = "It cannot start unless the job or the queue is changed."
+        elif cause.code == _REFUSED:
+            why = "Nothing says when the API server will take its admission."
         elif cause.code == _REPORTED:
             why = why or "The controller knows something that is hidden from you."
         elif cause.code == AdmissionBlocked().code:
