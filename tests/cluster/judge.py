@@ -156,6 +156,8 @@ class Judge:
             require(not is_due or has_cut_a_circle, "a due preemption is missed", keys)
 
     def _is_due_to_preempt(self, workload, holders, quota):
+        if (evicted := condition(workload, "Evicted")) and evicted.reason == "StartRefused":
+            return False
         claim = self._claim(workload, holders, quota)
         return claim and claim.is_due(lambda holder: not self._is_open(holder.status.admission.cluster_queue))
 

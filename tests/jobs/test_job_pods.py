@@ -248,6 +248,17 @@ def test_a_refused_start_gives_the_quota_back_and_is_tried_again_later(world):
     assert world["a"]["spec"]["suspend"] is False
 
 
+def test_a_job_whose_start_was_refused_preempts_nobody_until_its_workload_changes(world):
+    refuse(world, lambda spec: spec.get("suspend") is False)
+    world.submit(job("refused", cpu=4, labels=URGENT))
+    del world.cluster.carry_out
+    world.submit(job("healthy", cpu=4))
+    wait(world, 3600)
+    assert (world.state("refused"), world.state("healthy")) == ("pending", "admitted")
+    world.edit_workload("refused", "metadata", generation=2)
+    assert (world.state("refused"), world.state("healthy")) == ("admitted", "pending")
+
+
 def test_the_write_that_suspends_a_job_changes_nothing_else(world):
     fill(world)
     world.submit(job("next", labels=URGENT))

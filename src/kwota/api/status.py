@@ -19,6 +19,7 @@ from kwota.api.workload import (
 )
 
 ON_HOLD = "OnHold"  # the reason of QuotaReserved
+START_REFUSED = "StartRefused"  # a reason of Evicted
 END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 
@@ -72,6 +73,14 @@ def holds_quota(workload: Workload) -> bool:
 def is_on_hold(workload: Workload) -> bool:
     condition = workload.condition(QUOTA_RESERVED)
     return condition is not None and condition.reason == ON_HOLD
+
+
+def is_unmended(workload: Workload) -> bool:
+    """The API server refused to start its job at the last try, and its spec has not changed since."""
+    evicted = workload.condition(EVICTED)
+    if evicted is None or not evicted.holds or evicted.reason != START_REFUSED:
+        return False
+    return (evicted.observed_generation or 0) == workload.metadata.generation
 
 
 def withheld(workload: Workload, config: Configuration) -> Withheld | None:

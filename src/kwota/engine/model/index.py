@@ -1,6 +1,6 @@
 """An ordered set that finds its first small enough entry without visiting the larger ones before it.
 
-It is a B-tree in which each page knows the least amount of each resource that anything below it asks for.
+It is a B-tree in which each page knows the least and the most of each resource that anything below it asks for.
 """
 
 from __future__ import annotations
@@ -28,23 +28,29 @@ E = TypeVar("E", bound=Indexed)
 
 
 class _Page:
-    __slots__ = ("_max_size", "items", "leaf", "min_size", "orders")
+    __slots__ = ("items", "leaf", "max_size", "min_size", "orders")
 
     def __init__(self, leaf: bool, orders: list[Order], items: list[Any]) -> None:
         self.leaf, self.orders, self.items = leaf, orders, items
         self.min_size: Size = ()
-        self._max_size: Size | None = None  # few searches need it, so a change only drops it
+        self.max_size: Size = ()  # a removal leaves it too high, until a search notices
         self.find_min_size()
+        self.find_max_size()
 
     def find_min_size(self) -> None:
         self.min_size = tuple(map(min, zip(*map(_MIN_SIZE, self.items), strict=True)))
+
+    def find_max_size(self) -> None:
+        sizes = [item.min_size if self.leaf else item.max_size for item in self.items]
+        self.max_size = tuple(map(max, zip(*sizes, strict=True)))
 
     def below(self, order: Order) -> int:
         return max(0, bisect_right(self.orders, order) - 1)
 
     def add(self, entry: Indexed) -> _Page | None:
         """Returns its upper half if it had to split."""
-        self._max_size = None
+        if self.max_size != entry.min_size:
+            self.max_size = tuple(map(max, self.max_size, entry.min_size)) if self.items else entry.min_size
         if self.min_size != entry.min_size:
             self.min_size = tuple(map(min, self.min_size, entry.min_size)) if self.items else entry.min_size
         if self.leaf:
@@ -66,7 +72,6 @@ class _Page:
         return upper
 
     def remove(self, entry: Indexed) -> None:
-        self._max_size = None
         position = self.below(entry.order)
         item = self.items[position]
         before = item.min_size
@@ -85,19 +90,14 @@ class _Page:
                 return found
         return None
 
-    def max_size(self) -> Size:
-        if self._max_size is None:
-            sizes = [item.min_size if self.leaf else item.max_size() for item in self.items]
-            self._max_size = tuple(map(max, zip(*sizes, strict=True)))
-        return self._max_size
-
     def first_beyond(self, since: Order, small: Callable[[Size], bool]) -> Any:
         for item in self.items[bisect_left(self.orders, since) if self.leaf else self.below(since) :]:
             if self.leaf:
                 if not small(item.min_size):
                     return item
-            elif not small(item.max_size()) and (found := item.first_beyond(since, small)):
+            elif not small(item.max_size) and (found := item.first_beyond(since, small)):
                 return found
+        self.find_max_size()
         return None
 
     def __iter__(self) -> Iterator[Any]:
@@ -140,11 +140,13 @@ class Index(Generic[E]):
 
     def first(self, since: Order = (), wanted: Callable[[Size], bool] = _anything) -> E | None:
         """`wanted` must hold for every size that is nowhere larger than one it holds for."""
+        if wanted is _anything and not since:
+            return self.head()
         return self._root.first(since, wanted) if self.count and wanted(self._root.min_size) else None
 
     def first_beyond(self, since: Order, small: Callable[[Size], bool]) -> E | None:
         """The first that is not `small`, which must likewise hold for all smaller sizes."""
-        return self._root.first_beyond(since, small) if self.count and not small(self._root.max_size()) else None
+        return self._root.first_beyond(since, small) if self.count and not small(self._root.max_size) else None
 
     def __iter__(self) -> Iterator[E]:
         return iter(self._root)

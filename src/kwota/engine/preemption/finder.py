@@ -4,6 +4,7 @@ from collections import deque
 from datetime import datetime
 
 from kwota.api.config import Configuration
+from kwota.api.status import is_unmended
 from kwota.api.stored_messages import IN_QUEUE
 from kwota.engine.ledger import count_as_planned, imagine
 from kwota.engine.model.assignment import Victims
@@ -30,6 +31,9 @@ class VictimFinder:
     def find(self, request: PreemptionRequest) -> Victims:
         info = request.info
         if request.queue.tree.preemptions[info.key] >= PREEMPTIONS_EACH and not info.nominated:
+            self.restrained = True
+            return {}
+        if is_unmended(info.workload):
             self.restrained = True
             return {}
         request.moment = self._moment

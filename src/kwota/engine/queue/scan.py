@@ -1,6 +1,6 @@
 """One walk down a queue, which visits only the Workloads that have a chance."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import ge
 
 from kwota.engine.model.agenda import Cursors
@@ -13,6 +13,7 @@ from kwota.engine.quota.tree import Account, Usage
 
 # A Workload that cannot start still uses up its queue's entry in a cycle, as in Kueue, but only this often in a scan.
 IDLE_CYCLES = 16
+_FAILURES_COMPARED = 16
 
 SizeTest = Callable[[Size], bool]
 
@@ -45,6 +46,34 @@ def fits_planned(eq_class: EquivalenceClass) -> SizeTest:
     return within(eq_class, lambda account: max(0, account.free(PLANNED)))
 
 
+class _Failures:
+    """Sizes that could not start. Only the latest are compared with larger ones, or a scan would be quadratic."""
+
+    def __init__(self) -> None:
+        self._amounts: dict[Size, int] = {}  # with the shortest run-time limit that failed
+        self._latest: list[Size] = []
+
+    def add(self, failed: Size) -> None:
+        self._amounts[failed[:-1]] = failed[-1]
+        self._latest = [failed, *[size for size in self._latest if not _covers(size, failed)]][:_FAILURES_COMPARED]
+
+    def rule_out(self, size: Size) -> bool:
+        if (limit := self._amounts.get(size[:-1])) is not None and size[-1] >= limit:
+            return True
+        for failed in self._latest:  # noqa: SIM110 (a generator would cost more than the test)
+            if _covers(size, failed):
+                return True
+        return False
+
+
+def _covers(larger: Sequence[int], smaller: Sequence[int]) -> bool:
+    """In all the places that both have."""
+    for have, need in zip(larger, smaller, strict=False):  # noqa: SIM110 (likewise)
+        if have < need:
+            return False
+    return True
+
+
 class QueueScan:
     """How far the scheduler has come in one woken queue, and which sizes it has seen fail."""
 
@@ -57,7 +86,7 @@ class QueueScan:
         self.has_met_held_quota = False  # which may be all that made it skip a Workload
         self.idle_cycles_left = IDLE_CYCLES
         self.has_yielded = False  # one that fits has left the room to a strict lender, so later borrowers must too
-        self._failed: dict[EquivalenceClass, list[Size]] = {}
+        self._failed: dict[EquivalenceClass, _Failures] = {}
 
     def head(self) -> WorkloadInfo | None:
         """The first Workload still to come."""
@@ -66,7 +95,7 @@ class QueueScan:
             behind_a_nominee = head and any(each.info.order < head.order for each in self.queue.nominations.values())
             return None if behind_a_nominee else head
         heads = [head for eq_class, cursor in self._cursors.items() if (head := eq_class.first(cursor))]
-        return min(heads, key=line_up, default=None)
+        return heads[0] if len(heads) == 1 else min(heads, key=line_up, default=None)
 
     def first_with_a_chance(self, loans: Loans) -> WorkloadInfo | None:
         """The first Workload still to come that could fit, or preempt, as far as amounts alone can tell."""
@@ -74,6 +103,8 @@ class QueueScan:
             head = self.head() if self._cursors else None
             if head is None or head.eq_class is None:
                 return None
+            if _fits_outright(head.eq_class, head.min_size):
+                return head
             return head if self._has_a_chance(head.eq_class, head.priority, loans)(head.min_size) else None
         best = None
         for eq_class, cursor in self._cursors.items():
@@ -97,8 +128,7 @@ class QueueScan:
         elif (eq_class := info.eq_class) is not None:
             self._cursors[eq_class] = (*info.order, 0)
             if failed is not None:
-                not_implied = [size for size in self._failed.get(eq_class, ()) if not all(map(ge, size, failed))]
-                self._failed[eq_class] = [failed, *not_implied]
+                self._failed.setdefault(eq_class, _Failures()).add(failed)
 
     def skip_those_that_fit(self) -> bool:
         """Move each class on to its first Workload that lacks quota. False if there is none."""
@@ -111,14 +141,17 @@ class QueueScan:
         self.move_past(info, failed)
 
     def _first_in(self, eq_class: EquivalenceClass, cursor: Order, loans: Loans) -> WorkloadInfo | None:
+        found = eq_class.first(cursor) if cursor else eq_class.head()
+        if found is None or (not self._failed and _fits_outright(eq_class, found.min_size)):
+            return found
         if not self.queue.preempts:
             return eq_class.first(cursor, self._has_a_chance(eq_class, 0, loans))
-        found, priority = eq_class.first(cursor), None
         # Those further down have no higher priority, so no better chance. Each lower one narrows the search.
-        while found and found.priority != priority:
+        while True:
             priority = found.priority
             found = eq_class.first(found.order, self._has_a_chance(eq_class, priority, loans))
-        return found
+            if found is None or found.priority == priority:
+                return found
 
     def _has_a_chance(self, eq_class: EquivalenceClass, priority: int, loans: Loans) -> SizeTest:
         queue, failed = self.queue, self._failed.get(eq_class)
@@ -132,7 +165,7 @@ class QueueScan:
             fits = within(eq_class, lambda account: self._by_reclaiming(account, priority, loans))
         if not failed:
             return fits
-        return lambda size: fits(size) and not any(all(map(ge, size, other)) for other in failed)
+        return lambda size: fits(size) and not failed.rule_out(size)
 
     # Each of these is no less than the most that a Workload could get of the account in that way.
 
@@ -205,3 +238,13 @@ def _must_borrow(eq_class: EquivalenceClass) -> bool:
         if amount and account.used[PLANNED] + amount > account.quota:
             return True
     return False
+
+
+def _fits_outright(eq_class: EquivalenceClass, size: Size) -> bool:
+    """A short cut, which is False where there is a flavor to choose."""
+    if eq_class.only_accounts is None:
+        return False
+    for account, amount in zip(eq_class.only_accounts, size, strict=False):
+        if amount > account.free(PLANNED) or amount > account.free(HELD):
+            return False
+    return True

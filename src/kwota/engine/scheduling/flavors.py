@@ -14,7 +14,7 @@ from kwota.engine.policy import PolicySet
 from kwota.engine.preemption.finder import VictimFinder
 from kwota.engine.preemption.request import PreemptionRequest
 from kwota.engine.quota.measures import EMPTY, HELD, NOW, PLANNED
-from kwota.engine.quota.tree import Account
+from kwota.engine.quota.tree import Account, Usage
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.topology.domains import FlavorTree
 from kwota.engine.topology.requests import PlacementRequest, group_of
@@ -51,8 +51,10 @@ class FlavorAssigner:
 
     def assign_counts(self, counts: Sequence[int]) -> Assignment:
         """With exactly so many pods in each pod set."""
-        assignment, unmet = Assignment(self._eq_class, counts), []
         self._unplaced = []
+        if plain := self._without_a_choice(counts):
+            return plain
+        assignment, unmet = Assignment(self._eq_class, counts), []
         for request in self._eq_class.requests:
             assignment, shortages = self._best_option(assignment, request)
             lacks_nodes = self._unplaced and self._unplaced[-1][0] is request
@@ -64,6 +66,22 @@ class FlavorAssigner:
             assignment.mode = Mode.NO_FIT
         assignment.shortages, assignment.unplaced = unmet, self._unplaced
         return assignment
+
+    def _without_a_choice(self, counts: Sequence[int]) -> Assignment | None:
+        """A short cut for the commonest case: one request, one flavor, no nodes, and it fits."""
+        requests = self._eq_class.requests
+        if len(requests) != 1 or len(requests[0].options) != 1 or requests[0].options[0].flavor_tree or self._is_kept:
+            return None
+        usage: Usage = {}
+        options = requests[0].options
+        for account, amount in zip(options[0].accounts, requests[0].amounts(self._info.demand, counts), strict=True):
+            if amount:
+                if amount > account.free(PLANNED) or amount > account.free(HELD):
+                    return None
+                usage[account] = amount
+        assignment = Assignment(self._eq_class, counts, Mode.FIT, 0, options, usage)
+        assignment.borrowing_level = _borrowing_level(assignment, options[0])
+        return None if self._policies.veto(self._info, assignment) else assignment
 
     def _shrunk(self, counts: list[int], position: int, fewest: int) -> Assignment | None:
         tried: dict[int, Assignment] = {}
@@ -144,14 +162,15 @@ class FlavorAssigner:
             return Mode.FIT
         earlier = assignment.placement_request.groups if assignment.placement_request else ()
         pods = assignment.placement_request = PlacementRequest((*earlier, group))
-        assignment.placement = None if assignment.short else pods.place(NOW)
+        assignment.placement = None if assignment.short or pods.still_lacks_room() else pods.place(NOW)
         if assignment.placement:
             return Mode.FIT
         if pods.fits(PLANNED):
             assignment.placement = None if assignment.short else pods.planned()
             return Mode.SOON
         self._unplaced.append((request, pods))
-        if not pods.fits(EMPTY):
+        has_no_use_for_a_right = self._finder and not (self._queue.preempts or self._queue.lends_for_good)
+        if has_no_use_for_a_right or not pods.fits(EMPTY):
             return Mode.NO_FIT
         # Whoever uses these flavors may be in the way.
         accounts = [account for option in assignment.options if option.flavor_tree for account in option.accounts]

@@ -63,6 +63,8 @@ class _ShareTournament:
 
     def _winner(self, cohort: QuotaNode | None) -> Entry | None:
         finalists = self._entries.get(cohort, [])[-1:]
+        if cohort not in self._branches:
+            return finalists[0][1] if finalists else None
         branches = [(branch, entry) for branch in self._branches.get(cohort, ()) if (entry := self._winner(branch))]
         if len(branches) == 1 and not finalists:
             return branches[0][1]

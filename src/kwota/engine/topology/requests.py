@@ -40,6 +40,10 @@ class PodSetGroup:
         leader = self.leader.shape if self.leader else None
         return FitCounts.of(self.flavor_tree, measure, self.workers.shape, leader, self.rule.layers)
 
+    def was_counted(self, measure: Measure) -> bool:
+        leader = self.leader.shape if self.leader else None
+        return (measure, self.workers.shape, leader, self.rule.layers) in self.flavor_tree.fit_counts
+
     def fits(self, measure: Measure) -> bool:
         return most_that_fit(self.fit_counts(measure), self.rule) >= self.count
 
@@ -108,6 +112,10 @@ class PlacementRequest:
             return None
         placement = TopologyPlacement()
         return placement if all(placement.add(group, measure) for group in self.groups) else None
+
+    def still_lacks_room(self) -> bool:
+        """For pods that were found not to fit before, this spares counting in a second measure."""
+        return any(group.was_counted(PLANNED) and not group.fits(PLANNED) for group in self.groups)
 
     def fits(self, measure: Measure) -> bool:
         """Cheap enough to ask for each possible victim."""

@@ -13,11 +13,10 @@ from kwota.api.reports import (
     Report,
     StartRefused,
 )
-from kwota.api.status import ON_HOLD, Phase, is_on_hold, phase_of
+from kwota.api.status import ON_HOLD, START_REFUSED, Phase, is_on_hold, phase_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, RequeueState
 from kwota.engine.workload.draft import Draft
 
-_START_REFUSED = "StartRefused"
 _FIRST_WAIT, _LONGEST_WAIT = timedelta(seconds=10), timedelta(hours=1)
 _HEAD_START = timedelta(seconds=2)
 
@@ -34,9 +33,9 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
                 _let_the_blocked_go_first(draft, config)
         case StartRefused():
             if phase_of(draft.result()) is Phase.ADMITTED:
-                wait = min(_FIRST_WAIT * 2 ** min(draft.evictions(_START_REFUSED), 20), _LONGEST_WAIT)
+                wait = min(_FIRST_WAIT * 2 ** min(draft.evictions(START_REFUSED), 20), _LONGEST_WAIT)
                 _back_off_until(draft, draft.now + wait)
-                draft.evict(_START_REFUSED, f"The API server refused to start the job: {report.message}")
+                draft.evict(START_REFUSED, f"The API server refused to start the job: {report.message}")
         case PodsReadiness():
             if config.wait_for_pods_ready:
                 draft.set_readiness(_readiness(draft, report.ready))
