@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from kwota.api.config import FairSharingConfig, RequeuingStrategy, WaitForPodsReady
 from kwota.api.reports import JobFinished, JobStopped, PodsReadiness, PodsReclaimed
+from kwota.api.status import readiness_deadline
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, ReclaimablePod
 from kwota.engine.core import Engine
 from kwota.engine.messages import Observed, Save
@@ -256,7 +257,10 @@ class Chaos(Sim):
                 assert [c.reason for c in ours.conditions] == [c.reason for c in theirs.conditions]
                 ours, theirs = replace(ours, conditions=()), replace(theirs, conditions=())
             assert ours == theirs
-        assert rebuilt.wake_at == self.engine.wake_at
+        rules = self.config.wait_for_pods_ready
+        deadlines = [readiness_deadline(w, rules) for w in self.workloads() if rules and not w.holds(FINISHED)]
+        awaits_a_report = any(deadline and deadline.due <= self.now for deadline in deadlines)
+        assert awaits_a_report or rebuilt.wake_at == self.engine.wake_at
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -163,7 +163,7 @@ def test_limits_on_time(run):
     assert set(played.states.values()) == {"failed"}
     assert "maximum execution time" in played.jobs["limited"].detail
     assert "activeDeadlineSeconds" in played.jobs["late"].detail
-    assert "requeuing retries" in played.jobs["unready"].detail
+    assert "re-queuing retries" in played.jobs["unready"].detail
 
 
 def test_what_has_no_effect_is_named(run):

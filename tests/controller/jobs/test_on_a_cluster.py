@@ -134,7 +134,11 @@ async def test_a_job_costs_two_writes_and_leaves_nothing_behind(network, tenant)
     ours = [s for s in network[0].seen if s.method != "GET" and f"/{tenant.name}/" in s.path]
     assert [s.method for s in ours if not s.path.endswith(("/status", "/events"))] == ["POST", "PATCH"]
 
+    [pod] = await tenant.until(PODS, runs)
     await tenant.client.delete(JOBS.path(tenant.name, "a"), propagationPolicy="Orphan")
+    [orphan] = await tenant.until(WORKLOADS, lambda w: "ownerReferences" not in w["metadata"])
+    assert not holds(orphan, "Finished")
+    await set_phase(tenant.client, pod, "Succeeded")
     [orphan] = await tenant.until(WORKLOADS, lambda w: holds(w, "Finished") and "finalizers" not in w["metadata"])
     assert "OwnerNotFound" in [condition["reason"] for condition in orphan["status"]["conditions"]]
 

@@ -33,6 +33,7 @@ class WorkloadInfo:
         "blocked_by",
         "demand",
         "eq_class",
+        "excused_until",
         "failure",
         "has_preempted",
         "key",
@@ -63,6 +64,7 @@ class WorkloadInfo:
         self.demand: Demand = ()  # worked out when it is queued
         self.timer: Timer | None = None
         self.set_aside_for: Blocker | None = None  # if it is neither in line nor has a quota reservation
+        self.excused_until: datetime | None = None  # its job has so long to say that its pods did become ready
         self.failure = ""  # the exception that handling this version of it raised
         self.nominated = False  # it has preempted, and its admission is not stored yet
         self.has_preempted = False  # ever

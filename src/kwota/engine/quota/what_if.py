@@ -1,7 +1,8 @@
 """The one way to ask "what if": change the engine's state inside a `with` block, which always undoes it."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, Self, TypeVar
+from functools import partial
+from typing import Protocol, Self, TypeVar
 
 from kwota.engine.quota.capacity import NodeUsage, occupy
 from kwota.engine.quota.measures import PLANNED, Measure
@@ -24,7 +25,7 @@ class WhatIf:
 
     def __init__(self) -> None:
         self._removed: dict[QuotaUser, None] = {}
-        self._undo: list[tuple[Any, ...]] = []  # each a function and its arguments
+        self._undo: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -32,8 +33,8 @@ class WhatIf:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         for user in self._removed:
             _plan(user, 1)
-        for undo, *arguments in reversed(self._undo):
-            undo(*arguments)
+        for undo in reversed(self._undo):
+            undo()
 
     def remove(self, user: QuotaUser) -> None:
         """Take it out of planned usage, of quota and of nodes."""
@@ -50,19 +51,19 @@ class WhatIf:
 
     def add_usage(self, usage: Usage, measure: Measure = PLANNED, sign: int = 1) -> None:
         add_usage(usage, measure, sign)
-        self._undo.append((add_usage, usage, measure, -sign))
+        self._undo.append(partial(add_usage, usage, measure, -sign))
 
     def occupy(self, node_usage: NodeUsage, measure: Measure = PLANNED) -> None:
         occupy(node_usage, measure)
-        self._undo.append((occupy, node_usage, measure, -1))
+        self._undo.append(partial(occupy, node_usage, measure, -1))
 
     def apply(self, change: Callable[[T, int], None], subject: T, sign: int) -> None:
         """Any other change that the opposite sign undoes."""
         change(subject, sign)
-        self._undo.append((change, subject, -sign))
+        self._undo.append(partial(change, subject, -sign))
 
     def override(self, holder: object, field: str, value: object) -> None:
-        self._undo.append((setattr, holder, field, getattr(holder, field)))
+        self._undo.append(partial(setattr, holder, field, getattr(holder, field)))
         setattr(holder, field, value)
 
 

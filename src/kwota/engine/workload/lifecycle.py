@@ -37,7 +37,7 @@ class Lifecycle:
         self.due: datetime | None = None  # when to look again
         self.expired = False  # its retention is over
 
-    def advance(self, holds_quota: bool) -> None:
+    def advance(self, holds_quota: bool, excused_until: datetime | None) -> None:
         draft, retention = self._draft, self._config.object_retention_policies.workloads
         if draft.holds(FINISHED):
             self._expire(FINISHED, retention.after_finished)
@@ -53,7 +53,7 @@ class Lifecycle:
                 self._requeue()
                 self._await_quota()
             elif not draft.holds(EVICTED) and not draft.holds(DEACTIVATION_TARGET):
-                self._supervise()
+                self._supervise(excused_until)
         if draft.status.admission:
             if draft.holds(EVICTED) and not draft.holds(ADMITTED):  # it never started, so there is nothing to stop
                 draft.finish_eviction()
@@ -134,7 +134,7 @@ class Lifecycle:
             message = "exceeding the maximum execution time"
             self._draft.set(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", message)
 
-    def _supervise(self) -> None:
+    def _supervise(self, excused_until: datetime | None) -> None:
         draft = self._draft
         list_checks(draft, self._queue)
         checks = draft.status.admission_checks
@@ -148,8 +148,10 @@ class Lifecycle:
         workload, rules = draft.result(), self._config.wait_for_pods_ready
         if (end := run_deadline(workload)) and self._reached(end):
             self._out_of_time()
-        elif rules and (deadline := readiness_deadline(workload, rules)) and self._reached(deadline.due):
-            self._give_up_on_pods(rules, deadline.cause)
+        elif rules and (deadline := readiness_deadline(workload, rules)):
+            due = max(deadline.due, excused_until) if excused_until else deadline.due
+            if self._reached(due):
+                self._give_up_on_pods(rules, deadline.cause)
 
     def _obey_queues(self, all_ready: bool) -> bool:
         """Draining stops what runs. Any stop or deletion takes back a reservation that has not started."""

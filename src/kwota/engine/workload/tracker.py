@@ -8,7 +8,16 @@ from itertools import count
 
 from kwota.api.quantity import format_amounts
 from kwota.api.reports import PodsLarger, PodsReclaimed, Report
-from kwota.api.status import END_OF_TIME, Phase, after, holds_quota, is_on_hold, phase_of, queued_since
+from kwota.api.status import (
+    END_OF_TIME,
+    Phase,
+    after,
+    holds_quota,
+    is_on_hold,
+    phase_of,
+    queued_since,
+    readiness_deadline,
+)
 from kwota.api.stored_messages import is_nominated, preemptor_uid
 from kwota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PodSetRequest, Workload
 from kwota.engine.blockers import Blocker, InvalidPods, NotPending, PolicyBlocker, Preempting, Unhandled
@@ -33,6 +42,7 @@ from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.lifecycle import Lifecycle
 from kwota.engine.workload.reports import apply_report
 
+_REPORT_AWAITED = timedelta(seconds=5)
 _RETURN_AWAITED = timedelta(minutes=5)
 
 
@@ -65,6 +75,7 @@ class WorkloadTracker:
         if info and info.workload.metadata.uid != workload.metadata.uid:
             self.delete(info.workload)
             info = None
+        may_lack_a_report = info is None or info.urgent  # after a restart, or a failed write
         if info is None:
             info = self.infos[workload.key] = WorkloadInfo(workload, next(self._arrivals))
             info.nominated = is_nominated(workload)
@@ -75,6 +86,10 @@ class WorkloadTracker:
         self.withdraw(info)
         info.workload = info.told = workload
         info.urgent, info.demand, info.failure = False, (), ""
+        if may_lack_a_report and workload.status.admission and (rules := self._config.wait_for_pods_ready):
+            deadline = readiness_deadline(workload, rules)
+            if deadline and deadline.due <= self._clock.now:
+                info.excused_until = self._clock.now + _REPORT_AWAITED
         if info.reservation and holds_quota(workload):
             self._ledger.note_stored(info.reservation)
         if not holds_quota(workload):
@@ -183,7 +198,7 @@ class WorkloadTracker:
         local_queue, has_quota = self._local_queue_of(given), holds_quota(given)
         queue = info.reservation.queue if has_quota and info.reservation else local_queue.queue
         lifecycle = Lifecycle(draft, local_queue, queue, self._config, self._clock)
-        lifecycle.advance(has_quota)
+        lifecycle.advance(has_quota, info.excused_until)
         workload, finished = draft.result(), draft.holds(FINISHED)
 
         if finished and not info.reservation:

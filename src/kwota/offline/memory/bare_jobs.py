@@ -48,8 +48,10 @@ class BareJob(Job):
     """The life cycle sees a job with a prebuilt Workload. With no object to patch, it starts and stops pods at once."""
 
     outcome = None  # whoever plays its pods deletes the Workload when they end
-    prebuilt = queue = ""
-    on_hold = running = False
+    prebuilt = ""
+    queue = ""
+    on_hold = False
+    running = False
 
     def __init__(self, workload: Workload, pods: Pods, cluster: ClusterFacts) -> None:
         super().__init__(Target(_NO_KIND, workload.metadata), cluster)
