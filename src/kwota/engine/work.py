@@ -2,5 +2,5 @@
 
 from collections.abc import Iterator
 
-# It yields between small units of work, and never inside a what-if. Nothing but a query happens in a pause.
+# It yields between small units of work. Nothing but a query happens in a pause.
 Work = Iterator[None]
