@@ -1,5 +1,6 @@
 """A Workload: what one job asks for, and what it has been given."""
 
+import zlib
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
 
@@ -37,6 +38,8 @@ WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods"
 
 
 _template_decoder = msgspec.json.Decoder(PodTemplate)
+_LONGEST_PLAIN = 1024
+_ZLIB_HEADER = b"\x78\x01"
 
 
 class SliceConstraint(Model, frozen=True, kw_only=True):
@@ -59,6 +62,15 @@ class TopologyRequest(Model, frozen=True, kw_only=True):
     podset_slice_required_topology_constraints: Annotated[tuple[SliceConstraint, ...], sized(most=3)] = ()
 
 
+def packed(template: bytes) -> msgspec.Raw:
+    """A long template is compressed. That is no JSON, so it cannot be written anywhere by mistake."""
+    return msgspec.Raw(zlib.compress(template, level=1) if len(template) > _LONGEST_PLAIN else template)
+
+
+def unpacked(template: bytes) -> bytes:
+    return zlib.decompress(template) if template.startswith(_ZLIB_HEADER) else template
+
+
 class PodSet(Model, frozen=True, kw_only=True):
     """Pods that are all alike."""
 
@@ -68,12 +80,16 @@ class PodSet(Model, frozen=True, kw_only=True):
     min_count: Annotated[Positive | None, about("The fewest pods that it may be admitted with.")] = None
     topology_request: TopologyRequest | None = None
 
+    @property
+    def template_json(self) -> bytes:
+        return unpacked(bytes(self.template))
+
     def read_template(self) -> PodTemplate:
         """Raises msgspec.ValidationError if the template, which the API server leaves unchecked, is malformed."""
         try:
-            return _template_decoder.decode(self.template)
+            return _template_decoder.decode(self.template_json)
         except msgspec.ValidationError:  # nor does it prune the template's nulls
-            return msgspec.convert(without_nulls(msgspec.json.decode(self.template)), PodTemplate)
+            return msgspec.convert(without_nulls(msgspec.json.decode(self.template_json)), PodTemplate)
 
 
 class PriorityClassRef(Model, frozen=True, kw_only=True):

@@ -1,15 +1,13 @@
 """Connects the engine to the cluster: what is stored goes in, decisions are carried out."""
 
 import asyncio
-import functools
 from collections.abc import Sequence
 
-import msgspec
 import structlog
-from msgspec.structs import replace
 
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
+from kwota.controller.compact import compact_workload
 from kwota.controller.loop import EngineLoop
 from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.queue_objects import QueueObjects
@@ -27,12 +25,11 @@ from kwota.kube.resources import WORKLOADS
 _REASONS_REFRESHED_A_SECOND = 2
 
 log = structlog.get_logger()
-_decode = msgspec.json.Decoder(Workload).decode
 
 
 def workload_informer(manager: Manager) -> Informer[Workload]:
     """Stored Workloads, our own status writes included. If a report is lost, listeners are reminded of its Workload."""
-    return manager.informers.of(WORKLOADS, Workload, decode=_compact_workload)
+    return manager.informers.of(WORKLOADS, Workload, decode=compact_workload)
 
 
 class EngineDriver:
@@ -91,15 +88,3 @@ class EngineDriver:
             await asyncio.sleep(1)
             if self._manager.writer.idle:
                 self._loop.send(RefreshReasons(_REASONS_REFRESHED_A_SECOND))
-
-
-def _compact_workload(document: bytes) -> Workload:
-    """A decoded template is a view that would keep its whole document in memory."""
-    workload = _decode(document)
-    pod_sets = tuple(replace(each, template=_shared(bytes(each.template))) for each in workload.spec.pod_sets)
-    return replace(workload, spec=replace(workload.spec, pod_sets=pod_sets))
-
-
-@functools.lru_cache(maxsize=1024)
-def _shared(template: bytes) -> msgspec.Raw:
-    return msgspec.Raw(template)

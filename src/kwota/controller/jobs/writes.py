@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.unstructured import Doc, merge_patch
@@ -94,5 +95,7 @@ class JobWrites:
 
 
 def _edited_by_us(workload: Workload) -> Doc:
-    doc: Doc = msgspec.json.decode(msgspec.json.encode({"metadata": workload.metadata, "spec": workload.spec}))
+    pod_sets = tuple(replace(each, template=msgspec.Raw(each.template_json)) for each in workload.spec.pod_sets)
+    spec = replace(workload.spec, pod_sets=pod_sets)
+    doc: Doc = msgspec.json.decode(msgspec.json.encode({"metadata": workload.metadata, "spec": spec}))
     return doc

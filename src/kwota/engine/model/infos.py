@@ -52,8 +52,8 @@ class WorkloadInfo:
         "workload",
     )
 
-    def __init__(self, workload: Workload, arrival: int) -> None:
-        self.key = workload.key
+    def __init__(self, key: str, workload: Workload, arrival: int) -> None:
+        self.key = key
         self.arrival = arrival  # breaks ties between equal timestamps
         # The WorkloadTracker's.
         self.workload = workload  # with every decision so far, saved or not

@@ -55,11 +55,12 @@ def demand_of(workload: Workload, cache: Cache) -> Demand:
     counts = live_counts(workload, config)
     demand, size = [], 0
     for pod_set in workload.spec.pod_sets:
-        size += len(pod_set.template)
+        template = pod_set.template_json
+        size += len(template)
         if size > _MOST_TEMPLATE_BYTES:
             raise InvalidPodSpec(f"its pod templates pass {_MOST_TEMPLATE_BYTES:,} bytes, leaving no room for a status")
         try:
-            each = _pod_set_demand(pod_set, counts[pod_set.name], config, limits, runtime_classes)
+            each = _pod_set_demand(pod_set, template, counts[pod_set.name], config, limits, runtime_classes)
             if POD_REQUESTS in workload.metadata.annotations:
                 each = _at_least(each, seen_requests(workload.metadata.annotations).get(each.name, {}), config)
             if each.charge and max(each.charge.values()) * max(1, each.count) > _LARGEST_AMOUNT:
@@ -81,6 +82,7 @@ def _at_least(demand: PodSetDemand, seen: Amounts, config: Configuration) -> Pod
 
 def _pod_set_demand(
     pod_set: PodSet,
+    template: bytes,
     count: int,
     config: Configuration,
     limits: list[LimitRangeItem],
@@ -88,7 +90,7 @@ def _pod_set_demand(
 ) -> PodSetDemand:
     if count < 0:
         raise ValueError("counts and requests must not be negative")
-    spec, needs = _read(bytes(pod_set.template))
+    spec, needs = _read(template)
     if not spec.overhead and spec.runtime_class_name in runtime_classes:
         overhead = runtime_classes[spec.runtime_class_name].overhead.pod_fixed
         needs = _needs(msgspec.structs.replace(spec, overhead=overhead), limits)
@@ -112,9 +114,15 @@ def _read(template: bytes) -> tuple[PodSpec, tuple[Amounts, Constraints] | None]
     """With what it needs where no LimitRange or RuntimeClass applies, if it is valid there."""
     spec = PodSet(template=msgspec.Raw(template)).read_template().spec
     try:
-        return spec, _needs(spec, [])
+        requests, constraints = _needs(spec, [])
     except ValueError:
         return spec, None
+    return spec, (_shared(tuple(requests.items())), constraints)
+
+
+@lru_cache(maxsize=256)  # templates that differ mostly ask for the same
+def _shared(requests: tuple[tuple[str, int], ...]) -> Amounts:
+    return dict(requests)
 
 
 def _needs(spec: PodSpec, limits: list[LimitRangeItem]) -> tuple[Amounts, Constraints]:

@@ -71,13 +71,13 @@ class WorkloadTracker:
     # What the driver says.
 
     def observe(self, workload: Workload) -> None:
-        info = self.infos.get(workload.key)
+        info = self.infos.get(key := workload.key)
         if info and info.workload.metadata.uid != workload.metadata.uid:
             self.delete(info.workload)
             info = None
         may_lack_a_report = info is None or info.urgent  # after a restart, or a failed write
         if info is None:
-            info = self.infos[workload.key] = WorkloadInfo(workload, next(self._arrivals))
+            info = self.infos[key] = WorkloadInfo(key, workload, next(self._arrivals))
             info.nominated = is_nominated(workload)
         queue = info.local_queue.queue if info.local_queue else None
         if queue and queue.tree.preemptions and workload.spec != info.workload.spec:  # an outside change

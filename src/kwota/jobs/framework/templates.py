@@ -153,7 +153,7 @@ def for_workload(template: Doc) -> Doc:
 
 
 def template_of(pod_set: PodSet) -> Doc:
-    template: Doc = msgspec.json.decode(pod_set.template)
+    template: Doc = msgspec.json.decode(pod_set.template_json)
     return template
 
 

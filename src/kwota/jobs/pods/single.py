@@ -132,7 +132,7 @@ def pod_set_of(template: Doc, role: Role, config: Configuration) -> PodSet:
 
 def covers(pod_set: PodSet, template: Doc, *, running: bool) -> bool:
     """Whether the pod set pays for such a pod. Its image may change, and once it runs it may shrink."""
-    paid, asked = _paid(bytes(pod_set.template)), requests_of(template)
+    paid, asked = _paid(pod_set.template_json), requests_of(template)
     return all(amount <= paid.get(name, 0) for name, amount in asked.items()) if running else asked == paid
 
 
