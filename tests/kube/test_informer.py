@@ -30,7 +30,7 @@ async def informer(proxy, client, namespace):
         task = asyncio.create_task(informer.run())
         await eventually(lambda: any(seen.watch for seen in proxy.seen))
         informer.changes = []
-        informer.subscribe(lambda *pair: informer.changes.append(tuple(o and o.data.n for o in pair)), replay=False)
+        informer.subscribe(lambda *pair: informer.changes.append(tuple(o and o.data.n for o in pair)))
         yield informer
         task.cancel()
 

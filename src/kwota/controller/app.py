@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import time
 
 import structlog
@@ -19,6 +18,7 @@ from kwota.kube.client import Client
 from kwota.kube.credentials import Credentials
 from kwota.kube.election import Election
 from kwota.kube.health import serve_health
+from kwota.kube.heap import collect_garbage
 from kwota.kube.informer import Informers
 from kwota.kube.manager import Manager
 from kwota.kube.process import Stopped
@@ -71,7 +71,7 @@ class Controller:
             await stack.enter_async_context(observability.serve())
             self._serving = True
             await self._fill(manager.informers)
-            _settle_heap()
+            tasks.create_task(collect_garbage(driver.cached_objects))
             if election:
                 log.info("standing by")
                 await election.acquire()
@@ -79,11 +79,10 @@ class Controller:
                 await manager.informers.relist()  # the last leader's writes may not have reached our watches
             await driver.lead()
             registration.lead()
-            jobs.lead()
-            observability.lead(engine)
+            observability.lead(engine, driver.at_rest)
             manager.start_writing()
             self._writer = manager.writer
-            _settle_heap()
+            await jobs.lead()
             log.info("deciding", workloads=len(workloads.objects))
             await asyncio.Future()
 
@@ -126,10 +125,3 @@ def _election(client: Client, config: Configuration) -> Election | None:
         renew_deadline=settings.renew_deadline.total_seconds(),
         retry_period=settings.retry_period.total_seconds(),
     )
-
-
-def _settle_heap() -> None:
-    """What is loaded by now mostly stays, so the collector need not walk it again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
-    gc.enable()

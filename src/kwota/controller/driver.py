@@ -1,7 +1,6 @@
 """Connects the engine to the cluster: what is stored goes in, decisions are carried out."""
 
 import asyncio
-from collections.abc import Sequence
 
 import structlog
 
@@ -38,26 +37,32 @@ class EngineDriver:
     def __init__(self, engine: Engine, manager: Manager, transitions: Transitions) -> None:
         self._manager, self._transitions = manager, transitions
         self._workloads = workloads = workload_informer(manager)
-        self._loop = loop = EngineLoop(engine, self._carry_out)
+        self._loop = loop = EngineLoop(engine, self._carry_out, self._step_taken)
+        self._reserved = 0  # by the step under way
         self._saves = Saves(manager, workloads, loop.send)
         self._nodes = NodeFeed(engine.config, manager, workloads, loop.send, transitions)
         self._queue_objects = QueueObjects(manager, engine, loop, self._nodes.delays)
-        self._retention = Retention(engine.config, manager, workloads, self._saves)
+        self._retention = Retention(engine.config, manager, workloads, self._saves, loop.at_rest)
+
+    def cached_objects(self) -> int:
+        return self._manager.informers.cached_objects() + self._nodes.cached_objects
 
     def report(self, report: Report) -> None:
         self._saves.report(report)
 
+    async def at_rest(self) -> None:
+        await self._loop.at_rest()
+
     async def lead(self) -> None:
         """Take the first step, on all that the caches hold. They must be fresh."""
-        await self._nodes.list_all()
-        self._nodes.start()
-        self._queue_objects.start()
-        self._workloads.subscribe(self._saves.changed)
-        self._workloads.subscribe(WorkloadEvents(self._manager.recorder).changed)
+        await self._workloads.replay_and_subscribe(self._saves.changed)
+        await self._workloads.replay_and_subscribe(WorkloadEvents(self._manager.recorder).changed)
+        await self._queue_objects.start()
+        await self._nodes.start()
         for informer in (self._workloads, *self._queue_objects.informers.values()):
             Unreadable(self._manager, informer, self._loop.send).start()
-        self._loop.flush()
         self._manager.tasks.create_task(self._loop.run())
+        await self._loop.at_rest()
         self._manager.tasks.create_task(self._refresh_reasons())
 
     async def stop(self, seconds: float) -> bool:
@@ -68,20 +73,21 @@ class EngineDriver:
             return False
         return not self._saves.in_doubt
 
-    def _carry_out(self, decisions: Sequence[Decision], seconds: float) -> None:
-        stored, reserved = self._workloads.objects, 0
-        for decision in decisions:
-            if isinstance(decision, Save):
-                self._saves.save(decision)
-                if decision.workload.status.admission and (before := stored.get(decision.workload.key)):
-                    reserved += not before.status.admission
-            elif isinstance(decision, Stale):
-                self._queue_objects.mark(decision.kind, decision.key)
-            elif isinstance(decision, Failed):
-                log.error("cannot handle a workload", workload=decision.workload.key, exc_info=decision.error)
-            else:
-                self._retention.carry_out(decision)
-        self._transitions.step_taken(seconds, reserved)
+    def _carry_out(self, decision: Decision) -> None:
+        if isinstance(decision, Save):
+            self._saves.save(decision)
+            if decision.workload.status.admission and (before := self._workloads.objects.get(decision.workload.key)):
+                self._reserved += not before.status.admission
+        elif isinstance(decision, Stale):
+            self._queue_objects.mark(decision.kind, decision.key)
+        elif isinstance(decision, Failed):
+            log.error("cannot handle a workload", workload=decision.workload.key, exc_info=decision.error)
+        else:
+            self._retention.carry_out(decision)
+
+    def _step_taken(self, seconds: float) -> None:
+        self._transitions.step_taken(seconds, self._reserved)
+        self._reserved = 0
 
     async def _refresh_reasons(self) -> None:
         while True:

@@ -63,9 +63,9 @@ class QueueObjects:
         }
         self._reconciler = Reconciler("queue objects", manager.writer, self._write)
 
-    def start(self) -> None:
+    async def start(self) -> None:
         for informer in self.informers.values():
-            informer.subscribe(self._changed)
+            await informer.replay_and_subscribe(self._changed)
 
     def mark(self, kind: str, key: str) -> None:
         self._reconciler.mark((kind, key), Priority.STATUS)
@@ -85,7 +85,7 @@ class QueueObjects:
 
     async def _write(self, kind_and_key: tuple[str, str]) -> None:
         kind, key = kind_and_key
-        self._loop.flush()
+        await self._loop.at_rest()
         informer = self.informers[kind]
         if isinstance(obj := informer.objects.get(key), _WITH_STATUS):
             await self._write_status(informer, obj)
@@ -116,11 +116,12 @@ class QueueObjects:
             log.warning("status refused by the API server", kind=obj.kind, object=obj.key, error=str(error))
 
     async def _write_finalizer(self, informer: Informer[Any], obj: Object) -> None:
-        self._loop.flush()
-        meta, engine = obj.metadata, self._engine
+        meta = obj.metadata
+        if meta.deletion_timestamp:
+            await self._loop.at_rest()  # so the engine knows of the deletion, and admits nothing more there
         if meta.deletion_timestamp is None and keys.IN_USE not in meta.finalizers:
             finalizers = [*meta.finalizers, keys.IN_USE]
-        elif meta.deletion_timestamp and keys.IN_USE in meta.finalizers and not engine.in_use(obj.kind, obj.key):
+        elif meta.deletion_timestamp and keys.IN_USE in meta.finalizers and not self._engine.in_use(obj.kind, obj.key):
             finalizers = [name for name in meta.finalizers if name != keys.IN_USE]
         else:
             return

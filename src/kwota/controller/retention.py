@@ -1,6 +1,7 @@
 """Deactivates Workloads, and deletes those whose retention is over."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -25,7 +26,15 @@ log = structlog.get_logger()
 class Retention:
     """Carries out the two decisions that change more of a Workload than its status."""
 
-    def __init__(self, config: Configuration, manager: Manager, workloads: Informer[Workload], saves: Saves) -> None:
+    def __init__(
+        self,
+        config: Configuration,
+        manager: Manager,
+        workloads: Informer[Workload],
+        saves: Saves,
+        at_rest: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._at_rest = at_rest
         self._config, self._manager, self._workloads, self._saves = config, manager, workloads, saves
         self._decisions: dict[str, Deactivate | Expire] = {}  # the latest for each Workload
         self._reconciler = Reconciler("retention", manager.writer, self._write)
@@ -53,6 +62,7 @@ class Retention:
             await self._delete(stored)
 
     async def _deactivate(self, workload: Workload) -> None:
+        await self._at_rest()  # a withdrawn Save has been decided again by then
         if self._saves.busy_with(workload.key):
             raise Conflict("the cause of the deactivation must be stored first")
         patch = if_unchanged(workload, spec={"active": False})

@@ -121,9 +121,11 @@ class Directory:
         return [JobKey(LONE_WORKLOAD, key) for key in stale]
 
     def jobs_in(self, namespace: str) -> Iterator[JobKey]:
+        """The objects may change while this is read."""
         for kind, objects in self._objects.items():
             if isinstance(kind, Adapter):
-                yield from (JobKey(kind.framework, key) for key, job in objects.items() if job.namespace == namespace)
+                found = [key for key, job in objects.items() if job.namespace == namespace]
+                yield from (JobKey(kind.framework, key) for key in found)
 
     def suspendable(self, job_key: JobKey) -> Stored | None:
         kind = self._kinds.get(job_key.sort)

@@ -17,6 +17,7 @@ from kwota.errors import KwotaError
 from kwota.kube.credentials import Credentials, load_credentials
 from kwota.kube.errors import ApiError, Unavailable, UnknownFate, error_for
 from kwota.kube.nesting import shallow
+from kwota.kube.pacing import paced
 from kwota.kube.throttle import TokenBucket
 
 T = TypeVar("T")
@@ -106,7 +107,7 @@ class Client:
         more: Query = {}
         while True:
             answer = await self._exchange("GET", path, None, _JSON, {**(query or {}), "limit": str(limit), **more})
-            page = _page(answer)
+            page = await _page(answer)
             yield page
             if not page.metadata.more:
                 return
@@ -185,7 +186,7 @@ class Client:
                 unfinished = b""
                 async for chunk in reply.content.iter_any():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
-                    for line in lines:
+                    async for line in paced(lines):
                         yield shallow(line, wrapping=1)
         except _BROKEN as error:
             raise Unavailable(self._no_answer(error)) from error
@@ -232,13 +233,13 @@ class Client:
         return f"no answer from {self.credentials.server}: {str(error) or 'timed out'}"
 
 
-def _page(answer: bytes) -> Page:
+async def _page(answer: bytes) -> Page:
     """Item by item, since `shallow` is quickest on small texts."""
     try:
         page = msgspec.json.decode(answer, type=Page)
     except RecursionError:
         return msgspec.json.decode(shallow(answer, wrapping=2), type=Page)
-    return Page(page.metadata, [msgspec.Raw(shallow(bytes(item))) for item in page.items])
+    return Page(page.metadata, [msgspec.Raw(shallow(bytes(item))) async for item in paced(page.items)])
 
 
 def _refusal(status: int, answer: bytes, *, writing: bool) -> ApiError:

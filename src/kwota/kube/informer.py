@@ -13,6 +13,7 @@ import structlog
 
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, NotFound, error_for
+from kwota.kube.pacing import paced
 from kwota.kube.resources import Resource
 from kwota.kube.throttle import backoff
 
@@ -99,17 +100,24 @@ class Informer(Generic[T]):
         self._selectors = {name: text for name, text in (("labelSelector", labels), ("fieldSelector", fields)) if text}
         self._optional = optional
         self._silence = silence
-        self._listeners: list[Listener[T]] = []
+        self._listeners: list[tuple[Listener[T], set[str]]] = []  # each with the keys that it has yet to be shown
         self._versions: dict[str, _Version] = {}
         self._position = 0  # every change up to this version has been seen
         self._listing = asyncio.Lock()
 
-    def subscribe(self, listener: Listener[T], *, replay: bool = True) -> None:
-        """With `replay`, the objects already known are first presented as new."""
-        self._listeners.append(listener)
-        if replay:
-            for obj in list(self.objects.values()):
+    def subscribe(self, listener: Listener[T]) -> None:
+        """It hears of the changes from now on."""
+        self._listeners.append((listener, set()))
+
+    async def replay_and_subscribe(self, listener: Listener[T]) -> None:
+        """The objects already known are presented as new, each as it is when its turn comes."""
+        unseen = set(self.objects)
+        self._listeners.append((listener, unseen))
+        async for key in paced(list(self.objects)):
+            unseen.remove(key)
+            if (obj := self.objects.get(key)) is not None:
                 self._tell(listener, None, obj)
+        unseen.clear()  # only this gives its memory back
 
     def subscribe_to_undecodable(self, listener: Callable[[str], None]) -> None:
         """It gets each key that is in `undecodable`, and then each whose entry comes, changes or goes."""
@@ -126,7 +134,7 @@ class Informer(Generic[T]):
     def remind(self, key: str) -> None:
         """Have the listeners look at an unchanged object again."""
         if (obj := self.objects.get(key)) is not None:
-            self._announce(obj, obj)
+            self._announce(key, obj, obj)
 
     async def refresh(self, key: str) -> None:
         """Read one object afresh."""
@@ -148,7 +156,7 @@ class Informer(Generic[T]):
                     raise
                 self._position = 0
                 self._versions.clear()
-                for key in list(self.objects):
+                async for key in paced(list(self.objects)):
                     self._drop(key)
         self.synced.set()
 
@@ -180,15 +188,17 @@ class Informer(Generic[T]):
         async for page in self._client.pages(self._path, self._selectors):
             position = int(page.metadata.resource_version)
             if position < previous:  # the store was restored from a backup
-                self._versions = {key: known._replace(number=0) for key, known in self._versions.items()}
+                async for key in paced(list(self._versions)):
+                    self._versions[key] = self._versions[key]._replace(number=0)
                 self._position = previous = 0
-            for item in page.items:
+            async for item in paced(page.items):
                 identity = _head(item).metadata
                 listed.add(identity.key)
                 self._store(identity, item)
-        for key in [key for key, known in self._versions.items() if key not in listed and known.number <= position]:
-            del self._versions[key]
-            self._drop(key)
+        async for key in paced(list(self._versions)):
+            if key not in listed and self._versions[key].number <= position:
+                del self._versions[key]
+                self._drop(key)
         self._position = max(self._position, position)
         self.problem = ""
 
@@ -242,7 +252,7 @@ class Informer(Generic[T]):
         self._forget_undecodable(key)
         before = self.objects.get(key)
         self.objects[key] = after
-        self._announce(before, after)
+        self._announce(key, before, after)
 
     def _announce_undecodable(self, key: str) -> None:
         for listener in self._undecodable_listeners:
@@ -255,11 +265,12 @@ class Informer(Generic[T]):
     def _drop(self, key: str) -> None:
         self._forget_undecodable(key)
         if (before := self.objects.pop(key, None)) is not None:
-            self._announce(before, None)
+            self._announce(key, before, None)
 
-    def _announce(self, before: T | None, after: T | None) -> None:
-        for listener in self._listeners:
-            self._tell(listener, before, after)
+    def _announce(self, key: str, before: T | None, after: T | None) -> None:
+        for listener, unseen in self._listeners:
+            if key not in unseen:
+                self._tell(listener, before, after)
 
     def _tell(self, listener: Callable[_P, None], *args: _P.args, **options: _P.kwargs) -> None:
         try:
@@ -295,6 +306,9 @@ class Informers:
             f"the first to ask for {resource.plural} decides how they are read"
         )
         return self._all[key]
+
+    def cached_objects(self) -> int:
+        return sum(len(informer.objects) for informer in self._all.values())
 
     def unsynced(self) -> list[Informer[Any]]:
         return [informer for informer in self._all.values() if not informer.synced.is_set()]

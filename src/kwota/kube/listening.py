@@ -3,14 +3,16 @@
 import re
 import ssl
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
 from kwota.api.config import TlsOptions
 from kwota.errors import KwotaError
+from kwota.kube.pacing import paced
 
+_CHUNK_BYTES = 1 << 16
 _VERSIONS = {"VersionTLS12": ssl.TLSVersion.TLSv1_2, "VersionTLS13": ssl.TLSVersion.TLSv1_3}
 
 
@@ -63,6 +65,20 @@ def split_address(address: str, setting: str) -> tuple[str, int]:
     if not colon or not port.isdecimal() or int(port) > 65535:
         raise KwotaError(f"{setting}: {address!r} is not an address such as :8081 or 127.0.0.1:8081")
     return host.strip("[]"), int(port)
+
+
+async def respond_in_chunks(
+    request: web.Request, parts: Sequence[bytes | bytearray], content_type: str
+) -> web.StreamResponse:
+    """For an answer so long that encrypting it in one piece would hold the event loop."""
+    response = web.StreamResponse(headers={"Content-Type": content_type})
+    response.content_length = sum(map(len, parts))
+    chunks = (part[at : at + _CHUNK_BYTES] for part in parts for at in range(0, len(part), _CHUNK_BYTES))
+    with suppress(ConnectionError):  # the client has given up
+        await response.prepare(request)
+        async for chunk in paced(chunks):
+            await response.write(chunk)
+    return response
 
 
 @asynccontextmanager

@@ -8,11 +8,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 
+from kwota.kube.pacing import time_slice
 from kwota.kube.writer import Priority, Request, Writer
 
 K = TypeVar("K", bound=Hashable)
-
-_PLANS_AT_ONCE = 100  # then the event loop gets back to its other work, such as webhooks
 
 log = structlog.get_logger()
 
@@ -40,6 +39,7 @@ class Reconciler(Generic[K]):
     ) -> None:
         self._name, self._writer, self._write, self._plan = name, writer, write, plan
         self._to_plan: OrderedDict[K, None] = OrderedDict()
+        self._planning = False  # `_plan_some` is running, or about to
         self._with_writer: set[K] = set()  # planned, and waiting for their write or in it
         self._shortcuts: dict[K, Request] = {}  # of those, if still good
         self._marked_again: set[K] = set()  # likewise, since their write began
@@ -55,7 +55,8 @@ class Reconciler(Generic[K]):
             self._shortcuts.pop(key, None)
             self._marked_again.add(key)
         else:
-            if not self._to_plan:
+            if not self._planning:
+                self._planning = True
                 asyncio.get_running_loop().call_soon(self._plan_some, self._plan)
             self._to_plan[key] = None
 
@@ -75,23 +76,28 @@ class Reconciler(Generic[K]):
             self.mark(key, priority)
 
     def _plan_some(self, plan_for: Callable[[K], Plan | None]) -> None:
-        keys = [self._to_plan.popitem(last=False)[0] for _ in range(min(_PLANS_AT_ONCE, len(self._to_plan)))]
-        if self._to_plan:
-            asyncio.get_running_loop().call_soon(self._plan_some, plan_for)
-        for key in keys:
-            if key in self._with_writer:
-                self.mark(key)
-                continue
-            try:
-                plan = plan_for(key)
-            except Exception:  # one bad object must not stop the others
-                log.exception("cannot plan", reconciler=self._name, key=key)
-                continue
-            if plan:
-                self._with_writer.add(key)
-                if plan.shortcut:
-                    self._shortcuts[key] = plan.shortcut
-                self._writer.submit((self._name, key), plan.priority, functools.partial(self._follow_plan, key))
+        has_time = time_slice()
+        while self._to_plan:
+            self._plan_one(self._to_plan.popitem(last=False)[0], plan_for)
+            if not has_time():
+                asyncio.get_running_loop().call_soon(self._plan_some, plan_for)
+                return
+        self._planning = False
+
+    def _plan_one(self, key: K, plan_for: Callable[[K], Plan | None]) -> None:
+        if key in self._with_writer:
+            self.mark(key)
+            return
+        try:
+            plan = plan_for(key)
+        except Exception:  # one bad object must not stop the others
+            log.exception("cannot plan", reconciler=self._name, key=key)
+            return
+        if plan:
+            self._with_writer.add(key)
+            if plan.shortcut:
+                self._shortcuts[key] = plan.shortcut
+            self._writer.submit((self._name, key), plan.priority, functools.partial(self._follow_plan, key))
 
     async def _follow_plan(self, key: K) -> None:
         self._marked_again.discard(key)

@@ -1,16 +1,16 @@
 """The engine decides, and Prometheus' own parser reads what the metrics make of it."""
 
+import asyncio
 import math
 
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kwota.api.config import FairSharingConfig, LocalQueueMetrics, Metrics, WaitForPodsReady
 from kwota.api.selectors import LabelSelector
-from kwota.controller.metrics.gauges import Gauges
+from kwota.controller.metrics.gauges import gauges
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.controller.metrics.transitions import Transitions
-from kwota.kube.metrics import new_registry
+from kwota.kube.metrics import exposition, new_registry
 from tests.support import objects
 from tests.support.sim import Sim
 
@@ -22,7 +22,6 @@ class Watched(Sim):
         super().__init__(**{"metrics": Metrics(enable_cluster_queue_resources=True), **config})
         self.queues, self.registry = KnownQueues(self.config, {}, {}, {}, {}, self.engine), new_registry()
         self.transitions = Transitions(self.queues, self.registry)
-        self.registry.register(Gauges(self.queues))
         self.driver.watch(self.count)
 
     def sync(self):
@@ -42,7 +41,8 @@ class Watched(Sim):
 
     def samples(self, metric, /, **labels):
         self.sync()
-        families = text_string_to_metric_families(generate_latest(self.registry).decode())
+        text = b"".join(asyncio.run(exposition(self.registry, lambda: gauges(self.queues))))
+        families = text_string_to_metric_families(text.decode())
         found = (
             sample for family in families for sample in family.samples if sample.name in (f"kueue_{metric}", metric)
         )
@@ -153,9 +153,9 @@ def test_a_standby_lines_workloads_up_as_the_engine_does():
     sim.advance(1800 + 61)
     sim.submit("urgent", "lab", 5, cpu=1)
     sim.sync()
-    led = [workload.metadata.name for workload in sim.queues.pending("lab")]
-    sim.queues.engine = None
-    assert [workload.metadata.name for workload in sim.queues.pending("lab")] == led == ["urgent", "late", "stuck"]
+    for engine in (sim.engine, None):
+        sim.queues.engine = engine
+        assert [each.metadata.name for each in asyncio.run(sim.queues.pending("lab"))] == ["urgent", "late", "stuck"]
     assert sim.samples("cluster_queue_info", replica_role="follower")
 
 

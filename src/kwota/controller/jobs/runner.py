@@ -31,6 +31,7 @@ from kwota.jobs.kinds.pod import POD
 from kwota.kube.errors import Conflict, Forbidden, Invalid, NotFound, UnknownFate
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
+from kwota.kube.pacing import paced
 from kwota.kube.reconciler import Plan, Reconciler
 from kwota.kube.resources import NAMESPACES, PODS, Resource
 from kwota.kube.writer import Priority
@@ -69,6 +70,8 @@ class JobRunner:
         self._writes = JobWrites(manager.client, workloads, self._informers, self._job_pods)
         self._owners = Owners(manager.client, config)
         self._reconciler = Reconciler("jobs", manager.writer, self._run, self._plan)
+        self._leading = False
+        self._marked_early: dict[JobKey, None] = {}
         self._in_doubt: dict[JobKey, list[PatchJob]] = {}
         self._explained: dict[JobKey, set[tuple[str, str, str]]] = {}  # the Events that say why a job waits
 
@@ -76,16 +79,19 @@ class JobRunner:
         resource, labels = _resource(kind), kind.watch_labels
         return self._manager.informers.of(resource, Stored, labels=labels, optional=True, decode=_decode_job)
 
-    def lead(self) -> None:
-        self._job_pods.subscribe(self._job_pod_changed)  # first, or a deleted job's Workload would seem to have none
-        self._workloads.subscribe(self._workload_changed)
-        for namespace in self._namespaces.objects.values():
-            self._cluster.observe(namespace)
-        self._namespaces.subscribe(self._surrounding_changed, replay=False)
+    async def lead(self) -> None:
+        """No life cycle runs before the directory knows of everything, or it would act on what only seems absent."""
+        await self._job_pods.replay_and_subscribe(self._job_pod_changed)
+        await self._workloads.replay_and_subscribe(self._workload_changed)
+        await self._namespaces.replay_and_subscribe(self._surrounding_changed)
         for surrounding in self._surroundings:
-            surrounding.subscribe(self._surrounding_changed)
+            await surrounding.replay_and_subscribe(self._surrounding_changed)
         for kind, informer in self._informers.items():
-            informer.subscribe(functools.partial(self._object_changed, kind))
+            await informer.replay_and_subscribe(functools.partial(self._object_changed, kind))
+        self._leading = True
+        await self._mark_many(self._marked_early)
+        self._marked_early.clear()
+        await self._reprice_all()
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         self._mark(self._directory.workload_changed(before, after))
@@ -102,17 +108,32 @@ class JobRunner:
             self._cluster.forget(before)
             return
         self._cluster.observe(after)
+        if not self._leading:
+            return  # every job is about to be looked at
+        start = self._manager.tasks.create_task
         if isinstance(after, Namespace):
             if before is None or before.metadata.labels != after.metadata.labels:
-                self._mark(self._directory.jobs_in(after.key))
+                start(self._mark_many(self._directory.jobs_in(after.key)))
             return
         if isinstance(after, WorkloadPriorityClass) and after.value != getattr(before, "value", None):
-            self._mark(self._directory.reprice(self._workloads.objects.values()))
-        self._mark(self._explained)
+            start(self._reprice_all())
+        start(self._mark_many(list(self._explained)))
+
+    async def _reprice_all(self) -> None:
+        async for key in paced(list(self._workloads.objects)):
+            if workload := self._workloads.objects.get(key):
+                self._mark(self._directory.reprice([workload]))
+
+    async def _mark_many(self, job_keys: Iterable[JobKey]) -> None:
+        async for job_key in paced(job_keys):
+            self._reconciler.mark(job_key)
 
     def _mark(self, job_keys: Iterable[JobKey]) -> None:
         for job_key in job_keys:
-            self._reconciler.mark(job_key)
+            if self._leading:
+                self._reconciler.mark(job_key)
+            else:
+                self._marked_early[job_key] = None
 
     def _plan(self, job_key: JobKey) -> Plan | None:
         """Most runs need no request, and end here."""

@@ -2,10 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 from kwota.api.meta import find_condition, holds
 from kwota.api.quantity import Quantity, parse_quantity
@@ -18,11 +17,13 @@ from kwota.api.queues import (
     QueueStatus,
     ResourceQuota,
 )
-from kwota.api.workload import FINISHED
+from kwota.api.workload import FINISHED, Workload
 from kwota.controller.metrics.known_queues import KnownQueues
+from kwota.kube.pacing import paced
 
 Sample = tuple[str, dict[str, str], float]
-_Totals = defaultdict[tuple[str, str, str], float]
+_ByResource = defaultdict[str, float]
+_Totals = defaultdict[tuple[str, str], float]  # by flavor and resource
 
 # The same text serves a gauge's twins for ClusterQueues, LocalQueues and cohorts.
 _HELP = {
@@ -46,56 +47,76 @@ _HELP = {
 _UNBOUNDED_SHARE = 2**63 - 1
 
 
-class Gauges(Collector):
-    """Works the gauges out at each scrape."""
+async def gauges(queues: KnownQueues) -> AsyncIterator[GaugeMetricFamily]:
+    """One sample at a time."""
+    queues = queues.copy()
+    scrape, role = _Scrape(queues), queues.role
+    async for workload in paced(queues.workloads.values()):
+        scrape.count(workload)
+    async for samples in paced(scrape.by_object()):
+        for name, labels, value in samples:
+            subject = name.removeprefix("cluster_queue_").removeprefix("local_queue_")
+            text = _HELP[subject.removeprefix("cohort_").removeprefix("subtree_")]
+            yield _gauge(f"kueue_{name}", text, labels | {"replica_role": role}, value)
+    if engine := queues.engine:  # only the leader has one to ask
+        async for name in paced(queues.cluster_queues):
+            for blocker, count in engine.pending_by_blocker(name).items():
+                labels = {"cluster_queue": name, "blocker": blocker}
+                yield _gauge("kwota_blocked_workloads", "Pending Workloads, by what blocks them.", labels, count)
 
-    def __init__(self, queues: KnownQueues) -> None:
-        self._queues = queues
 
-    def collect(self) -> Iterable[GaugeMetricFamily]:
-        families: dict[str, GaugeMetricFamily] = {}
-        role = self._queues.role
-        for name, labels, value in _Scrape(self._queues).samples():
-            if name not in families:
-                subject = name.removeprefix("cluster_queue_").removeprefix("local_queue_")
-                text = _HELP[subject.removeprefix("cohort_").removeprefix("subtree_")]
-                families[name] = GaugeMetricFamily(f"kueue_{name}", text, labels=[*labels, "replica_role"])
-            families[name].add_metric([*labels.values(), role], value)
-        return [*families.values(), self._blocked()]
-
-    def _blocked(self) -> GaugeMetricFamily:
-        """Only the leader has an engine to ask."""
-        text = "Pending Workloads, by what blocks them."
-        family = GaugeMetricFamily("kwota_blocked_workloads", text, labels=["cluster_queue", "blocker"])
-        if engine := self._queues.engine:
-            for name in self._queues.cluster_queues:
-                for blocker, count in engine.pending_by_blocker(name).items():
-                    family.add_metric([name, blocker], count)
-        return family
+def _gauge(name: str, text: str, labels: dict[str, str], value: float) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, text)
+    family.add_sample(name, labels, value)
+    return family
 
 
 class _Scrape:
+    """Adds up Workloads for their queues, and queues for their cohorts."""
+
     def __init__(self, queues: KnownQueues) -> None:
         self._queues, self._config = queues, queues.config
-        self._statuses = {name: queues.status(queue) for name, queue in queues.cluster_queues.items()}
         self._finished: Counter[str] = Counter()  # by a queue's key; only a LocalQueue's has a slash
-        for workload in queues.workloads.values():
-            if workload.holds(FINISHED):
-                self._finished[queues.cluster_queue_of(workload)] += 1
-                self._finished[f"{workload.metadata.namespace}/{workload.spec.queue_name}"] += 1
+        self._requested = defaultdict[str, _ByResource](lambda: defaultdict(float))  # by ClusterQueue
+        self._admitted: Counter[str] = Counter()  # by cohort, as are the rest
+        self._reserved = defaultdict[str, _Totals](lambda: defaultdict(float))
+        self._shared = defaultdict[str, _Totals](lambda: defaultdict(float))
+        self._lending_limits: dict[tuple[str, str, str], float] = {}
 
-    def samples(self) -> Iterator[Sample]:
-        for queue in self._queues.cluster_queues.values():
-            yield from self._cluster_queue(queue, self._statuses[queue.key])
-        for local in filter(self._queues.measured, self._queues.local_queues.values()):
-            yield from self._local_queue(local, self._queues.status(local))
-        if self._config.fair_sharing:
-            for cohort in self._queues.cohorts.values():
-                share = self._queues.cohort_status(cohort).fair_sharing
-                yield "cohort_weighted_share", {"cohort": cohort.key}, _share(share)
-        if self._config.enabled("MetricsForCohorts"):
-            yield from self._tree()
-            yield from self._subtrees()
+    def count(self, workload: Workload) -> None:
+        queues = self._queues
+        if workload.holds(FINISHED):
+            self._finished[queues.cluster_queue_of(workload)] += 1
+            self._finished[f"{workload.metadata.namespace}/{workload.spec.queue_name}"] += 1
+        elif self._config.metrics.enable_cluster_queue_resources and queues.is_pending(workload):
+            totals = self._requested[queues.cluster_queue_of(workload)]
+            for request in workload.status.resource_requests:
+                for resource, quantity in request.resources.items():
+                    totals[resource] += _number(quantity)
+
+    def by_object(self) -> Iterator[Iterable[Sample]]:
+        """The samples of one queue or cohort at a time, so that the caller can pause between them."""
+        queues, for_cohorts = self._queues, self._config.enabled("MetricsForCohorts")
+        for cohort in queues.cohorts.values():
+            for flavor, quota in _quotas(cohort):
+                self._lending_limits[cohort.key, flavor, quota.name] = _number(quota.lending_limit, math.inf)
+            share = _share(queues.cohort_status(cohort).fair_sharing)
+            yield [("cohort_weighted_share", {"cohort": cohort.key}, share)] if self._config.fair_sharing else []
+        for queue in queues.cluster_queues.values():
+            status = queues.status(queue)
+            yield self._cluster_queue(queue, status)
+            if for_cohorts:
+                above = queues.cohorts_above(queue.key)
+                self._add_to(above, queue, status)
+                yield [("cluster_queue_info", {"cluster_queue": queue.key} | _place(above, ""), 1)]
+        for local in queues.local_queues.values():
+            yield self._local_queue(local, queues.status(local)) if queues.measured(local) else []
+        if for_cohorts:
+            for cohort in queues.cohorts.values():
+                for flavor, quota in _quotas(cohort):
+                    self._share_in(queues.lineage(cohort.key), flavor, quota.name, _number(quota.nominal_quota))
+                yield []
+            yield from map(self._cohort, queues.all_cohorts())
 
     def _counts(self, queue: ClusterQueue | LocalQueue, status: QueueStatus) -> Iterator[Sample]:
         prefix, labels = _identity(queue)
@@ -125,12 +146,7 @@ class _Scrape:
                 yield "cluster_queue_lending_limit", place, _number(quota.lending_limit, math.inf)
 
     def _asked_for(self, queue: ClusterQueue) -> Iterator[Sample]:
-        totals = {quota.name: 0.0 for _, quota in _quotas(queue)}
-        for workload in self._queues.pending(queue.key):
-            stored = self._queues.workloads.get(workload.key, workload)
-            for request in stored.status.resource_requests:
-                for resource, quantity in request.resources.items():
-                    totals[resource] = totals.get(resource, 0) + _number(quantity)
+        totals = {quota.name: 0.0 for _, quota in _quotas(queue)} | self._requested[queue.key]
         for resource, total in totals.items():
             yield "cluster_queue_resource_pending", {"cluster_queue": queue.key, "resource": resource}, total
 
@@ -149,53 +165,32 @@ class _Scrape:
             place = labels | {"cluster_queue": queue.spec.cluster_queue}
             yield "local_queue_admission_fair_sharing_usage", place, used / weight if weight else math.inf
 
-    def _tree(self) -> Iterator[Sample]:
-        for cohort in self._queues.all_cohorts():
-            yield "cohort_info", {"cohort": cohort} | _place(self._queues.lineage(cohort)[1:], cohort), 1
-        for name in self._queues.cluster_queues:
-            yield "cluster_queue_info", {"cluster_queue": name} | _place(self._queues.cohorts_above(name), ""), 1
+    def _add_to(self, cohorts: list[str], queue: ClusterQueue, status: QueueStatus) -> None:
+        for cohort in cohorts:
+            self._admitted[cohort] += status.admitted_workloads
+            for usage in status.flavors_reservation:
+                for used in usage.resources:
+                    self._reserved[cohort][usage.name, used.name] += _number(used.total)
+        for flavor, quota in _quotas(queue):
+            lent = min(_number(quota.nominal_quota), _number(quota.lending_limit, math.inf))
+            self._share_in(cohorts, flavor, quota.name, lent)
 
-    def _subtrees(self) -> Iterator[Sample]:
-        admitted = dict.fromkeys(self._queues.all_cohorts(), 0)
-        reserved: _Totals = defaultdict(float)
-        for name, status in self._statuses.items():
-            for cohort in self._queues.cohorts_above(name):
-                admitted[cohort] += status.admitted_workloads
-                for flavor in status.flavors_reservation:
-                    for used in flavor.resources:
-                        reserved[cohort, flavor.name, used.name] += _number(used.total)
-        for cohort, count in admitted.items():
-            yield "cohort_subtree_admitted_active_workloads", {"cohort": cohort}, count
-        for name, totals in (("quota", self._shared_quota()), ("resource_reservations", reserved)):
-            for place, total in totals.items():
+    def _share_in(self, lineage: list[str], flavor: str, resource: str, amount: float) -> None:
+        """A cohort shares its own quota, and what each of its children lends."""
+        for cohort in lineage:
+            totals, limit = self._shared[cohort], self._lending_limits.get((cohort, flavor, resource), math.inf)
+            before = totals[flavor, resource]
+            totals[flavor, resource] += amount
+            amount = min(before + amount, limit) - min(before, limit)
+
+    def _cohort(self, cohort: str) -> Iterator[Sample]:
+        labels = {"cohort": cohort}
+        yield "cohort_info", labels | _place(self._queues.lineage(cohort)[1:], cohort), 1
+        yield "cohort_subtree_admitted_active_workloads", labels, self._admitted[cohort]
+        for name, totals in (("quota", self._shared), ("resource_reservations", self._reserved)):
+            for (flavor, resource), total in totals[cohort].items():
                 if total:
-                    yield (
-                        f"cohort_subtree_{name}",
-                        dict(zip(("cohort", "flavor", "resource"), place, strict=True)),
-                        total,
-                    )
-
-    def _shared_quota(self) -> _Totals:
-        """A cohort's own quota, and what each of its children lends."""
-        totals: _Totals = defaultdict(float)
-        limits: dict[tuple[str, str, str], float] = {}
-
-        def add(lineage: list[str], flavor: str, resource: str, amount: float) -> None:
-            for cohort in lineage:
-                place = cohort, flavor, resource
-                limit, before = limits.get(place, math.inf), totals[place]
-                totals[place] += amount
-                amount = min(totals[place], limit) - min(before, limit)
-
-        owned = [(cohort.key, *quota) for cohort in self._queues.cohorts.values() for quota in _quotas(cohort)]
-        limits |= {(name, flavor, quota.name): _number(quota.lending_limit, math.inf) for name, flavor, quota in owned}
-        for name, flavor, quota in owned:
-            add(self._queues.lineage(name), flavor, quota.name, _number(quota.nominal_quota))
-        for name, queue in self._queues.cluster_queues.items():
-            for flavor, quota in _quotas(queue):
-                lent = min(_number(quota.nominal_quota), _number(quota.lending_limit, math.inf))
-                add(self._queues.cohorts_above(name), flavor, quota.name, lent)
-        return totals
+                    yield f"cohort_subtree_{name}", labels | {"flavor": flavor, "resource": resource}, total
 
 
 def _identity(queue: ClusterQueue | LocalQueue) -> tuple[str, dict[str, str]]:

@@ -1,7 +1,10 @@
 """The queues and Workloads as this replica knows them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import heapq
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Self
 
 from kwota.api.cohort_tree import cycle_above, lineage
 from kwota.api.config import Configuration
@@ -9,6 +12,7 @@ from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, Que
 from kwota.api.status import Phase, phase_of, queued_since, withheld
 from kwota.api.workload import Workload
 from kwota.engine.core import Engine
+from kwota.kube.pacing import paced
 
 
 @dataclass
@@ -21,6 +25,17 @@ class KnownQueues:
     cohorts: Mapping[str, Cohort]
     workloads: Mapping[str, Workload]
     engine: Engine | None = None
+    at_rest: Callable[[], Awaitable[None]] | None = None  # waits until no step of the engine is half done
+
+    def copy(self) -> Self:
+        """For a reader that pauses, while the caches go on changing."""
+        return replace(
+            self,
+            cluster_queues=dict(self.cluster_queues),
+            local_queues=dict(self.local_queues),
+            cohorts=dict(self.cohorts),
+            workloads=dict(self.workloads),
+        )
 
     @property
     def role(self) -> str:
@@ -40,14 +55,18 @@ class KnownQueues:
         """How many are yet to be tried, and how many were tried and did not fit."""
         return self.engine.pending_counts(queue.kind, queue.key) if self.engine else (queue.status.pending_workloads, 0)
 
-    def pending(self, cluster_queue: str) -> Iterable[Workload]:
+    async def pending(self, cluster_queue: str) -> Iterable[Workload]:
         """In the order in which they would be tried."""
         if self.engine:
+            if self.at_rest:
+                await self.at_rest()
             return self.engine.pending(cluster_queue)
-        waiting = (each for each in self.workloads.values() if self._is_pending(each))
-        return sorted(
-            (each for each in waiting if self.cluster_queue_of(each) == cluster_queue), key=self._place_in_line
-        )
+        line: list[tuple[int, datetime | None, int]] = []
+        workloads = list(self.workloads.values())
+        async for index, each in paced(enumerate(workloads)):
+            if self.cluster_queue_of(each) == cluster_queue and self.is_pending(each):
+                heapq.heappush(line, (*self._place_in_line(each), index))  # unlike a sort, this can pause
+        return (workloads[heapq.heappop(line)[-1]] for _ in range(len(line)))
 
     def local_queue_of(self, workload: Workload) -> LocalQueue | None:
         return self.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
@@ -82,9 +101,9 @@ class KnownQueues:
         named = {queue.spec.cohort_name for queue in self.cluster_queues.values()}
         return named | {name for cohort in self.cohorts.values() for name in (cohort.key, cohort.spec.parent_name)}
 
-    def _place_in_line(self, workload: Workload) -> tuple[object, ...]:
+    def _place_in_line(self, workload: Workload) -> tuple[int, datetime | None]:
         """A standby's estimate, which leaves out admission fair sharing."""
         return -(workload.spec.priority or 0), queued_since(workload, self.config)
 
-    def _is_pending(self, workload: Workload) -> bool:
+    def is_pending(self, workload: Workload) -> bool:
         return phase_of(workload) is Phase.PENDING and not withheld(workload, self.config)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,7 +12,7 @@ import structlog
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.workload import Workload
-from kwota.controller.metrics.gauges import Gauges
+from kwota.controller.metrics.gauges import gauges
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.metrics.visibility import visibility_app
@@ -24,7 +25,7 @@ from kwota.kube.errors import ApiError
 from kwota.kube.informer import Informer
 from kwota.kube.listening import ServerTls, listening
 from kwota.kube.manager import Manager
-from kwota.kube.metrics import new_registry, serve_metrics
+from kwota.kube.metrics import measure_lag, new_registry, serve_metrics
 from kwota.kube.objects import CONFIG_MAPS, read
 from kwota.kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES
 
@@ -49,7 +50,6 @@ class Observability:
         cohorts = manager.informers.of(COHORTS, Cohort)
         caches = cluster_queues.objects, local_queues.objects, cohorts.objects, workloads.objects
         self._queues, self._registry = KnownQueues(config, *caches), new_registry()
-        self._registry.register(Gauges(self._queues))
         self.transitions = Transitions(self._queues, self._registry)
         cluster_queues.subscribe(self.transitions.queue_changed)
         local_queues.subscribe(self.transitions.queue_changed)
@@ -60,10 +60,10 @@ class Observability:
     @contextlib.asynccontextmanager
     async def serve(self) -> AsyncIterator[None]:
         config, client, share = self._config, self._client, self._registration.share
-        metrics = serve_metrics(
-            config.metrics.bind_address, self._registry, Access(client), share(ServerTls(config.tls))
-        )
+        address, collect = config.metrics.bind_address, functools.partial(gauges, self._queues)
+        metrics = serve_metrics(address, self._registry, Access(client), share(ServerTls(config.tls)), collect)
         async with metrics, self._stack:
+            self._stack.callback(self._tasks.create_task(measure_lag(self._registry)).cancel)
             if config.enabled("VisibilityOnDemand"):
                 self._proxy = proxy = await _front_proxy(client)
                 tls = share(ServerTls(config.tls, proxy.authority if proxy else ""))
@@ -73,10 +73,10 @@ class Observability:
                 )
             yield
 
-    def lead(self, engine: Engine) -> None:
+    def lead(self, engine: Engine, at_rest: Callable[[], Awaitable[None]]) -> None:
         """Only the leader counts, or a sum over replicas would be too high."""
-        self._queues.engine = engine
-        self._workloads.subscribe(self._workload_changed, replay=False)
+        self._queues.engine, self._queues.at_rest = engine, at_rest
+        self._workloads.subscribe(self._workload_changed)
         config, client, here = self._config, self._client, self._registration.here
         if here and not self._proxy:  # any APIServices there are Kueue's, and dead now
             self._tasks.create_task(unregister(client))

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry
 
 from kwota.api import keys
-from kwota.api.meta import Object, ObjectMeta
+from kwota.api.meta import Object
 from kwota.api.queues import ClusterQueue, Cohort
 from kwota.api.stored_messages import last_preemptor
 from kwota.api.unstructured import dig
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED, Workload
 from kwota.controller.metrics.known_queues import KnownQueues
+from kwota.controller.metrics.series import Series
 from kwota.jobs.framework.actions import PatchJob, Target, Write
 
 _WAITS = (1.0, *(2.5 * 2**doublings for doublings in range(15)))
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _CLASS = ("priority_class",)
 _CAUSE = ("reason", "underlying_cause")
 
@@ -43,9 +45,8 @@ class Transitions:
     """The counters and histograms. Only the leader tells it of anything."""
 
     def __init__(self, queues: KnownQueues, registry: CollectorRegistry) -> None:
-        self._queues, self._registry = queues, registry
-        self._series: dict[str, Counter | Histogram] = {}
-        self._labels: dict[str, Sequence[str]] = {}
+        self._queues, self._series = queues, Series()
+        registry.register(self._series)
         for name, text, labels in (*_COUNTS, *_TIMES, *_CLUSTER_QUEUE_ONLY):
             buckets = _WAITS if name == "admission_wait_time_seconds" else _WAITS[:14]
             self._define(name, text, ("cluster_queue", *labels), buckets)
@@ -103,20 +104,9 @@ class Transitions:
     def queue_changed(self, before: Object | None, after: Object | None) -> None:
         """Drop the series of what has ceased to exist. A cohort with no object does so when its last child leaves."""
         if before and not after:
-            self._forget(before.kind, before.metadata)
+            self._series.forget((before.kind, before.key))
         if (left := _cohort_above(before)) and left != _cohort_above(after) and not self._queues.has_cohort(left):
-            self._forget("Cohort", ObjectMeta(name=left))
-
-    def _forget(self, kind: str, meta: ObjectMeta) -> None:
-        selections = {
-            "ClusterQueue": [{"cluster_queue": meta.name}, {"preempting_cluster_queue": meta.name}],
-            "LocalQueue": [{"name": meta.name, "namespace": meta.namespace}],
-            "Cohort": [{"cohort": meta.name}],
-        }
-        for labels in selections[kind]:
-            for name, series in self._series.items():
-                if all(label in self._labels[name] for label in labels):
-                    series.remove_by_labels(labels)
+            self._series.forget(("Cohort", left))
 
     def _progress(self, before: Workload, after: Workload, now: datetime) -> None:
         if _became(before, after, QUOTA_RESERVED):
@@ -159,19 +149,10 @@ class Transitions:
             self._record(f"local_queue_{name}", value, local.metadata.name, local.metadata.namespace, *labels)
 
     def _record(self, name: str, value: float, *labels: str) -> None:
-        series = self._series[name]
-        if isinstance(series, Counter):
-            series.labels(*labels, self._queues.role).inc(value)
-        else:
-            series.labels(*labels, self._queues.role).observe(value)
+        self._series.record(name, value, (*labels, self._queues.role))
 
-    def _define(self, name: str, text: str, labels: Sequence[str], buckets: Sequence[float] = ()) -> None:
-        labels = self._labels[name] = (*labels, "replica_role")
-        if name.endswith("_total"):
-            self._series[name] = Counter(name, text, labels, "kueue", registry=self._registry)
-        else:
-            buckets = buckets or (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
-            self._series[name] = Histogram(name, text, labels, "kueue", registry=self._registry, buckets=buckets)
+    def _define(self, name: str, text: str, labels: Sequence[str], buckets: Sequence[float] = _SECONDS) -> None:
+        self._series.define(name, text, (*labels, "replica_role"), () if name.endswith("_total") else buckets)
 
 
 def _cohort_above(obj: Object | None) -> str:

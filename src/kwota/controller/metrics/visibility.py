@@ -1,6 +1,5 @@
 """The visibility.kueue.x-k8s.io API: who waits in a queue, and in which order."""
 
-import itertools
 from collections.abc import Iterable
 
 import msgspec
@@ -11,12 +10,14 @@ from kwota.api.workload import Workload
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.install.aggregation import GROUP, VERSIONS
 from kwota.kube.access import Access, failure
+from kwota.kube.listening import respond_in_chunks
+from kwota.kube.pacing import paced
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 1000, 100_000
 
 
 def visibility_app(queues: KnownQueues, access: Access) -> web.Application:
-    async def pending_workloads(request: web.Request) -> web.Response:
+    async def pending_workloads(request: web.Request) -> web.StreamResponse:
         version, name = request.match_info["version"], request.match_info["name"]
         namespace = request.match_info.get("namespace", "")
         plural = "localqueues" if namespace else "clusterqueues"
@@ -25,13 +26,17 @@ def visibility_app(queues: KnownQueues, access: Access) -> web.Application:
         local = queues.local_queues.get(f"{namespace}/{name}")
         if not (local if namespace else name in queues.cluster_queues):
             raise failure(web.HTTPNotFound, f'{plural[:-1]}.{GROUP} "{name}" not found')
-        rows = _positions(queues.pending(local.spec.cluster_queue if local else name))
-        if local:
-            rows = (row for row in rows if queues.local_queue_of(row[0]) is local)
         offset, limit = _count(request, "offset", 0), min(_count(request, "limit", _DEFAULT_LIMIT), _MAX_LIMIT)
-        items = [_item(*row) for row in itertools.islice(rows, offset, offset + limit)]
+        items: list[msgspec.Raw] = []
+        waiting = await queues.pending(local.spec.cluster_queue if local else name)
+        async for workload, in_cluster_queue, in_local_queue in paced(_positions(waiting)):
+            if len(items) == limit:
+                break
+            ours = not local or (workload.metadata.namespace, workload.spec.queue_name) == (namespace, name)
+            if ours and (in_local_queue if local else in_cluster_queue) >= offset:
+                items.append(msgspec.Raw(msgspec.json.encode(_item(workload, in_cluster_queue, in_local_queue))))
         summary = {"apiVersion": f"{GROUP}/{version}", "kind": "PendingWorkloadsSummary", "metadata": {}}
-        return web.Response(body=msgspec.json.encode(summary | {"items": items}), content_type="application/json")
+        return await respond_in_chunks(request, [msgspec.json.encode(summary | {"items": items})], "application/json")
 
     app = web.Application()
     root = f"/apis/{GROUP}/{{version:{'|'.join(VERSIONS)}}}"

@@ -15,6 +15,7 @@ from kwota.controller.topology.ungater import Ungater
 from kwota.engine.messages import Deleted, Event, Observed, PodChanged
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
+from kwota.kube.pacing import paced
 from kwota.kube.resources import NODES, PODS, RESOURCE_FLAVORS
 
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -35,7 +36,6 @@ class NodeFeed:
         transitions: Transitions,
     ) -> None:
         self._manager, self._workloads, self._send = manager, workloads, send
-        self._started = False
         self._flavors = manager.informers.of(RESOURCE_FLAVORS, ResourceFlavor)
         self._enabled = config.enabled("TopologyAwareScheduling")
         self._ungater = Ungater(manager, workloads, self._pod_written, transitions)
@@ -46,20 +46,11 @@ class NodeFeed:
         self._delayed: dict[str, None] = {}
         self._news = asyncio.Event()
 
-    async def list_all(self) -> None:
-        """Lists what the flavors call for. The engine hears nothing before `start`."""
-        while (wanted := self._wanted()) != self._selectors:
-            if wanted:
-                await self._watch(wanted)
-            else:
-                self._stop()
-
-    def start(self) -> None:
-        """Call it before the engine's first step."""
-        self._started = True
-        self._introduce(self._nodes, self._pods)
-        self._flavors.subscribe(lambda before, after: self._news.set(), replay=False)
-        self._workloads.subscribe(self._ungater.workload_changed, replay=False)
+    async def start(self) -> None:
+        """Call it last before the engine's first step, which must bring every flavor."""
+        self._flavors.subscribe(lambda before, after: self._news.set())
+        self._workloads.subscribe(self._ungater.workload_changed)
+        await self._catch_up()
         self._manager.tasks.create_task(self._follow())
 
     def delays(self, flavor: ResourceFlavor) -> bool:
@@ -73,11 +64,16 @@ class NodeFeed:
     async def _follow(self) -> None:
         while True:
             await self._news.wait()
-            await self.list_all()
-            self._news.clear()
-            delayed, self._delayed = self._delayed, {}
-            for flavor in filter(None, map(self._flavors.objects.get, delayed)):
-                self._send(Observed(flavor))
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        """Lists what the flavors call for, and passes on those that have waited for it."""
+        while (wanted := self._wanted()) != self._selectors:
+            await (self._watch(wanted) if wanted else self._stop())
+        self._news.clear()
+        delayed, self._delayed = self._delayed, {}
+        for flavor in filter(None, map(self._flavors.objects.get, delayed)):
+            self._send(Observed(flavor))
 
     def _wanted(self) -> set[Selector]:
         flavors = self._flavors.objects.values() if self._enabled else ()
@@ -92,32 +88,36 @@ class NodeFeed:
             self._watches[informer] = self._manager.tasks.create_task(informer.run())
         for informer in fresh:
             await informer.synced.wait()
-        self._retire_nodes(nodes.objects)
-        self._nodes, self._pods, self._selectors = nodes, pods or self._pods, selectors
-        if self._started:
-            self._introduce(nodes, pods)
-
-    def _stop(self) -> None:
-        self._retire_nodes({})
-        if self._pods:
-            self._watches.pop(self._pods).cancel()
-            if self._started:
-                for pod in self._pods.objects.values():
-                    self._pod_changed(pod, None)
-        self._nodes, self._pods, self._selectors = None, None, set()
-
-    def _retire_nodes(self, successors: dict[str, Node]) -> None:
+        if pods:
+            self._pods = pods
+            await pods.replay_and_subscribe(self._pod_changed)
+            self._ungater.knows_all_pods = True
         if self._nodes:
             self._watches.pop(self._nodes).cancel()
-            for name, node in self._nodes.objects.items():
-                if self._started and name not in successors:
-                    self._send(Deleted(node))
+        await nodes.replay_and_subscribe(self._node_changed)
+        await self._retire_nodes(nodes.objects)
+        self._nodes, self._selectors = nodes, selectors
 
-    def _introduce(self, nodes: Informer[Node] | None, pods: Informer[SlimPod] | None) -> None:
-        if pods:
-            pods.subscribe(self._pod_changed)
-        if nodes:
-            nodes.subscribe(self._node_changed)
+    async def _stop(self) -> None:
+        pods, self._pods, self._selectors = self._pods, None, set()
+        assert pods
+        for informer in (pods, self._nodes):
+            self._watches.pop(informer).cancel()
+        self._ungater.knows_all_pods = False
+        await self._retire_nodes({})
+        self._nodes = None
+        async for pod in paced(pods.objects.values()):
+            self._pod_changed(pod, None)
+
+    async def _retire_nodes(self, successors: dict[str, Node]) -> None:
+        """Their watch must have ended."""
+        async for name, node in paced(self._nodes.objects.items() if self._nodes else ()):
+            if name not in successors:
+                self._send(Deleted(node))
+
+    @property
+    def cached_objects(self) -> int:
+        return sum(len(informer.objects) for informer in (self._nodes, self._pods) if informer)
 
     def _node_changed(self, before: Node | None, after: Node | None) -> None:
         if after and after != before:

@@ -9,7 +9,7 @@ from kwota.api.workload import Workload
 from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.topology.slimming import SlimPod
 from kwota.jobs.pods.ungating import FailPod, TopologyPod, Ungate, ungating_steps
-from kwota.kube.errors import NotFound
+from kwota.kube.errors import Conflict, NotFound
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
 from kwota.kube.reconciler import Reconciler
@@ -32,6 +32,7 @@ class Ungater:
         """`on_written` must bring the pod as it was written to `pod_changed`, before its watch does."""
         self._manager, self._workloads = manager, workloads
         self._on_written, self._transitions = on_written, transitions
+        self.knows_all_pods = False
         self._reconciler = Reconciler("ungating", manager.writer, self._write)
         self._topology_pods: dict[str, dict[str, TopologyPod]] = {}  # by Workload, then by pod
 
@@ -58,6 +59,8 @@ class Ungater:
     async def _write(self, key: str) -> None:
         workload, pods = self._workloads.objects.get(key), self._topology_pods.get(key, {}).values()
         if workload and any(pod.unbound for pod in pods):
+            if not self.knows_all_pods:
+                raise Conflict("a pod that is not known yet may have taken a place")
             slots = asyncio.Semaphore(_PODS_AT_ONCE)
             writes = [self._carry_out(workload, action, slots) for action in ungating_steps(workload, pods)]
             for outcome in await asyncio.gather(*writes, return_exceptions=True):

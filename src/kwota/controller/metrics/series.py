@@ -1,0 +1,79 @@
+"""The values of counters and histograms.
+
+prometheus_client's own classes would walk all series to drop one queue's, and can only be collected all at once.
+"""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+Owner = tuple[str, str]  # the kind and key of the queue or cohort with which a series goes
+
+
+@dataclass(frozen=True, slots=True)
+class _Definition:
+    text: str
+    labels: Sequence[str]
+    buckets: Sequence[float]  # none for a counter
+
+
+@dataclass(slots=True)
+class _Tally:
+    counts: list[int] = field(default_factory=list)  # of each bucket by itself
+    total: float = 0
+
+
+class Series(Collector):
+    """A series belongs to the queue or cohort that its labels name, if any, and lasts until that is forgotten."""
+
+    def __init__(self) -> None:
+        self._definitions: dict[str, _Definition] = {}
+        self._tallies: defaultdict[Owner | None, dict[tuple[str, tuple[str, ...]], _Tally]] = defaultdict(dict)
+
+    def define(self, name: str, text: str, labels: Sequence[str], buckets: Sequence[float] = ()) -> None:
+        self._definitions[name] = _Definition(text, labels, buckets)
+
+    def record(self, name: str, value: float, labels: tuple[str, ...]) -> None:
+        definition = self._definitions[name]
+        tallies = self._tallies[_owner(dict(zip(definition.labels, labels, strict=True)))]
+        if (tally := tallies.get((name, labels))) is None:
+            tally = tallies[name, labels] = _Tally([0] * (len(definition.buckets) + 1))
+        tally.counts[bisect.bisect_left(definition.buckets, value)] += 1
+        tally.total += value
+
+    def forget(self, owner: Owner) -> None:
+        self._tallies.pop(owner, None)
+
+    def collect(self) -> Iterator[Metric]:
+        """One series at a time."""
+        for name in self._definitions:
+            yield self._family(name)
+        for tallies in list(self._tallies.values()):
+            for (name, labels), tally in list(tallies.items()):
+                family = self._family(name)
+                if isinstance(family, CounterMetricFamily):
+                    family.add_metric(labels, tally.total)
+                else:
+                    bounds = [*map(floatToGoString, self._definitions[name].buckets), "+Inf"]
+                    buckets = list(zip(bounds, itertools.accumulate(tally.counts), strict=True))
+                    family.add_metric(labels, buckets, tally.total)
+                yield family
+
+    def _family(self, name: str) -> CounterMetricFamily | HistogramMetricFamily:
+        definition = self._definitions[name]
+        sort = HistogramMetricFamily if definition.buckets else CounterMetricFamily
+        return sort(f"kueue_{name}", definition.text, labels=definition.labels)
+
+
+def _owner(labels: dict[str, str]) -> Owner | None:
+    if "namespace" in labels:
+        return "LocalQueue", f"{labels['namespace']}/{labels['name']}"
+    if queue := labels.get("cluster_queue") or labels.get("preempting_cluster_queue"):
+        return "ClusterQueue", queue
+    return ("Cohort", labels["cohort"]) if "cohort" in labels else None
