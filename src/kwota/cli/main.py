@@ -3,15 +3,21 @@
 import importlib
 import pkgutil
 import sys
-
-import typer
+from typing import TYPE_CHECKING
 
 from kwota.cli import commands
-from kwota.cli.options import FlagsAnywhere
+from kwota.cli.quick_start import plain_controller_flags, run_controller
 from kwota.errors import KwotaError
 
+if TYPE_CHECKING:
+    import typer
 
-def build_app() -> typer.Typer:
+
+def build_app() -> "typer.Typer":
+    import typer
+
+    from kwota.cli.options import FlagsAnywhere
+
     app = typer.Typer(cls=FlagsAnywhere, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
     @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
@@ -25,6 +31,9 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     try:
-        build_app()()
+        if flags := plain_controller_flags(sys.argv[1:]):
+            run_controller(**flags)
+        else:
+            build_app()()
     except KwotaError as error:
         sys.exit(f"kwota: {error}")

@@ -104,14 +104,23 @@ class Client:
 
     async def pages(self, path: str, query: Query | None = None, limit: int = 500) -> AsyncIterator[Page]:
         """One consistent listing. Raises `Gone` if it takes so long that the server forgets it."""
-        more: Query = {}
-        while True:
-            answer = await self._exchange("GET", path, None, _JSON, {**(query or {}), "limit": str(limit), **more})
-            page = await _page(answer)
-            yield page
-            if not page.metadata.more:
-                return
-            more = {"continue": page.metadata.more}
+
+        def ask(**more: str) -> asyncio.Task[bytes]:
+            whole = {**(query or {}), "limit": str(limit), **more}
+            return asyncio.create_task(self._exchange("GET", path, None, _JSON, whole))
+
+        answer = ask()
+        try:
+            while True:
+                page = _page(await answer)
+                if more := page.metadata.more:
+                    answer = ask(**{"continue": more})  # the server encodes the next page while we decode this one
+                yield Page(page.metadata, [msgspec.Raw(shallow(bytes(item))) async for item in paced(page.items)])
+                if not more:
+                    return
+        finally:
+            if not answer.cancel() and not answer.cancelled():
+                answer.exception()  # or asyncio would log it, though the reader has left
 
     async def list(self, path: str, into: type[T], query: Query | None = None) -> list[T]:
         decode = msgspec.json.Decoder(into).decode
@@ -233,13 +242,12 @@ class Client:
         return f"no answer from {self.credentials.server}: {str(error) or 'timed out'}"
 
 
-async def _page(answer: bytes) -> Page:
-    """Item by item, since `shallow` is quickest on small texts."""
+def _page(answer: bytes) -> Page:
+    """Its items may still be too deep, since `shallow` is quickest on small texts."""
     try:
-        page = msgspec.json.decode(answer, type=Page)
+        return msgspec.json.decode(answer, type=Page)
     except RecursionError:
         return msgspec.json.decode(shallow(answer, wrapping=2), type=Page)
-    return Page(page.metadata, [msgspec.Raw(shallow(bytes(item))) async for item in paced(page.items)])
 
 
 def _refusal(status: int, answer: bytes, *, writing: bool) -> ApiError:
