@@ -123,6 +123,12 @@ CHAIN = "l0: &l0 []\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}]\n" for n in range
         ("a: !!map text", "not valid YAML"),
         ("a: &self [*self]", "no complete value has the anchor &self"),
         (LAUGHS, "limit of 16 MiB"),
+        ("a: [" + "1," * 1_000_000 + "]", "limit of 1,000,000 keys and values"),
+        ("-\n" * 1_000_001, "limit of 1,000,000 keys and values"),
+        ("{}" * 5_000_001, "limit of 5,000,000 keys and values"),
+        ("{}" * 100_001, "limit of 100,000 objects"),
+        (json.dumps({"kind": "List", "items": [1] * 100_001}), "limit of 100,000 objects"),
+        ("a: !!int " + "1:" * 1000 + "1", "the number is too long"),
         (CHAIN, "limit of 100 levels"),
         ("[" * 500, "limit of 100 levels"),
         ("- " * 200_000, "limit of 100 levels"),
@@ -145,6 +151,11 @@ def test_missing_empty_and_oversized_inputs(tmp_path):
         file.truncate(65 << 20)
     with pytest.raises(KwotaError, match="larger than the limit of 64 MiB"):
         load_manifests([tmp_path])
+
+
+def test_checking_stops_after_a_thousand_problems(load):
+    with pytest.raises(KwotaError, match="and 981 more"):
+        load("{}" * 10_000)
 
 
 def test_dumped_text_is_read_back_as_text():

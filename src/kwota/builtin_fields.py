@@ -6,10 +6,12 @@
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
+from kwota.api.conform import MOST_PROBLEMS
 from kwota.api.names import suggestion
 
 _FORMS: dict[str, tuple[type, str]] = {
@@ -48,7 +50,7 @@ class UnknownField(NamedTuple):
 
 def shape_problems(value: Any, model: str, path: str) -> list[str]:
     """Unknown, missing and mistyped fields. `model` is a name such as `JobSpec`. The value has no nulls."""
-    found = _shape_problems(value, [_Form("mapping", model)], path)
+    found = islice(_shape_problems(value, [_Form("mapping", model)], path), MOST_PROBLEMS)
     return [each.problem if isinstance(each, UnknownField) else each for each in found]
 
 

@@ -1,5 +1,7 @@
 """The documents in a YAML or JSON file, read as kubectl reads them."""
 
+import contextlib
+import gc
 import json
 import math
 import re
@@ -16,10 +18,18 @@ from kwota.errors import KwotaError
 MAX_FILE_MIB = 64
 MAX_ALIASED_MIB = 16
 MAX_DEPTH = 100
+MAX_OBJECTS = 100_000
+MAX_JSON_VALUES = 5_000_000
+MAX_YAML_VALUES = 1_000_000
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SPACE = re.compile(r"\s*")
 _BYTES_PER_VALUE = 8
+_COLLECTIONS = (dict, list)
+_LONGEST_INT = 1000  # `!!int 1:1:1:...` takes quadratic time
+# Each key or value comes with one of these, or shares it with one other.
+_JSON_MARKS = (",", ":", "[", "{")
+_YAML_MARKS = (*_JSON_MARKS, "?", "- ", "-\t", "-\n", "-\r", "-\x85", "-\u2028", "-\u2029")
 _PLAIN_VALUES = {
     "null": "~|null|Null|NULL|",
     "bool": "true|True|TRUE|false|False|FALSE|y|Y|yes|Yes|YES|n|N|no|No|NO|on|On|ON|off|Off|OFF",
@@ -86,14 +96,31 @@ def read_documents(file: str) -> list[Any]:
         raise KwotaError(f"{source}: line {line}: is not UTF-8 text; save the file as UTF-8") from None
 
 
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Parsing makes no garbage, and the collector's passes over its growing result would take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_collection()
 def parse_documents(text: str, source: str) -> list[Any]:
     """All documents but the empty ones. No two share a part."""
     try:
-        documents = _json_documents(text)
+        _count_values(text, _JSON_MARKS, MAX_JSON_VALUES, source, "split it")
+        documents = _json_documents(text, source)
         if documents is None:
+            _count_values(text, _YAML_MARKS, MAX_YAML_VALUES, source, "split it, or give it as valid JSON")
             _inspect_yaml(text)
             documents = list(yaml.load_all(text, _Loader))
-        return [msgspec.json.decode(msgspec.json.encode(document)) for document in documents if document is not None]
+        encoded = [msgspec.json.encode(document) for document in documents if document is not None]
+        documents.clear()  # before their copies take as much memory
+        return list(map(msgspec.json.decode, encoded))
     except yaml.MarkedYAMLError as error:
         raise KwotaError(f"{source}: {_explain(error, text)}") from None
     except RecursionError:
@@ -102,11 +129,21 @@ def parse_documents(text: str, source: str) -> list[Any]:
         raise KwotaError(f"{source}: is not valid YAML or JSON: {' '.join(str(error).split()):.200}") from None
 
 
+def too_many_objects(source: str) -> KwotaError:
+    return KwotaError(f"{source}: has more than the limit of {MAX_OBJECTS:,} objects; split it")
+
+
+def _count_values(text: str, marks: Iterable[str], limit: int, source: str, advice: str) -> None:
+    """By their punctuation, since parsing them is what takes the time and memory."""
+    if sum(map(text.count, marks)) > limit:
+        raise KwotaError(f"{source}: has more than the limit of {limit:,} keys and values; {advice}")
+
+
 def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = error.problem_mark
     if mark is None:
         return str(error.problem)
-    line = "".join(text.splitlines()[mark.line : mark.line + 1])
+    line = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
     hint = ""
     if line.lstrip(" ").startswith("\t"):
         hint = " (indent with spaces, not tabs)"
@@ -117,7 +154,7 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     return f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}{hint}"
 
 
-def _json_documents(text: str) -> list[Any] | None:
+def _json_documents(text: str, source: str) -> list[Any] | None:
     """JSON objects, one after the other. None if the text is not that."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_fields, parse_float=_finite, parse_constant=_finite)
     documents, position = [], 0
@@ -130,6 +167,8 @@ def _json_documents(text: str) -> list[Any] | None:
             return None
         _inspect_depth(document, 1)
         documents.append(document)
+        if len(documents) > MAX_OBJECTS:
+            raise too_many_objects(source)
     return documents
 
 
@@ -152,7 +191,7 @@ def _inspect_depth(value: dict[str, Any] | list[Any], depth: int) -> None:
     if depth > MAX_DEPTH:
         raise RecursionError
     for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, dict | list):
+        if isinstance(item, _COLLECTIONS):
             _inspect_depth(item, depth + 1)
 
 
@@ -185,6 +224,8 @@ def _inspect_yaml(text: str) -> None:
             if len(path) + node.height > MAX_DEPTH + 1:
                 raise RecursionError
         elif isinstance(event, yaml.ScalarEvent):
+            if event.tag == "tag:yaml.org,2002:int" and len(event.value) > _LONGEST_INT:
+                raise _fault(event, "the number is too long")
             node = _Node(event.anchor, size=_BYTES_PER_VALUE + len(event.value))
         elif isinstance(event, yaml.CollectionEndEvent):
             node = path.pop()

@@ -19,10 +19,11 @@ from kwota.api.schema import OPAQUE, schema_of
 from kwota.api.unstructured import Doc
 from kwota.builtin_fields import shape_problems
 from kwota.config_file import CONFIG_GROUP, resolve
-from kwota.documents import files_in, read_documents, source_name
+from kwota.documents import MAX_OBJECTS, files_in, read_documents, source_name, too_many_objects
 from kwota.errors import KwotaError
 
 _MOST_PROBLEMS_SHOWN = 20
+_MOST_PROBLEMS_SOUGHT = 1000
 _CLUSTER_SCOPED = {
     *(name for name, kind in KINDS.items() if not kind.namespaced),
     *("Namespace", "Node", "PersistentVolume", "PriorityClass", "RuntimeClass", "DeviceClass", "ResourceSlice"),
@@ -48,7 +49,7 @@ class Manifest:
     body: Doc
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.kind} {self.key}".rstrip()
+        return f"{self.source}: {self.kind:.100} {self.key:.400}".rstrip()
 
 
 def load_manifests(paths: Iterable[str | Path], config: Configuration | None = None) -> list[Manifest]:
@@ -78,7 +79,8 @@ def sort_out(written: list[tuple[str, Doc]], config: Configuration, problems: li
         earlier = found.get(identity)
         if earlier and manifest.kind in _RUN_ONCE and earlier.body != manifest.body:
             faults.append(f"metadata.name: a different {manifest.kind} in {earlier.source} has the same name")
-        problems += [f"{manifest}: {fault}" for fault in faults]
+        if not _add(problems, str(manifest), faults):
+            break
         if not faults:
             found[identity] = manifest
     return list(found.values())
@@ -115,20 +117,36 @@ def refuse(problems: list[str]) -> None:
         raise KwotaError("\n".join(shown + ([f"and {hidden} more"] if hidden > 0 else [])))
 
 
+def _add(problems: list[str], place: str, faults: list[str]) -> bool:
+    """False once there are so many that finding more would only take time."""
+    room = _MOST_PROBLEMS_SOUGHT - len(problems)
+    problems += [f"{place}: {fault}" for fault in faults[: max(room, 0)]]
+    if 0 < room <= len(faults):
+        problems.append(f"{place}: nothing more is checked after {_MOST_PROBLEMS_SOUGHT:,} problems")
+    return len(faults) < room
+
+
 def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, Doc]]:
     for file in files:
         source = source_name(file)
         try:
-            documents = read_documents(file)
+            objects = _objects_in(read_documents(file), source)
         except KwotaError as error:
             problems.append(str(error))
             continue
-        for number, document in enumerate(documents, 1):
-            for place, obj in _unwrapped(document, f"document {number}"):
-                if faults := _outline_problems(obj):
-                    problems += [f"{source}: {_label(obj) or place}: {fault}" for fault in faults]
-                else:
-                    yield source, obj
+        for place, obj in objects:
+            if not (faults := _outline_problems(obj)):
+                yield source, obj
+            elif not _add(problems, f"{source}: {_label(obj) or place}", faults):
+                return
+
+
+def _objects_in(documents: list[Any], source: str) -> list[tuple[str, Any]]:
+    found = (each for n, document in enumerate(documents, 1) for each in _unwrapped(document, f"document {n}"))
+    objects = list(itertools.islice(found, MAX_OBJECTS + 1))
+    if len(objects) > MAX_OBJECTS:
+        raise too_many_objects(source)
+    return objects
 
 
 def _unwrapped(document: Any, place: str) -> Iterator[tuple[str, Any]]:
@@ -146,7 +164,7 @@ def _unwrapped(document: Any, place: str) -> Iterator[tuple[str, Any]]:
 def _label(obj: Any) -> str:
     match obj:
         case {"kind": str(kind), "metadata": {"name": str(name)} | {"generateName": str(name)}}:
-            return f"{kind} {name}"
+            return f"{kind:.100} {name:.400}"
     return ""
 
 

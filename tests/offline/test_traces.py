@@ -152,6 +152,25 @@ def test_limits_and_damage(read):
         read(gzip.compress(CLEAN.encode())[:-20], "trace.csv.gz")
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (HEADER + "\n" + "," * (2**16 + 1), "line 2: a line may be 64 KiB at most"),
+        (HEADER + "\n" + '"\n",' * 2**15, "line 2: a row may be 64 KiB at most"),
+        (HEADER + ("\n" + "," * 50_000) * 1001, "50,000,000 cells at most"),
+        (HEADER + "," * 5000 + "\na,main,0,1" * 10_001, "50,000,000 cells at most"),
+        (
+            HEADER + "".join(f",a.io/r{n}" for n in range(500)) + "\na,main,0,1" * 20_001,
+            "10,000,000 cells of resources",
+        ),
+    ],
+    ids=["line", "row", "cells", "header", "resources"],
+)
+def test_a_small_file_cannot_ask_for_endless_work(read, content, message):
+    with pytest.raises(KwotaError, match=message):
+        read(content)
+
+
 @pytest.mark.parametrize("text", ["2025-03-01 9:05", "2025/3/1 9:05:00", "2025-3-1 09:05"])
 def test_a_timestamp_may_lack_its_zeros(text):
     assert cells.moment(text).isoformat() == "2025-03-01T09:05:00"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -29,6 +30,7 @@ _NAME_CHECKS = {
     f"^{LABEL_KEY}$": label_key_problem,
 }
 _SIZES = {"Length": "characters", "Items": "items", "Properties": "entries"}
+MOST_PROBLEMS = 100  # of one value; finding each takes far longer than reading it
 
 
 def conform(value: Any, schema: Schema, path: str = "") -> tuple[Any, list[str]]:
@@ -41,7 +43,8 @@ def conform(value: Any, schema: Schema, path: str = "") -> tuple[Any, list[str]]
 
 
 def _walk(value: Any, schema: Schema, path: str, problems: list[str]) -> Any:
-    known = len(problems)
+    if (known := len(problems)) >= MOST_PROBLEMS:
+        return value
     try:
         value = _read(value, schema)
     except (msgspec.ValidationError, ValueError) as error:
@@ -64,7 +67,8 @@ def _walk_mapping(value: dict[str, Any], schema: Schema, path: str, problems: li
     if each := schema.get("additionalProperties"):
         return {name: _walk(item, each, f"{path}[{name}]", problems) for name, item in given.items()}
     fields, prefix = schema["properties"], f"{path}." if path else ""
-    problems.extend(f"{prefix}{name}: unknown field{suggest(name, fields)}" for name in value if name not in fields)
+    unknown = islice((name for name in value if name not in fields), MOST_PROBLEMS)
+    problems.extend(f"{prefix}{name}: unknown field{suggest(name, fields)}" for name in unknown)
     problems.extend(f"{prefix}{name}: is required" for name in schema.get("required", ()) if name not in given)
     filled = given | {name: field["default"] for name, field in fields.items() if "default" in field} | given
     return {name: _walk(item, fields[name], prefix + name, problems) for name, item in filled.items() if name in fields}

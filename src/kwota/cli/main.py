@@ -37,3 +37,5 @@ def main() -> None:
             build_app()()
     except KwotaError as error:
         sys.exit(f"kwota: {error}")
+    except MemoryError:
+        sys.exit("kwota: out of memory")

@@ -9,18 +9,19 @@ from operator import attrgetter
 from pathlib import Path
 
 from kwota.errors import KwotaError
-from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, Trace, Vocabulary
+from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, MAX_LINE_BYTES, Trace, Vocabulary
 from kwota.offline.traces.swf import read_swf
 from kwota.offline.traces.table import read_table
 
 _MAX_LINES = MAX_JOBS + 1000  # with room for a header and comments
-_SWF_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:;[^;\r\n]|\d+(?:[ \t]+-?[\d.]+){17})")
+_SWF_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:;[^;\r\n]|\d+(?:[ \t]+-?[\d.]+){17})")
 
 
 def read_trace(path: str | Path, vocabulary: Vocabulary, queue: str | None = None) -> Trace:
     """The jobs in order of arrival, and in file order at one instant. `queue` takes the jobs of an SWF file."""
     content = _content(path)
     source = "standard input" if path == "-" else str(path)
+    line_count = _count_lines(source, content)
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", newline="")
     suffixes = Path(source.lower()).suffixes
     try:
@@ -29,7 +30,7 @@ def read_trace(path: str | Path, vocabulary: Vocabulary, queue: str | None = Non
         elif queue:
             raise KwotaError(f"{source}: --queue is for SWF traces; a CSV trace names each job's queue")
         else:
-            trace = read_table(source, lines, vocabulary)
+            trace = read_table(source, lines, vocabulary, line_count, content.count)
     except UnicodeDecodeError as error:
         raise KwotaError(f"{source}: not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from error
     if not trace.rows:
@@ -51,9 +52,24 @@ def _content(path: str | Path) -> bytes:
         raise KwotaError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
     if len(content) > MAX_BYTES:
         raise KwotaError(f"{path}: a trace may be {MAX_BYTES >> 20} MiB at most, unpacked; split it")
-    if max(content.count(b"\n"), content.count(b"\r")) > _MAX_LINES:
-        raise _too_many(path)
     return content
+
+
+def _count_lines(source: str, content: bytes) -> int:
+    start = 0
+    while (end := start + MAX_LINE_BYTES + 1) <= len(content):
+        last_break = max(content.rfind(b"\n", start, end), content.rfind(b"\r", start, end))
+        if last_break < 0:
+            number = _line_breaks(content[:start]) + 1
+            raise KwotaError(f"{source}, line {number}: a line may be {MAX_LINE_BYTES >> 10} KiB at most")
+        start = last_break + 1
+    if (count := _line_breaks(content)) > _MAX_LINES:
+        raise _too_many(source)
+    return count
+
+
+def _line_breaks(content: bytes) -> int:
+    return max(content.count(end) if end in content else 0 for end in (b"\n", b"\r"))
 
 
 def _too_many(path: str | Path) -> KwotaError:

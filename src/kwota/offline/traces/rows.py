@@ -4,6 +4,9 @@ import msgspec
 
 MAX_JOBS = 2_000_000
 MAX_BYTES = 256 * 2**20
+MAX_LINE_BYTES = 64 * 2**10
+MAX_CELLS = 50_000_000
+MAX_REQUESTS = 10_000_000  # cells in the columns of resources
 MAX_PODS = 1_000_000
 MAX_SECONDS = 100 * 365 * 86400
 

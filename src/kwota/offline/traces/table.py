@@ -12,7 +12,17 @@ from typing import TypeVar
 from kwota.api.quantity import parse_quantity
 from kwota.errors import KwotaError
 from kwota.offline.traces import cells
-from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, JobShape, Row, Trace, Vocabulary
+from kwota.offline.traces.rows import (
+    MAX_CELLS,
+    MAX_LINE_BYTES,
+    MAX_PODS,
+    MAX_REQUESTS,
+    MAX_SECONDS,
+    JobShape,
+    Row,
+    Trace,
+    Vocabulary,
+)
 from kwota.offline.wording import some_of
 
 T = TypeVar("T")
@@ -26,16 +36,34 @@ _TITLE_LINES = 20
 _SPREADSHEET_DAYS = range(32_874, 54_789)  # 1990 to 2049, as a spreadsheet numbers them
 
 
-def read_table(source: str, lines: Iterator[str], vocabulary: Vocabulary) -> Trace:
+def read_table(
+    source: str, lines: Iterator[str], vocabulary: Vocabulary, line_count: int, count: Callable[[bytes], int]
+) -> Trace:
+    """`count` tells how often the whole file has a byte."""
     header_line, delimiter, titles = _find_header(source, lines)
     columns = _columns(f"{source}, line {header_line}", titles, vocabulary)
+    if max(count(delimiter.encode()), line_count * len(titles)) > MAX_CELLS:
+        raise KwotaError(f"{source}: a trace may have {MAX_CELLS:,} cells at most; remove columns, or split it")
+    if line_count * len(columns.keys() - {*_REQUIRED, *_OPTIONAL}) > MAX_REQUESTS:
+        raise KwotaError(f"{source}: a trace may have {MAX_REQUESTS:,} cells of resources at most; split it")
     table = _Table(source, titles, columns, vocabulary, decimal_commas=delimiter == ";")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    row_length = 0
+
+    def bounded() -> Iterator[str]:
+        """Quoted line breaks can make one row of any number of lines."""
+        nonlocal row_length
+        for text in lines:
+            row_length += len(text.rstrip("\r\n")) or 1
+            if row_length > MAX_LINE_BYTES:
+                raise csv.Error(f"a row may be {MAX_LINE_BYTES >> 10} KiB at most")
+            yield text
+
+    reader = csv.reader(bounded(), delimiter=delimiter, skipinitialspace=True)
     line = header_line + 1
     try:
         for record in reader:
             table.add(line, [cell.strip() for cell in record])
-            line = header_line + reader.line_num + 1
+            line, row_length = header_line + reader.line_num + 1, 0
     except csv.Error as error:
         raise KwotaError(f"{source}, line {line}: {error}; is a quotation mark left open?") from error
     rows, notes = table.finish(), []
