@@ -259,6 +259,7 @@ async def test_metrics_need_the_reader_role(controller, control_plane, client, n
     assert [(await scrape(token))[0] for token in ("", "made-up", stranger)] == [401, 401, 403]
     _, text = await scrape(control_plane.account("prometheus", "kueue-metrics-reader"))
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    assert any(sample.name == "kwota_event_loop_lag_seconds_count" and sample.value for sample in samples)
     ours = {sample.name: sample for sample in samples if sample.labels.get("cluster_queue") == namespace}
     for name in ("kueue_admitted_workloads_total", "kueue_admitted_active_workloads"):
         assert (ours[name].value, ours[name].labels["replica_role"]) == (1, "leader")

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
+from kwota.kube import pacing
 from kwota.kube.client import Client
 from kwota.kube.informer import Informer
 from kwota.kube.resources import Resource
@@ -139,3 +140,20 @@ async def test_no_exception_ends_it(client, namespace, informer, monkeypatch):
     await client.create(MAPS.path(namespace), {"metadata": {"name": "bare"}})
     await client.create(MAPS.path(namespace), counted("b", "2"))
     await eventually(lambda: informer.changes == [(None, "2")])
+
+
+async def test_a_change_during_a_replay_is_told_once(client, namespace, monkeypatch):
+    for name in "ab":
+        await client.create(MAPS.path(namespace), counted(name, "1"))
+    quiet = Informer(client, MAPS, Counted, namespace=namespace)
+    await quiet.relist()
+    edits = [await client.merge(MAPS.path(namespace, name), {"data": {"n": n}}) for name, n in ("a2", "b3")]
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
+    told = []
+    replay = asyncio.create_task(quiet.replay_and_subscribe(lambda *pair: told.append([o and o.data.n for o in pair])))
+    while not told:
+        await asyncio.sleep(0)
+    for edit in edits:
+        quiet.offer(edit)
+    await replay
+    assert told == [[None, "1"], ["1", "2"], [None, "3"]]

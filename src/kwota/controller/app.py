@@ -79,7 +79,7 @@ class Controller:
                 await manager.informers.relist()  # the last leader's writes may not have reached our watches
             await driver.lead()
             registration.lead()
-            observability.lead(engine, driver.at_rest)
+            observability.lead(engine, driver.pending)
             manager.start_writing()
             self._writer = manager.writer
             await jobs.lead()

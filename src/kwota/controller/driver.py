@@ -50,8 +50,8 @@ class EngineDriver:
     def report(self, report: Report) -> None:
         self._saves.report(report)
 
-    async def at_rest(self) -> None:
-        await self._loop.at_rest()
+    async def pending(self, cluster_queue: str) -> list[Workload]:
+        return await self._loop.pending(cluster_queue)
 
     async def lead(self) -> None:
         """Take the first step, on all that the caches hold. They must be fresh."""

@@ -26,6 +26,7 @@ class EngineLoop:
         self._overtaken: set[str] = set()  # the Workloads that `_events` observe or delete
         self._waiters: list[asyncio.Future[None]] = []  # for the end of the next step
         self._stepping = False
+        self._turn = asyncio.Lock()  # held for a step, or for a long query
         self._news = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._wake_at: datetime | None = None
@@ -43,6 +44,11 @@ class EngineLoop:
             self._news.set()
             await waiter
 
+    async def pending(self, cluster_queue: str) -> list[Workload]:
+        """Sorting a long line cannot pause, so a thread does it, between two steps."""
+        async with self._turn:
+            return await asyncio.to_thread(lambda: list(self._engine.pending(cluster_queue)))
+
     async def run(self) -> None:
         """Raises what the engine raises. Its ledger can no longer be trusted then, and a restart rebuilds it."""
         while True:
@@ -51,7 +57,8 @@ class EngineLoop:
             waiters, self._waiters = self._waiters, []
             self._stepping = True
             if self._events or self._is_due():
-                await self._step()
+                async with self._turn:
+                    await self._step()
             self._stepping = False
             self._set_timer()
             for waiter in waiters:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import structlog
 
-_PERIOD = 0.1
+_PERIOD = 0.25
 _PASS_SECONDS = 0.01
 _BLOCKS_FOR_THE_PROGRAM = 2_000_000
 _BLOCKS_PER_OBJECT = 200  # about three times what a waiting Workload takes

@@ -27,7 +27,7 @@ from kwota.kube.pacing import paced
 
 SlowCollector = Callable[[], AsyncIterator[Metric]]
 
-_LAG_PERIOD = 0.05
+_LAG_PERIOD = 0.1
 _LAG_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 

@@ -153,9 +153,9 @@ def test_a_standby_lines_workloads_up_as_the_engine_does():
     sim.advance(1800 + 61)
     sim.submit("urgent", "lab", 5, cpu=1)
     sim.sync()
-    for engine in (sim.engine, None):
-        sim.queues.engine = engine
-        assert [each.metadata.name for each in asyncio.run(sim.queues.pending("lab"))] == ["urgent", "late", "stuck"]
+    sim.queues.engine = None
+    for line in (sim.engine.pending("lab"), asyncio.run(sim.queues.pending("lab"))):
+        assert [workload.metadata.name for workload in line] == ["urgent", "late", "stuck"]
     assert sim.samples("cluster_queue_info", replica_role="follower")
 
 

@@ -24,4 +24,11 @@ def controller(
     ] = "info",
 ) -> None:
     """Queue the jobs of a Kubernetes cluster."""
-    run_controller(install, kubeconfig, context, config, feature_gates, log_level)
+    run_controller(
+        install=install,
+        kubeconfig=kubeconfig,
+        context=context,
+        config=config,
+        feature_gates=feature_gates,
+        log_level=log_level,
+    )

@@ -14,6 +14,8 @@ from kwota.api.workload import Workload
 from kwota.engine.core import Engine
 from kwota.kube.pacing import paced
 
+Line = Callable[[str], Awaitable[list[Workload]]]  # who is pending in a ClusterQueue
+
 
 @dataclass
 class KnownQueues:
@@ -25,7 +27,7 @@ class KnownQueues:
     cohorts: Mapping[str, Cohort]
     workloads: Mapping[str, Workload]
     engine: Engine | None = None
-    at_rest: Callable[[], Awaitable[None]] | None = None  # waits until no step of the engine is half done
+    engines_line: Line | None = None
 
     def copy(self) -> Self:
         """For a reader that pauses, while the caches go on changing."""
@@ -57,10 +59,8 @@ class KnownQueues:
 
     async def pending(self, cluster_queue: str) -> Iterable[Workload]:
         """In the order in which they would be tried."""
-        if self.engine:
-            if self.at_rest:
-                await self.at_rest()
-            return self.engine.pending(cluster_queue)
+        if self.engines_line:
+            return await self.engines_line(cluster_queue)
         line: list[tuple[int, datetime | None, int]] = []
         workloads = list(self.workloads.values())
         async for index, each in paced(enumerate(workloads)):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -13,7 +13,7 @@ from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.workload import Workload
 from kwota.controller.metrics.gauges import gauges
-from kwota.controller.metrics.known_queues import KnownQueues
+from kwota.controller.metrics.known_queues import KnownQueues, Line
 from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.metrics.visibility import visibility_app
 from kwota.engine.core import Engine
@@ -73,9 +73,9 @@ class Observability:
                 )
             yield
 
-    def lead(self, engine: Engine, at_rest: Callable[[], Awaitable[None]]) -> None:
+    def lead(self, engine: Engine, line: Line) -> None:
         """Only the leader counts, or a sum over replicas would be too high."""
-        self._queues.engine, self._queues.at_rest = engine, at_rest
+        self._queues.engine, self._queues.engines_line = engine, line
         self._workloads.subscribe(self._workload_changed)
         config, client, here = self._config, self._client, self._registration.here
         if here and not self._proxy:  # any APIServices there are Kueue's, and dead now
