@@ -16,13 +16,13 @@ from kwota.api.fields import SchemaProblem
 from kwota.api.unstructured import Doc, dig
 from kwota.errors import KwotaError
 from kwota.kube.nesting import shallow
+from kwota.kube.pacing import paced
 
 # An admission review holds two objects of at most 3 MiB each; a conversion review holds a whole list.
 MAX_ADMISSION_BYTES = 7 << 20
 MAX_CONVERSION_BYTES = 64 << 20
 CONVERSION_PATH = "/convert"
 _READ_SECONDS = 10
-_CONVERSIONS_PER_TURN = 200
 # The API server reads 10,000, those of the review included. One object past that would fail a whole list.
 _MOST_LEVELS_RETURNED = 9_800
 # What code that reads JSON raises when the JSON has the wrong shape.
@@ -165,10 +165,8 @@ async def _convert(convert: Converter, http: web.Request) -> web.Response:
     request = (await _read(http, _ConversionReview, MAX_CONVERSION_BYTES, deep.take_out)).request
     converted = []
     try:
-        for count, raw in enumerate(request.objects, 1):
+        async for raw in paced(request.objects):
             converted.append(msgspec.Raw(msgspec.json.encode(convert(msgspec.json.decode(raw), request.version))))
-            if count % _CONVERSIONS_PER_TURN == 0:
-                await asyncio.sleep(0)  # a long list must not hold up admissions or the lease
         outcome: Doc = {"result": {"status": "Success"}, "convertedObjects": converted}
     except _UNREADABLE as error:
         outcome = {"result": {"status": "Failure", "message": f"cannot convert to {request.version}: {error}"}}
