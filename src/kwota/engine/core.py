@@ -1,5 +1,6 @@
 """The engine as its drivers see it: events in, decisions out."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
@@ -70,9 +71,10 @@ class Engine:
         else:
             self._put_off(events)
         while self._work is not None:
-            for _ in self._work:
-                if budget is not None and not budget():
-                    return self._hand_over()
+            if budget is None:
+                deque(self._work, maxlen=0)
+            elif not all(budget() for _ in self._work):
+                return self._hand_over()
             self._work = None
             if self._next_events:
                 self._decisions = self._hand_over()
@@ -153,9 +155,10 @@ class Engine:
             if not agenda.calls_for_cycles:  # it does if a Workload that could not be explained has left its line
                 break
         self._reasons.end_step()
-        for decision in self._tracker.take_decisions():
-            self._decisions.append(decision)
-            yield
+        if self._tracker.has_decisions:
+            for decision in self._tracker.take_decisions():
+                self._decisions.append(decision)
+                yield
         for stale in agenda.take_stale():
             self._decisions.append(stale)
             yield

@@ -3,13 +3,12 @@
 import sys
 from functools import partial
 from itertools import chain
-from operator import ge
 
 from kwota.engine.cache.objects import Cache
 from kwota.engine.diagnosis.in_line import blocker_in_line, blocker_of_nominee
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.agenda import Agenda
-from kwota.engine.model.index import Order, Size
+from kwota.engine.model.index import Order, covers
 from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.quota.tree import Account, Usage
@@ -82,7 +81,7 @@ class Reasons:
                 for position in range(len(request.resources))
             ]
             cursor: Order = ()
-            while info := eq_class.first_beyond(cursor, partial(_is_within, limits)):
+            while info := eq_class.first_beyond(cursor, partial(covers, limits)):
                 self._agenda.to_explain[info], cursor = None, (*info.order, 0)
                 yield
 
@@ -95,7 +94,3 @@ class Reasons:
             self._tracker.explain(info, blocker)
         elif info.reservation and info.reservation.stage is Stage.NOMINATED:
             self._tracker.explain(info, blocker_of_nominee(info, self._cache.config, self._policies, self._ledger))
-
-
-def _is_within(limits: list[int], size: Size) -> bool:
-    return all(map(ge, limits, size))

@@ -6,15 +6,15 @@ It is a B-tree in which each page knows the least and the most of each resource 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
-from operator import attrgetter
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter, ge
 from typing import Any, Generic, Protocol, TypeVar
 
 Order = tuple[Any, ...]  # () comes before every order, and (*order, 0) right after that one
 Size = tuple[int, ...]  # one is no larger than another if that is so in every place
 
 _PAGE_SIZE = 32
-_MIN_SIZE = attrgetter("min_size")
+_MIN_SIZE, _MAX_SIZE = attrgetter("min_size"), attrgetter("max_size")
 
 
 class Indexed(Protocol):
@@ -28,12 +28,14 @@ E = TypeVar("E", bound=Indexed)
 
 
 class _Page:
+    """A removal leaves its two sizes too wide apart, until a search finds nothing in it."""
+
     __slots__ = ("items", "leaf", "max_size", "min_size", "orders")
 
     def __init__(self, leaf: bool, orders: list[Order], items: list[Any]) -> None:
         self.leaf, self.orders, self.items = leaf, orders, items
         self.min_size: Size = ()
-        self.max_size: Size = ()  # a removal leaves it too high, until a search notices
+        self.max_size: Size = ()
         self.find_min_size()
         self.find_max_size()
 
@@ -41,25 +43,27 @@ class _Page:
         self.min_size = tuple(map(min, zip(*map(_MIN_SIZE, self.items), strict=True)))
 
     def find_max_size(self) -> None:
-        sizes = [item.min_size if self.leaf else item.max_size for item in self.items]
-        self.max_size = tuple(map(max, zip(*sizes, strict=True)))
+        self.max_size = tuple(map(max, zip(*map(_MIN_SIZE if self.leaf else _MAX_SIZE, self.items), strict=True)))
 
     def below(self, order: Order) -> int:
-        return max(0, bisect_right(self.orders, order) - 1)
+        return bisect_right(self.orders, order, 1) - 1
 
     def add(self, entry: Indexed) -> _Page | None:
         """Returns its upper half if it had to split."""
-        if self.max_size != entry.min_size:
-            self.max_size = tuple(map(max, self.max_size, entry.min_size)) if self.items else entry.min_size
-        if self.min_size != entry.min_size:
-            self.min_size = tuple(map(min, self.min_size, entry.min_size)) if self.items else entry.min_size
+        size, order = entry.min_size, entry.order
+        if not self.items:
+            self.min_size = self.max_size = size
+        elif not covers(size, self.min_size) or not covers(self.max_size, size):
+            self.min_size, self.max_size = tuple(map(min, self.min_size, size)), tuple(map(max, self.max_size, size))
+        is_last = not self.orders or order > self.orders[-1]  # as most newcomers are
         if self.leaf:
-            position = bisect_left(self.orders, entry.order)
-            self.orders.insert(position, entry.order)
+            position = len(self.orders) if is_last else bisect_left(self.orders, order)
+            self.orders.insert(position, order)
             self.items.insert(position, entry)
         else:
-            position = self.below(entry.order)
-            self.orders[position] = min(self.orders[position], entry.order)
+            position = len(self.orders) - 1 if is_last else self.below(order)
+            if position == 0 and order < self.orders[0]:
+                self.orders[0] = order
             if upper := self.items[position].add(entry):
                 self.orders.insert(position + 1, upper.orders[0])
                 self.items.insert(position + 1, upper)
@@ -68,26 +72,20 @@ class _Page:
         half = len(self.items) // 2
         upper = _Page(self.leaf, self.orders[half:], self.items[half:])
         del self.orders[half:], self.items[half:]
-        self.find_min_size()
         return upper
 
     def remove(self, entry: Indexed) -> None:
         position = self.below(entry.order)
-        item = self.items[position]
-        before = item.min_size
         if not self.leaf:
-            item.remove(entry)
-        if self.leaf or not item.items:
+            self.items[position].remove(entry)
+        if self.leaf or not self.items[position].items:
             del self.orders[position], self.items[position]
-        elif item.min_size == before:
-            return
-        if not (self.items and self.items[-1].min_size == self.min_size):
-            self.find_min_size()
 
     def first(self, since: Order, wanted: Callable[[Size], bool]) -> Any:
         for item in self.items[bisect_left(self.orders, since) if self.leaf else self.below(since) :]:
             if wanted(item.min_size) and (found := item if self.leaf else item.first(since, wanted)):
                 return found
+        self.find_min_size()
         return None
 
     def first_beyond(self, since: Order, small: Callable[[Size], bool]) -> Any:
@@ -103,6 +101,11 @@ class _Page:
     def __iter__(self) -> Iterator[Any]:
         for item in self.items:
             yield from (item,) if self.leaf else item
+
+
+def covers(larger: Sequence[int], smaller: Sequence[int]) -> bool:
+    """In all the places that both have."""
+    return all(map(ge, larger, smaller))
 
 
 def _anything(_: Size) -> bool:

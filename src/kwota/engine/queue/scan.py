@@ -1,10 +1,11 @@
 """One walk down a queue, which visits only the Workloads that have a chance."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
 from operator import ge
 
 from kwota.engine.model.agenda import Cursors
-from kwota.engine.model.index import Order, Size
+from kwota.engine.model.index import Order, Size, covers
 from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, WorkloadInfo
 from kwota.engine.queue.classes import head_of, line_up
 from kwota.engine.queue.loans import Loans
@@ -22,7 +23,7 @@ def within(eq_class: EquivalenceClass, reach: Callable[[Account], int]) -> SizeT
     """Whether each group request of the class has a flavor whose accounts reach as far as a size asks."""
     if eq_class.only_accounts is not None:
         reaches = list(map(reach, eq_class.only_accounts))
-        return lambda size: all(map(ge, reaches, size))
+        return partial(covers, reaches)
     requests, start = [], 0
     for request in eq_class.requests:
         end = start + len(request.resources)
@@ -55,23 +56,15 @@ class _Failures:
 
     def add(self, failed: Size) -> None:
         self._amounts[failed[:-1]] = failed[-1]
-        self._latest = [failed, *[size for size in self._latest if not _covers(size, failed)]][:_FAILURES_COMPARED]
+        self._latest = [failed, *[size for size in self._latest if not covers(size, failed)]][:_FAILURES_COMPARED]
 
     def rule_out(self, size: Size) -> bool:
         if (limit := self._amounts.get(size[:-1])) is not None and size[-1] >= limit:
             return True
         for failed in self._latest:  # noqa: SIM110 (a generator would cost more than the test)
-            if _covers(size, failed):
+            if covers(size, failed):
                 return True
         return False
-
-
-def _covers(larger: Sequence[int], smaller: Sequence[int]) -> bool:
-    """In all the places that both have."""
-    for have, need in zip(larger, smaller, strict=False):  # noqa: SIM110 (likewise)
-        if have < need:
-            return False
-    return True
 
 
 class QueueScan:

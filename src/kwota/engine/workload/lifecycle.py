@@ -13,12 +13,15 @@ from kwota.api.workload import (
     QUOTA_RESERVED,
     REQUEUED,
     RequeueState,
+    WorkloadStatus,
 )
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo
 from kwota.engine.workload.checks import list_checks, obey_checks
 from kwota.engine.workload.draft import Draft
 from kwota.engine.workload.inadmissible import takes_back_reservations
+
+_NO_STATUS = WorkloadStatus()
 
 
 class Lifecycle:
@@ -38,7 +41,11 @@ class Lifecycle:
         self.expired = False  # its retention is over
 
     def advance(self, holds_quota: bool, excused_until: datetime | None) -> None:
-        draft, retention = self._draft, self._config.object_retention_policies.workloads
+        draft = self._draft
+        if not draft.conditions and draft.workload.spec.active and draft.status == _NO_STATUS:  # a newcomer
+            list_checks(draft, self._queue)
+            return
+        retention = self._config.object_retention_policies.workloads
         if draft.holds(FINISHED):
             self._expire(FINISHED, retention.after_finished)
             return

@@ -261,6 +261,10 @@ class WorkloadTracker:
         if info.reservation and info.reservation.stage is Stage.NOMINATED:
             self._ledger.release(info.reservation)
 
+    @property
+    def has_decisions(self) -> bool:
+        return bool(self._changed or self._endings or self._failures)
+
     def take_decisions(self) -> Iterator[Decision]:
         """Saves come first."""
         for info in self._changed:

@@ -37,7 +37,7 @@ class InMemoryDriver:
         self.workloads: dict[str, Workload] = {}
         self._watchers: list[Watcher] = []
         self._events: list[Event] = []
-        self._receipts: list[Event] = []  # for Saves that only explain, and so are not worth a step of their own
+        self._receipts: list[Event] = []  # for Saves that only explain or admit, which are not worth a step
         self._serials = itertools.count(1)
 
     def watch(self, watcher: Watcher) -> None:
@@ -108,7 +108,9 @@ class InMemoryDriver:
         return decisions
 
     def save(self, save: Save) -> None:
-        (self._events if save.urgent else self._receipts).append(Saved(save.workload))
+        before, status = self.workloads.get(save.workload.key), save.workload.status
+        only_admits = before and status.admission and not before.status.admission and not status.admission_checks
+        (self._events if save.urgent and not only_admits else self._receipts).append(Saved(save.workload))
         self._store(save.workload.key, save.workload, save.urgent)
 
     def failed(self, failure: Failed) -> None:

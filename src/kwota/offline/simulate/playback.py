@@ -78,12 +78,11 @@ class Playback:
         return summarize(self._results, self._meters, end, notes)
 
     def _next_instant(self, arrival: Arrival | None) -> datetime | None:
-        times = [arrival and arrival.at, self._alarms.next_at]
-        engine = self.player.engine
-        times.append(self._nodes.wake_at if self._nodes else None)
-        if any(times) or engine.has_deadline:  # sampling usage goes on for ever, but alone it ends no job
-            times.append(engine.wake_at)
-        soonest = min(filter(None, times), default=None)
+        soonest, engine = _earlier(arrival.at if arrival else None, self._alarms.next_at), self.player.engine
+        if self._nodes:
+            soonest = _earlier(soonest, self._nodes.wake_at)
+        if soonest or engine.has_deadline:  # sampling usage goes on for ever, but alone it ends no job
+            soonest = _earlier(soonest, engine.wake_at)
         if soonest and soonest.year - self._alarms.start.year > _MOST_YEARS:
             raise KwotaError(f"these jobs take over {_MOST_YEARS:,} years; are their times in seconds?")
         return soonest and max(soonest, self._alarms.now)
@@ -165,3 +164,7 @@ def _reason(pods: TimedPods, state: State, hindrance: str) -> str:
     if state == "running":
         return pods.hindrance or "It is evicted again and again"
     return ". ".join(filter(None, (pods.hindrance.rstrip("."), hindrance)))
+
+
+def _earlier(first: datetime | None, second: datetime | None) -> datetime | None:
+    return second if first is None or (second is not None and second < first) else first
