@@ -9,6 +9,7 @@ from kwota.api.cluster import Namespace
 from kwota.api.config import Configuration
 from kwota.controller import loop as loop_module
 from kwota.controller.loop import EngineLoop
+from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.engine.core import Engine
 from kwota.engine.messages import Deleted, Observed, Save, Saved
 from kwota.kube import pacing
@@ -80,7 +81,8 @@ async def test_a_waiter_sees_the_engine_at_rest_though_events_never_stop(rig):
 async def test_the_line_is_not_read_in_mid_step(rig):
     rig.observe(*(workload(name, cpu=4) for name in "abc"))
     await rig.in_mid_step()
-    assert [each.metadata.name for each in await rig.loop.pending("lab")] == ["b", "c"]
+    queues = KnownQueues(rig.engine.config, {}, {}, {}, {}, rig.engine, rig.loop.places_in_line)
+    assert [each.metadata.name for each in await queues.pending("lab")] == ["b", "c"]
 
 
 async def test_deleted_workloads_leave_no_cycles_which_a_frozen_heap_would_keep(rig):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kwota.api.config import RequeuingStrategy, RetentionPolicies, WaitForPodsReady, WorkloadRetention
 from kwota.api.queues import AdmissionCheck
 from kwota.api.workload import EVICTED, PODS_READY, QUOTA_RESERVED, REQUEUED
-from kwota.engine.messages import Deactivate, Deleted, Observed, Save, Saved
+from kwota.engine.messages import Deactivate, Deleted, Observed, ReportsAwaited, Save, Saved
 from tests.support import objects
 from tests.support.sim import START, Sim, minutes
 
@@ -64,6 +64,17 @@ def test_a_job_that_had_been_ready_gets_the_recovery_timeout(recovery, told):
     sim.ready("stuck", False)
     assert sim.advance(299) == []
     assert sim.advance(1) == told
+
+
+def test_after_a_start_no_timeout_strikes_until_every_job_has_been_heard():
+    sim = watching()
+    sim.queue("roomy", cpu=2)
+    for name in ("healthy", "stuck"):
+        sim.submit(name, "roomy", cpu=1)
+    sim.driver.restart()
+    assert sim.settle(ReportsAwaited(True)) + sim.advance(10_000) + sim.ready("healthy") == []
+    assert sim.settle(ReportsAwaited(False)) + sim.advance(4) == []
+    assert sim.advance(1) == TIMED_OUT
 
 
 def test_unready_pods_block_every_queue_and_then_the_highest_priority_goes():

@@ -63,6 +63,17 @@ async def test_a_late_answer_does_not_revive_a_deleted_object(client, namespace,
     assert not informer.objects
 
 
+async def test_a_late_answer_does_not_revive_what_a_list_is_dropping(client, namespace):
+    await client.create(MAPS.path(namespace), counted("a", "1"))
+    informer = Informer(client, MAPS, Counted, namespace=namespace)
+    await informer.relist()
+    answer = await client.merge(MAPS.path(namespace, "a"), {"data": {"n": "2"}})
+    await client.delete(MAPS.path(namespace, "a"))
+    informer.subscribe(lambda before, after: after or informer.offer(answer))
+    await informer.relist()
+    assert not informer.objects
+
+
 @pytest.mark.parametrize("cut", [True, False], ids=["disconnect", "silence"])
 async def test_a_broken_watch_resumes_without_a_list(proxy, client, namespace, informer, cut):
     proxy.muted = True

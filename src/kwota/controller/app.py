@@ -79,10 +79,11 @@ class Controller:
                 await manager.informers.relist()  # the last leader's writes may not have reached our watches
             await driver.lead()
             registration.lead()
-            observability.lead(engine, driver.pending)
+            observability.lead(engine, driver.places_in_line)
             manager.start_writing()
             self._writer = manager.writer
             await jobs.lead()
+            driver.all_jobs_heard()
             log.info("deciding", workloads=len(workloads.objects))
             await asyncio.Future()
 

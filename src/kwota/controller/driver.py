@@ -1,6 +1,7 @@
 """Connects the engine to the cluster: what is stored goes in, decisions are carried out."""
 
 import asyncio
+from collections.abc import Iterator
 
 import structlog
 
@@ -16,7 +17,8 @@ from kwota.controller.topology.feed import NodeFeed
 from kwota.controller.unreadable import Unreadable
 from kwota.controller.workload_events import WorkloadEvents
 from kwota.engine.core import Engine
-from kwota.engine.messages import Decision, Failed, RefreshReasons, Save, Stale
+from kwota.engine.messages import Decision, Failed, RefreshReasons, ReportsAwaited, Save, Stale
+from kwota.engine.views import Place
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
 from kwota.kube.resources import WORKLOADS
@@ -50,11 +52,15 @@ class EngineDriver:
     def report(self, report: Report) -> None:
         self._saves.report(report)
 
-    async def pending(self, cluster_queue: str) -> list[Workload]:
-        return await self._loop.pending(cluster_queue)
+    async def places_in_line(self, cluster_queue: str) -> Iterator[tuple[Place, Workload]]:
+        return await self._loop.places_in_line(cluster_queue)
+
+    def all_jobs_heard(self) -> None:
+        self._loop.send(ReportsAwaited(False))
 
     async def lead(self) -> None:
         """Take the first step, on all that the caches hold. They must be fresh."""
+        self._loop.send(ReportsAwaited(True))
         await self._workloads.replay_and_subscribe(self._saves.changed)
         await self._workloads.replay_and_subscribe(WorkloadEvents(self._manager.recorder).changed)
         await self._queue_objects.start()

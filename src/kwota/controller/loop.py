@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from kwota.api.workload import Workload
 from kwota.engine.core import Engine
 from kwota.engine.messages import Decision, Deleted, Event, Observed, Save
+from kwota.engine.views import Place
 from kwota.kube.pacing import paced, time_slice
 
 _SLICE_SECONDS = 0.02
@@ -26,7 +27,6 @@ class EngineLoop:
         self._overtaken: set[str] = set()  # the Workloads that `_events` observe or delete
         self._waiters: list[asyncio.Future[None]] = []  # for the end of the next step
         self._stepping = False
-        self._turn = asyncio.Lock()  # held for a step, or for a long query
         self._news = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._wake_at: datetime | None = None
@@ -44,10 +44,9 @@ class EngineLoop:
             self._news.set()
             await waiter
 
-    async def pending(self, cluster_queue: str) -> list[Workload]:
-        """Sorting a long line cannot pause, so a thread does it, between two steps."""
-        async with self._turn:
-            return await asyncio.to_thread(lambda: list(self._engine.pending(cluster_queue)))
+    async def places_in_line(self, cluster_queue: str) -> Iterator[tuple[Place, Workload]]:
+        await self.at_rest()
+        return self._engine.places_in_line(cluster_queue)
 
     async def run(self) -> None:
         """Raises what the engine raises. Its ledger can no longer be trusted then, and a restart rebuilds it."""
@@ -57,8 +56,7 @@ class EngineLoop:
             waiters, self._waiters = self._waiters, []
             self._stepping = True
             if self._events or self._is_due():
-                async with self._turn:
-                    await self._step()
+                await self._step()
             self._stepping = False
             self._set_timer()
             for waiter in waiters:

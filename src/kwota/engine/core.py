@@ -1,8 +1,8 @@
 """The engine as its drivers see it: events in, decisions out."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from operator import itemgetter
 
 from kwota.api.config import Configuration
 from kwota.api.queues import CohortStatus, QueueStatus
@@ -13,20 +13,33 @@ from kwota.engine.cache.objects import Cache
 from kwota.engine.diagnosis.inspector import Inspector as Inspector
 from kwota.engine.diagnosis.reasons import Reasons
 from kwota.engine.ledger import Ledger
-from kwota.engine.messages import Decision, Deleted, Event, Failed, Observed, PodChanged, RefreshReasons, Saved, Stale
+from kwota.engine.messages import (
+    Decision,
+    Deleted,
+    Event,
+    Failed,
+    Observed,
+    PodChanged,
+    RefreshReasons,
+    ReportsAwaited,
+    Saved,
+    Stale,
+)
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import WorkloadInfo
 from kwota.engine.policies import POLICIES
 from kwota.engine.policy import PolicySet
-from kwota.engine.queue.manager import QueueManager, pending_by_blocker, pending_counts, pending_in_order
+from kwota.engine.queue.manager import QueueManager, pending_by_blocker, pending_counts, pending_infos, place_in_line
 from kwota.engine.scheduling.admitter import Admitter
 from kwota.engine.scheduling.scheduler import QuotaScheduler
+from kwota.engine.views import Place
 from kwota.engine.work import Work
 from kwota.engine.workload.failed_nodes import FailedNodes
 from kwota.engine.workload.tracker import WorkloadTracker
 
 _ABOUT_AN_OBJECT = (Observed, Deleted)
+_ABOUT_ALL_WORKLOADS = (RefreshReasons, ReportsAwaited)
 
 
 class Engine:
@@ -71,10 +84,9 @@ class Engine:
         else:
             self._put_off(events)
         while self._work is not None:
-            if budget is None:
-                deque(self._work, maxlen=0)
-            elif not all(budget() for _ in self._work):
-                return self._hand_over()
+            for _ in self._work:
+                if budget and not budget():
+                    return self._hand_over()
             self._work = None
             if self._next_events:
                 self._decisions = self._hand_over()
@@ -112,8 +124,12 @@ class Engine:
 
     def pending(self, cluster_queue: str) -> Iterator[Workload]:
         """In the order in which they would be tried."""
+        return (workload for _, workload in sorted(self.places_in_line(cluster_queue), key=itemgetter(0)))
+
+    def places_in_line(self, cluster_queue: str) -> Iterator[tuple[Place, Workload]]:
+        """Those that are pending now, unsorted. The caller may take steps while it reads them."""
         queue = self._cache.queues.get(cluster_queue)
-        return (info.workload for info in (pending_in_order(queue) if queue else ()))
+        return ((place_in_line(info), info.workload) for info in (pending_infos(queue) if queue else ()))
 
     def pending_counts(self, kind: str, key: str) -> tuple[int, int]:
         """How many are yet to be tried, and how many were tried and wait for a change."""
@@ -182,6 +198,9 @@ class Engine:
             if isinstance(event, RefreshReasons):
                 yield from self._reasons.refresh(event.count)
                 continue
+            if isinstance(event, ReportsAwaited):
+                yield from self._tracker.await_reports(event.awaited)
+                continue
             try:
                 self._apply(event)
             except Exception as error:
@@ -201,7 +220,7 @@ class Engine:
             (self._tracker.observe if isinstance(event, Observed) else self._tracker.delete)(event.obj)
         elif isinstance(event, PodChanged):
             self._nodes.move_pod(event.before, event.after)
-        elif not isinstance(event, RefreshReasons):
+        elif not isinstance(event, _ABOUT_ALL_WORKLOADS):
             self._tracker.report(event)
 
     def _schedule(self) -> Work:
@@ -225,4 +244,4 @@ def _workload_key(event: Event) -> str:
         return event.obj.key
     if isinstance(event, Saved):
         return event.workload.key
-    return "" if isinstance(event, PodChanged | RefreshReasons) else event.workload
+    return "" if isinstance(event, PodChanged | RefreshReasons | ReportsAwaited) else event.workload

@@ -28,6 +28,12 @@ class RefreshReasons(msgspec.Struct, frozen=True):
 Review = RefreshReasons  # its name in release 0.1
 
 
+class ReportsAwaited(msgspec.Struct, frozen=True):
+    """While `awaited`, no job is evicted for unready pods: the driver has yet to look at the jobs after its start."""
+
+    awaited: bool
+
+
 class PodChanged(msgspec.Struct, frozen=True):
     """A pod has come to a node, left it or changed its size. It stands in for `Observed` of a whole Pod.
 
@@ -38,7 +44,7 @@ class PodChanged(msgspec.Struct, frozen=True):
     after: NodePod | None
 
 
-Event = Observed | Deleted | Saved | PodChanged | RefreshReasons | Report
+Event = Observed | Deleted | Saved | PodChanged | RefreshReasons | ReportsAwaited | Report
 
 
 class Save(msgspec.Struct, frozen=True):

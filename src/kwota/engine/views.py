@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from datetime import datetime
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kwota.api.queues import ClusterQueue, Preemption
 from kwota.api.selectors import NodeSelector
 from kwota.api.workload import Workload
 from kwota.engine.blockers import Blocker, Exclusion, Shortage
+
+Place = tuple[Any, ...]  # in a queue's line: the lowest is tried first
 
 
 class Stage(Enum):

@@ -120,12 +120,11 @@ class Directory:
         self._repricing.update(stale)
         return [JobKey(LONE_WORKLOAD, key) for key in stale]
 
-    def jobs_in(self, namespace: str) -> Iterator[JobKey]:
+    def suspendable_jobs(self) -> Iterator[JobKey]:
         """The objects may change while this is read."""
         for kind, objects in self._objects.items():
             if isinstance(kind, Adapter):
-                found = [key for key, job in objects.items() if job.namespace == namespace]
-                yield from (JobKey(kind.framework, key) for key in found)
+                yield from (JobKey(kind.framework, key) for key in list(objects))
 
     def suspendable(self, job_key: JobKey) -> Stored | None:
         kind = self._kinds.get(job_key.sort)

@@ -31,7 +31,9 @@ async def collect_garbage(cached_objects: Callable[[], int]) -> None:
             spent += _timed_pass(generation=1)
             if spent < _PASS_SECONDS:  # so the survivors are still few
                 continue
-            if spent > 2 * _PASS_SECONDS or _timed_pass(generation=2) > _PASS_SECONDS:
+            if spent <= 2 * _PASS_SECONDS:  # so a pass over all the survivors will be short too
+                spent = _timed_pass(generation=2)
+            if spent > _PASS_SECONDS:
                 gc.freeze()
                 explained = _BLOCKS_FOR_THE_PROGRAM + _BLOCKS_PER_OBJECT * cached_objects()
                 if sys.getallocatedblocks() > max(explained, 2 * blocks_alive):

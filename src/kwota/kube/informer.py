@@ -195,11 +195,11 @@ class Informer(Generic[T]):
                 identity = _head(item).metadata
                 listed.add(identity.key)
                 self._store(identity, item)
+        self._position = max(self._position, position)  # first, or a late answer could revive what is dropped here
         async for key in paced(list(self._versions)):
             if key not in listed and self._versions[key].number <= position:
                 del self._versions[key]
                 self._drop(key)
-        self._position = max(self._position, position)
         self.problem = ""
 
     async def _watch(self) -> None:

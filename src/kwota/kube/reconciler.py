@@ -75,6 +75,13 @@ class Reconciler(Generic[K]):
         for priority in self._paused.pop(key):
             self.mark(key, priority)
 
+    async def all_planned(self) -> None:
+        """Returns once every key that is marked now has been planned."""
+        if self._to_plan:
+            last = next(reversed(self._to_plan))
+            while last in self._to_plan:  # planning takes a time slice in each turn of the loop
+                await asyncio.sleep(0)
+
     def _plan_some(self, plan_for: Callable[[K], Plan | None]) -> None:
         has_time = time_slice()
         while self._to_plan:

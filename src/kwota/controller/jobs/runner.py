@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
 from itertools import groupby
@@ -45,6 +46,15 @@ class _WatchedPod(msgspec.Struct, frozen=True, gc=False):
     pod: JobPod | None  # None if it holds nothing
 
 
+@dataclass
+class _News:
+    """What has changed around the jobs."""
+
+    namespaces: set[str] = field(default_factory=set)  # new, or with new labels
+    priorities: bool = False
+    may_unblock: bool = False  # something has come or changed that a job without a Workload may wait for
+
+
 class JobRunner:
     """Watches jobs and pods, and carries out what their life cycles ask. `report` takes reports to the engine."""
 
@@ -72,6 +82,7 @@ class JobRunner:
         self._reconciler = Reconciler("jobs", manager.writer, self._run, self._plan)
         self._leading = False
         self._marked_early: dict[JobKey, None] = {}
+        self._news, self._has_news = _News(), asyncio.Event()
         self._in_doubt: dict[JobKey, list[PatchJob]] = {}
         self._explained: dict[JobKey, set[tuple[str, str, str]]] = {}  # the Events that say why a job waits
 
@@ -92,6 +103,8 @@ class JobRunner:
         await self._mark_many(self._marked_early)
         self._marked_early.clear()
         await self._reprice_all()
+        self._manager.tasks.create_task(self._follow_surroundings())
+        await self._reconciler.all_planned()
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         self._mark(self._directory.workload_changed(before, after))
@@ -110,14 +123,28 @@ class JobRunner:
         self._cluster.observe(after)
         if not self._leading:
             return  # every job is about to be looked at
-        start = self._manager.tasks.create_task
         if isinstance(after, Namespace):
             if before is None or before.metadata.labels != after.metadata.labels:
-                start(self._mark_many(self._directory.jobs_in(after.key)))
-            return
-        if isinstance(after, WorkloadPriorityClass) and after.value != getattr(before, "value", None):
-            start(self._reprice_all())
-        start(self._mark_many(list(self._explained)))
+                self._news.namespaces.add(after.key)
+        else:
+            self._news.may_unblock = True
+            if isinstance(after, WorkloadPriorityClass) and after.value != getattr(before, "value", None):
+                self._news.priorities = True
+        self._has_news.set()
+
+    async def _follow_surroundings(self) -> None:
+        """One pass over the jobs serves a whole burst of changes."""
+        while True:
+            await self._has_news.wait()
+            self._has_news.clear()
+            news, self._news = self._news, _News()
+            async for job_key in paced(self._directory.suspendable_jobs() if news.namespaces else ()):
+                if job_key.namespace in news.namespaces:
+                    self._reconciler.mark(job_key)
+            if news.priorities:
+                await self._reprice_all()
+            if news.may_unblock:
+                await self._mark_many(list(self._explained))
 
     async def _reprice_all(self) -> None:
         async for key in paced(list(self._workloads.objects)):
@@ -137,7 +164,7 @@ class JobRunner:
 
     def _plan(self, job_key: JobKey) -> Plan | None:
         """Most runs need no request, and end here."""
-        if self._directory.suspendable(job_key) and job_key.key.partition("/")[0] not in self._cluster.namespaces:
+        if self._directory.suspendable(job_key) and job_key.namespace not in self._cluster.namespaces:
             return None  # whether it is managed depends on its namespace, whose arrival brings it back
         if self._has_owner(job_key):
             return Plan(Priority.NORMAL)  # its owners have to be read first

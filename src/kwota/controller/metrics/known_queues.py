@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Self
 
 from kwota.api.cohort_tree import cycle_above, lineage
@@ -12,9 +11,10 @@ from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, Que
 from kwota.api.status import Phase, phase_of, queued_since, withheld
 from kwota.api.workload import Workload
 from kwota.engine.core import Engine
+from kwota.engine.views import Place
 from kwota.kube.pacing import paced
 
-Line = Callable[[str], Awaitable[list[Workload]]]  # who is pending in a ClusterQueue
+Line = Callable[[str], Awaitable[Iterable[tuple[Place, Workload]]]]  # who is pending in a ClusterQueue
 
 
 @dataclass
@@ -46,11 +46,11 @@ class KnownQueues:
         return "leader" if self.engine else "follower"
 
     def status(self, queue: ClusterQueue | LocalQueue) -> QueueStatus:
-        status = self.engine.status_of(queue.kind, queue.key) if self.engine else None
+        status = self._engines_status(queue)
         return status if isinstance(status, QueueStatus) else queue.status
 
     def cohort_status(self, cohort: Cohort) -> CohortStatus:
-        status = self.engine.status_of(cohort.kind, cohort.key) if self.engine else None
+        status = self._engines_status(cohort)
         return status if isinstance(status, CohortStatus) else cohort.status
 
     def pending_counts(self, queue: ClusterQueue | LocalQueue) -> tuple[int, int]:
@@ -59,14 +59,10 @@ class KnownQueues:
 
     async def pending(self, cluster_queue: str) -> Iterable[Workload]:
         """In the order in which they would be tried."""
-        if self.engines_line:
-            return await self.engines_line(cluster_queue)
-        line: list[tuple[int, datetime | None, int]] = []
-        workloads = list(self.workloads.values())
-        async for index, each in paced(enumerate(workloads)):
-            if self.cluster_queue_of(each) == cluster_queue and self.is_pending(each):
-                heapq.heappush(line, (*self._place_in_line(each), index))  # unlike a sort, this can pause
-        return (workloads[heapq.heappop(line)[-1]] for _ in range(len(line)))
+        line: list[tuple[Place, int, Workload]] = []
+        async for place, workload in paced(await (self.engines_line or self._stored_line)(cluster_queue)):
+            heapq.heappush(line, (place, len(line), workload))  # unlike a sort, this can pause
+        return (heapq.heappop(line)[-1] for _ in range(len(line)))
 
     def local_queue_of(self, workload: Workload) -> LocalQueue | None:
         return self.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
@@ -101,9 +97,17 @@ class KnownQueues:
         named = {queue.spec.cohort_name for queue in self.cluster_queues.values()}
         return named | {name for cohort in self.cohorts.values() for name in (cohort.key, cohort.spec.parent_name)}
 
-    def _place_in_line(self, workload: Workload) -> tuple[int, datetime | None]:
+    def _engines_status(self, obj: ClusterQueue | LocalQueue | Cohort) -> QueueStatus | CohortStatus | None:
+        """A paused step may be in the middle of a what-if."""
+        return self.engine.status_of(obj.kind, obj.key) if self.engine and not self.engine.is_paused else None
+
+    async def _stored_line(self, cluster_queue: str) -> list[tuple[Place, Workload]]:
         """A standby's estimate, which leaves out admission fair sharing."""
-        return -(workload.spec.priority or 0), queued_since(workload, self.config)
+        return [
+            ((-(each.spec.priority or 0), queued_since(each, self.config)), each)
+            async for each in paced(list(self.workloads.values()))
+            if self.cluster_queue_of(each) == cluster_queue and self.is_pending(each)
+        ]
 
     def is_pending(self, workload: Workload) -> bool:
         return phase_of(workload) is Phase.PENDING and not withheld(workload, self.config)

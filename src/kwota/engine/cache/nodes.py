@@ -44,7 +44,9 @@ class NodeCache:
         }
         old = [name for name, tree in self.flavor_trees.items() if wanted.get(name) != (tree.spec, tree.levels)]
         for name in old:
-            yield from self._count_all_nodes(self.flavor_trees.pop(name), -1)
+            dropped = self.flavor_trees.pop(name)
+            dropped.drop_caches()
+            yield from self._count_all_nodes(dropped, -1)
             self._queues.pop(name, None)
         new = [name for name in wanted if name not in self.flavor_trees]
         for name in new:

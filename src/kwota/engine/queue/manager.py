@@ -10,6 +10,7 @@ from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.classes import class_for, line_up, min_size
+from kwota.engine.views import Place
 
 
 class QueueManager:
@@ -88,10 +89,13 @@ class QueueManager:
                 self._agenda.outdate(local_queue.queue.stale)
 
 
-def pending_in_order(queue: ClusterQueueInfo) -> list[WorkloadInfo]:
+def pending_infos(queue: ClusterQueueInfo) -> list[WorkloadInfo]:
+    return [info for local_queue in _open_local_queues(queue) for info in local_queue.members.values() if info.pending]
+
+
+def place_in_line(info: WorkloadInfo) -> Place:
     """Nominees come first. An inadmissible Workload has the place that it would return to."""
-    infos = [info for local_queue in _open_local_queues(queue) for info in local_queue.members.values() if info.pending]
-    return sorted(infos, key=lambda info: (info.reservation is None, line_up(info)))
+    return info.reservation is None, line_up(info)
 
 
 def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo) -> tuple[int, int]:

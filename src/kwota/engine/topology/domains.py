@@ -88,6 +88,11 @@ class FlavorTree:
             domain = domain.parent
         self.touch(domain)
 
+    def drop_caches(self) -> None:
+        """They refer back to the tree, so they would not go with its last reference."""
+        self.fit_counts.clear()
+        self.columns.clear()
+
     def touch(self, domain: Domain) -> None:
         self.version += 1
         self._touched.pop(domain, None)

@@ -34,6 +34,7 @@ from kwota.engine.queue.manager import QueueManager
 from kwota.engine.quota.capacity import covering
 from kwota.engine.quota.tree import larger_of
 from kwota.engine.views import Stage
+from kwota.engine.work import Work
 from kwota.engine.workload.admissions import admission_of, node_usage_of, usage_inputs, usage_of
 from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
 from kwota.engine.workload.draft import Draft
@@ -65,6 +66,7 @@ class WorkloadTracker:
         self._growth = Growth(cache, nodes, ledger)
         self._arrivals = count()
         self._changed: dict[WorkloadInfo, None] = {}
+        self._unheard: dict[WorkloadInfo, None] | None = None  # those with unready pods, while reports are awaited
         self._failures: list[Failed] = []
         self._endings: dict[WorkloadInfo, Deactivate | Expire] = {}  # as of each one's last update
 
@@ -86,10 +88,8 @@ class WorkloadTracker:
         self.withdraw(info)
         info.workload = info.told = workload
         info.urgent, info.demand, info.failure = False, (), ""
-        if may_lack_a_report and workload.status.admission and (rules := self._config.wait_for_pods_ready):
-            deadline = readiness_deadline(workload, rules)
-            if deadline and deadline.due <= self._clock.now:
-                info.excused_until = self._clock.now + _REPORT_AWAITED
+        if may_lack_a_report and workload.status.admission:
+            self._excuse_if_overdue(info)
         if info.reservation and holds_quota(workload):
             self._ledger.note_stored(info.reservation)
         if not holds_quota(workload):
@@ -139,6 +139,18 @@ class WorkloadTracker:
                 self._growth.follow(info.reservation, draft, isinstance(report, PodsLarger) and report.running)
             if draft.is_edited:
                 self.update(info, draft)
+
+    def await_reports(self, awaited: bool) -> Work:
+        unheard, self._unheard = self._unheard or {}, {} if awaited else None
+        for info in unheard:
+            self._excuse_if_overdue(info)
+            self.look_again(info)
+            yield
+
+    def _excuse_if_overdue(self, info: WorkloadInfo) -> None:
+        rules = self._config.wait_for_pods_ready
+        if rules and (deadline := readiness_deadline(info.workload, rules)) and deadline.due <= self._clock.now:
+            info.excused_until = self._clock.now + _REPORT_AWAITED
 
     # What the scheduler decides.
 
@@ -198,7 +210,10 @@ class WorkloadTracker:
         local_queue, has_quota = self._local_queue_of(given), holds_quota(given)
         queue = info.reservation.queue if has_quota and info.reservation else local_queue.queue
         lifecycle = Lifecycle(draft, local_queue, queue, self._config, self._clock)
-        lifecycle.advance(has_quota, info.excused_until)
+        excused_until = info.excused_until
+        if self._unheard is not None and has_quota and not draft.holds(PODS_READY):
+            self._unheard[info], excused_until = None, END_OF_TIME
+        lifecycle.advance(has_quota, excused_until)
         workload, finished = draft.result(), draft.holds(FINISHED)
 
         if finished and not info.reservation:

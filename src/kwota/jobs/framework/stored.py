@@ -23,6 +23,10 @@ class JobKey(NamedTuple):
     key: str
 
     @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
     def is_workload(self) -> bool:
         return self.sort == LONE_WORKLOAD
 

@@ -64,7 +64,7 @@ class InMemoryCluster:
         self.facts.observe(obj)
         namespaces = {obj.key} if isinstance(obj, Namespace) else {each.namespace for each in self._stored()}
         for namespace in sorted(namespaces):
-            self._mark(self._directory.jobs_in(namespace))
+            self._mark(job for job in self._directory.suspendable_jobs() if job.namespace == namespace)
         self._mark(self._directory.reprice(self._workloads.values()))
 
     def store(self, doc: Doc) -> None:
