@@ -317,6 +317,42 @@ def test_a_deleted_stateful_set_holds_its_quota_until_its_pods_are_gone(world):
     assert (world.state("db"), world.state("batch")) == ("unqueued", "admitted")
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_stateful_set_that_is_made_again_takes_over_the_quota_of_its_orphans(world, restart):
+    world.submit(serving("StatefulSet", "db", cpu=2))
+    for index in (0, 1):
+        replica(world, index)
+    first = world.workload("db").key
+    for name in ("db-0", "db-1"):
+        world.patch(name, metadata={"ownerReferences": None})
+    world.edit_workload("db", "metadata", owner_references=world.workload("db").metadata.owner_references[1:])
+    world.delete("db")
+    world.submit(serving("StatefulSet", "db", cpu=2))
+    for name in ("db-0", "db-1"):
+        world.patch(name, metadata={"ownerReferences": owned_by(world["db"])})
+    for gone in (["db-1"], ["db-0", "db-1"]):
+        for name in gone:
+            world.delete(name)
+            world.kill_pod(name)
+        if restart:
+            world.restart()
+        for name in gone:
+            replica(world, name[-1])
+        assert list(world.workloads) == [first]
+        assert not any(world.gated(name) or deleted(world, name) for name in ("db-0", "db-1"))
+
+
+def test_a_stateful_set_that_is_made_again_without_orphans_queues_afresh(world):
+    world.submit(serving("StatefulSet", "db", replicas=1, cpu=4), job("batch"))
+    replica(world, 0)
+    world.delete("db")
+    world.submit(serving("StatefulSet", "db", replicas=1, cpu=4))
+    world.delete("db-0")
+    world.kill_pod("db-0")
+    replica(world, 0)
+    assert (world.state("batch"), world.gated("db-0")) == ("admitted", True)
+
+
 def test_a_stateful_set_scaled_past_the_webhook_counts_as_ready_without_its_gated_pods(world):
     world.submit(serving("StatefulSet", "db", replicas=1))
     replica(world, 0)

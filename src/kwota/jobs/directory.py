@@ -68,6 +68,7 @@ class Directory:
         for version in (before, after):
             if version and (owner := self.controller_of(version)):
                 job_keys.append(JobKey(owner[0].framework, owner[1]))
+        job_keys += self._pods.workload_changed(workload, present=after is not None)
         group = JobKey(POD_GROUP, key)
         if self._pods.has_members(group) or keys.IS_GROUP_WORKLOAD in workload.metadata.annotations:
             job_keys.append(group)

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 
 from kwota.api import keys
+from kwota.api.meta import ObjectMeta
 from kwota.api.unstructured import metadata_of
 from kwota.api.workload import EVICTED, Workload
 from kwota.jobs.framework.actions import Target
 from kwota.jobs.framework.cluster import ClusterFacts
-from kwota.jobs.framework.job import workload_name
 from kwota.jobs.framework.stored import POD_GROUP, JobKey, ReverseIndex, Stored
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import STATEFUL_SET
 from kwota.jobs.pods.groups import LabelledPodGroup, PodGroup
+from kwota.jobs.pods.set_groups import SetGroups, is_of_a_set
 from kwota.jobs.pods.statefulsets import StatefulSetJob
 
 
@@ -25,13 +26,19 @@ class PodDirectory:
         self._cluster, self._objects, self._workloads = cluster, objects, workloads
         self._pods = ReverseIndex[JobKey, str]()
         self._stateful_sets = ReverseIndex[JobKey, str]()
+        self._set_groups = SetGroups(cluster.config, objects.get(POD, {}), workloads)
 
     def object_changed(self, kind: Kind, stored: Stored, *, present: bool) -> list[JobKey]:
         """The jobs that it was and is a part of."""
         if kind is STATEFUL_SET:
-            group = self._group_of_set(stored.namespace, stored.name, stored.uid)
-            return self._stateful_sets.file(stored.key, group if present else None)
-        return self._pods.file(stored.key, self._job_of_pod(stored) if present else None)
+            return self._file_set(stored.key)
+        meta = metadata_of(stored.read()) if present else None
+        set_key = self._set_groups.pod_changed(stored, meta)
+        job_key = self._job_of_pod(stored, meta) if meta else None
+        return self._pods.file(stored.key, job_key) + self._file_set(set_key)
+
+    def workload_changed(self, workload: Workload, *, present: bool) -> list[JobKey]:
+        return self._file_set(self._set_groups.workload_changed(workload, present=present))
 
     def has_members(self, job_key: JobKey) -> bool:
         return bool(self._pods[job_key] or self._stateful_sets[job_key])
@@ -73,21 +80,26 @@ class PodDirectory:
             return False
         return any(STATEFUL_SET.is_target_of(owner) for owner in meta.owner_references)
 
-    def _job_of_pod(self, pod: Stored) -> JobKey | None:
-        meta, owner = metadata_of(pod.read()), pod.controller
+    def _job_of_pod(self, pod: Stored, meta: ObjectMeta) -> JobKey | None:
         if meta.labels.get(keys.MANAGED) != "true":
             return None
         if pod.group:
             return JobKey(POD_GROUP, f"{pod.namespace}/{pod.group}")
-        of_set = meta.annotations.get(keys.SUSPENDING_PARENT) == STATEFUL_SET.framework
-        if of_set and owner and STATEFUL_SET in self._objects and STATEFUL_SET.is_target_of(owner):
-            return self._group_of_set(pod.namespace, owner.name, owner.uid)
+        owner = pod.controller
+        if is_of_a_set(meta) and owner and STATEFUL_SET in self._objects and STATEFUL_SET.is_target_of(owner):
+            return JobKey(POD_GROUP, self._set_groups.workload_key(pod.namespace, owner.name, owner.uid))
         return JobKey(POD.framework, pod.key)
 
-    def _group_of_set(self, namespace: str, name: str, uid: str) -> JobKey:
-        """Older versions of Kueue left the uid out of the name."""
-        config = self._cluster.config
-        legacy = self._workloads.get(f"{namespace}/{workload_name(STATEFUL_SET, name, '', config)}")
-        if legacy and any(owner.uid == uid for owner in legacy.metadata.owner_references):
-            return JobKey(POD_GROUP, legacy.key)
-        return JobKey(POD_GROUP, f"{namespace}/{workload_name(STATEFUL_SET, name, uid, config)}")
+    def _file_set(self, key: str | None) -> list[JobKey]:
+        """The groups that it was and is in. Its pods that name no group yet move along."""
+        if key is None or STATEFUL_SET not in self._objects:
+            return []
+        stored = self._objects[STATEFUL_SET].get(key)
+        group = None
+        if stored:
+            group = JobKey(POD_GROUP, self._set_groups.workload_key(stored.namespace, stored.name, stored.uid))
+        groups = self._stateful_sets.file(key, group)
+        if len(groups) == 2:
+            for pod in [self._objects[POD][each] for each in self._pods[groups[0]]]:
+                self._pods.file(pod.key, self._job_of_pod(pod, metadata_of(pod.read())))
+        return groups
