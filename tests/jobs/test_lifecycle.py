@@ -475,3 +475,12 @@ def test_a_prebuilt_workloads_topology_request_reaches_the_pods_so_that_they_are
     world.apply(objects.workload("made", "racked", world.sim.now, [pod_set]))
     world.submit(job("a", queue="racked", labels={keys.PREBUILT_WORKLOAD: "made"}))
     assert world["a"]["spec"]["template"]["metadata"]["annotations"][keys.REQUIRED_TOPOLOGY] == "rack"
+
+
+def test_a_job_whose_template_has_no_room_for_the_annotations_of_a_start_preempts_nobody():
+    world = World(cpu=1)
+    world.apply(objects.build(WorkloadPriorityClass, "first", value=9))
+    full = {"annotations": {"x": "y" * 262_130}}
+    world.submit(job("healthy"), job("full", pod_meta=full, labels={keys.PRIORITY_CLASS: "first"}))
+    assert world.state("healthy") == "admitted"
+    assert "leaving no room" in world.workload("full").condition("QuotaReserved").message

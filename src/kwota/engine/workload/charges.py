@@ -24,6 +24,7 @@ from kwota.engine.quota.demand import ANYWHERE, Constraints, Demand, PodSetDeman
 _LARGEST_AMOUNT = 2**63 - 1  # as in Kubernetes
 # etcd takes 1.5 MiB by default. What is left has to hold 256 KiB of annotations, and the status that evicts it.
 _MOST_TEMPLATE_BYTES = 1_200_000
+_MOST_ANNOTATION_BYTES = 255 * 1024  # a pod may have 256 KiB, and starting it adds some
 # Kueue's opening words, which scripts match.
 _ABOVE_LIMITS = "resources validation failed"
 _OUTSIDE_RANGE = "resources didn't satisfy LimitRange constraints"
@@ -112,7 +113,10 @@ def _pod_set_demand(
 @lru_cache(maxsize=256)  # the jobs of a sweep have one template
 def _read(template: bytes) -> tuple[PodSpec, tuple[Amounts, Constraints] | None]:
     """With what it needs where no LimitRange or RuntimeClass applies, if it is valid there."""
-    spec = PodSet(template=msgspec.Raw(template)).read_template().spec
+    read = PodSet(template=msgspec.Raw(template)).read_template()
+    spec, annotations = read.spec, read.metadata.annotations
+    if sum(len(text.encode()) for pair in annotations.items() for text in pair) > _MOST_ANNOTATION_BYTES:
+        raise ValueError(f"its annotations pass {_MOST_ANNOTATION_BYTES:,} bytes, leaving no room for those of a start")
     try:
         requests, constraints = _needs(spec, [])
     except ValueError:
