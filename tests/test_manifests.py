@@ -127,6 +127,7 @@ CHAIN = "l0: &l0 []\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}]\n" for n in range
         ("-\n" * 1_000_001, "limit of 1,000,000 keys and values"),
         ("{}" * 5_000_001, "limit of 5,000,000 keys and values"),
         ("{}" * 100_001, "limit of 100,000 objects"),
+        ("a: b\n---\n" * 100_001, "limit of 100,000 objects"),
         (json.dumps({"kind": "List", "items": [1] * 100_001}), "limit of 100,000 objects"),
         ("a: !!int " + "1:" * 1000 + "1", "the number is too long"),
         (CHAIN, "limit of 100 levels"),

@@ -116,6 +116,8 @@ def parse_documents(text: str, source: str) -> list[Any]:
         documents = _json_documents(text, source)
         if documents is None:
             _count_values(text, _YAML_MARKS, MAX_YAML_VALUES, source, "split it, or give it as valid JSON")
+            if text.count("\n---") > MAX_OBJECTS:
+                raise too_many_objects(source)
             _inspect_yaml(text)
             documents = list(yaml.load_all(text, _Loader))
         encoded = [msgspec.json.encode(document) for document in documents if document is not None]

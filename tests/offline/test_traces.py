@@ -144,8 +144,8 @@ def test_a_bad_swf_row_is_named(read):
 
 
 def test_limits_and_damage(read):
-    with pytest.raises(KwotaError, match="2,000,000 jobs at most"):
-        read(HEADER + "\na,main,0,1" * (MAX_JOBS + 2000))
+    with pytest.raises(KwotaError, match="2,001,000 lines at most"):
+        read(HEADER + "\na,main,0,1" * (MAX_JOBS + 1001))
     with pytest.raises(KwotaError, match="256 MiB at most"):
         read(gzip.compress(bytes(2**20)) * (MAX_BYTES // 2**20 + 1), "trace.csv.gz")
     with pytest.raises(KwotaError, match=r"trace\.csv\.gz: Compressed file ended"):

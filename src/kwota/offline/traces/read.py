@@ -35,8 +35,6 @@ def read_trace(path: str | Path, vocabulary: Vocabulary, queue: str | None = Non
         raise KwotaError(f"{source}: not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from error
     if not trace.rows:
         raise KwotaError(f"{source}: the trace has no jobs")
-    if len(trace.rows) > MAX_JOBS:
-        raise _too_many(source)
     trace.rows.sort(key=attrgetter("submit"))
     return trace
 
@@ -64,13 +62,9 @@ def _count_lines(source: str, content: bytes) -> int:
             raise KwotaError(f"{source}, line {number}: a line may be {MAX_LINE_BYTES >> 10} KiB at most")
         start = last_break + 1
     if (count := _line_breaks(content)) > _MAX_LINES:
-        raise _too_many(source)
+        raise KwotaError(f"{source}: a trace may have {_MAX_LINES:,} lines at most; split it")
     return count
 
 
 def _line_breaks(content: bytes) -> int:
     return max(content.count(end) if end in content else 0 for end in (b"\n", b"\r"))
-
-
-def _too_many(path: str | Path) -> KwotaError:
-    return KwotaError(f"{path}: a trace may have {MAX_JOBS:,} jobs at most; split it")
