@@ -128,15 +128,29 @@ async def test_a_job_is_preempted_restored_and_started_again(tenant):
     assert (stopped["regarding"]["name"], "Preempted" in stopped["note"]) == ("a", True)
 
 
+async def garbage_collector_knows_workloads(tenant):
+    """It looks for new kinds every 30 s, and until then does not orphan a Workload with the rest."""
+    await tenant.workload("stray", 9)
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"}
+    await tenant.client.merge(WORKLOADS.path(tenant.name, "stray"), {"metadata": {"ownerReferences": [owner]}})
+
+    async def collected():
+        return not await tenant.all(WORKLOADS)
+
+    await eventually(collected, seconds=90)
+
+
 async def test_a_job_costs_two_writes_and_leaves_nothing_behind(network, tenant):
+    await garbage_collector_knows_workloads(tenant)
+    network[0].seen.clear()
     await tenant.submit(job("a"))
     await tenant.named(JOBS, "a", runs)
     ours = [s for s in network[0].seen if s.method != "GET" and f"/{tenant.name}/" in s.path]
     assert [s.method for s in ours if not s.path.endswith(("/status", "/events"))] == ["POST", "PATCH"]
 
-    [pod] = await tenant.until(PODS, runs)
     await tenant.client.delete(JOBS.path(tenant.name, "a"), propagationPolicy="Orphan")
     [orphan] = await tenant.until(WORKLOADS, lambda w: "ownerReferences" not in w["metadata"])
+    [pod] = await tenant.until(PODS, lambda pod: not {"ownerReferences", "finalizers"} & pod["metadata"].keys())
     assert not holds(orphan, "Finished")
     await set_phase(tenant.client, pod, "Succeeded")
     [orphan] = await tenant.until(WORKLOADS, lambda w: holds(w, "Finished") and "finalizers" not in w["metadata"])
