@@ -28,9 +28,11 @@ ONCE_FAILED = {
     1901: "a preemptor has no time left",
     6152: "an orphaned pod is resized",
     7396: "the write that says that its pods are ready fails, just as its time runs out",
+    7447: "its time runs out before its admission is stored",
     9726: "likewise, for a serving group",
     9878: "the last pod of a deleted JobSet ends while a finalizer holds it",
     10849: "a victim's queue borrows only for a Workload that never starts",
+    13409: "another admission is stored only after its time has run out",
     13525: "another write of readiness fails at the deadline",
 }
 

@@ -11,7 +11,7 @@ from kwota.api.cluster import PriorityClass
 from kwota.api.config import Configuration, RetentionPolicies
 from kwota.api.meta import Object
 from kwota.api.queues import WorkloadPriorityClass
-from kwota.api.workload import Workload
+from kwota.api.workload import DEACTIVATION_TARGET, Workload
 from kwota.engine.core import Engine
 from kwota.engine.messages import Deactivate, Decision, Deleted, Event, Expire, Failed, Observed, Save, Saved
 
@@ -108,8 +108,7 @@ class InMemoryDriver:
         return decisions
 
     def save(self, save: Save) -> None:
-        before, status = self.workloads.get(save.workload.key), save.workload.status
-        only_admits = before and status.admission and not before.status.admission and not status.admission_checks
+        only_admits = _only_admits(self.workloads.get(save.workload.key), save.workload)
         (self._events if save.urgent and not only_admits else self._receipts).append(Saved(save.workload))
         self._store(save.workload.key, save.workload, save.urgent)
 
@@ -124,6 +123,13 @@ class InMemoryDriver:
             self.workloads[key] = workload
         for watcher in self._watchers:
             watcher(before, workload, urgent)
+
+
+def _only_admits(before: Workload | None, after: Workload) -> bool:
+    """A late write may carry more than the admission, and the engine deactivates only once the cause is stored."""
+    if before is None or before.status.admission or not after.status.admission:
+        return False
+    return not after.status.admission_checks and not after.holds(DEACTIVATION_TARGET)
 
 
 def _concerns_the_engine(obj: Object) -> bool:
