@@ -135,6 +135,19 @@ def test_a_victim_that_would_take_the_quota_straight_back_is_left_alone():
     assert sim.submit("greedy", "b", cpu=4) == []
 
 
+@pytest.mark.parametrize(
+    ("strategies", "evicted"),
+    [(BOTH.preemption_strategies, ["evict gpus: InCohortFairSharing"]), (BOTH.preemption_strategies[:1], [])],
+)
+def test_a_victim_that_would_pass_its_eviction_on_within_its_queue_is_left_alone(strategies, evicted):
+    sim = Sim(prompt=True, fair_sharing=FairSharingConfig(preemption_strategies=strategies))
+    sim.queue("a", cohort="lab", within="LowerPriority", reclaim="Any", cpu=7, gpu=0)
+    sim.queue("b", cohort="lab", reclaim="Any", cpu=2, gpu=4)
+    sim.submit("gpus", "a", 1, cpu=4, gpu=4)  # without it, its queue would have the lowest share
+    sim.submit("senior", "a", 2, cpu=4)
+    assert [told for told in sim.submit("guest", "b", cpu=4) if told.startswith("evict")] == evicted
+
+
 def test_the_local_queue_that_used_less_goes_first_even_after_a_restart():
     sim = Sim(admission_fair_sharing=AdmissionFairSharingConfig(usage_half_life_time=minutes(10)))
     sim.queue("busy", cpu=4, spec={"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}})

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from kwota.api.config import Configuration
 from kwota.api.status import is_unmended
-from kwota.api.stored_messages import IN_QUEUE
+from kwota.api.stored_messages import FAIR_SHARING, IN_QUEUE
 from kwota.engine.ledger import count_as_planned, imagine
 from kwota.engine.model.assignment import Victims
 from kwota.engine.model.infos import QuotaReservation
@@ -21,7 +21,7 @@ RETURNS_FORESEEN = 8
 
 
 class VictimFinder:
-    """Follows the queue's preemption settings, but spares a victim that would soon evict its preemptor in turn."""
+    """Follows the queue's preemption settings, but spares a victim that would soon be running again."""
 
     def __init__(self, config: Configuration, moment: datetime | None = None) -> None:
         """With a `moment`, protection that is over by then does not count."""
@@ -37,7 +37,7 @@ class VictimFinder:
             self.restrained = True
             return {}
         request.moment = self._moment
-        while (victims := self._by_the_settings(request)) and (returning := self._would_preempt_back(request, victims)):
+        while (victims := self._by_the_settings(request)) and (returning := self._evicted_in_vain(request, victims)):
             self.restrained = True
             request.spared |= {returning}
         return victims
@@ -48,8 +48,11 @@ class VictimFinder:
             return victims_by_share(request, fair_sharing.preemption_strategies, owners_first)
         return victims_by_priority(request)
 
-    def _would_preempt_back(self, request: PreemptionRequest, victims: Victims) -> QuotaReservation | None:
-        """A victim whose return would, in a few steps, evict the preemptor again and so make it all pointless."""
+    def _evicted_in_vain(self, request: PreemptionRequest, victims: Victims) -> QuotaReservation | None:
+        """A victim whose return would, in a few steps, evict the preemptor again.
+
+        Or one of fair sharing that would pass its eviction on within its queue, to Workloads that the shares protected.
+        """
         of_other_queues = [victim for victim, reason in victims.items() if reason != IN_QUEUE]
         if not any(victim.queue.reclaims for victim in of_other_queues):
             return None
@@ -69,6 +72,8 @@ class VictimFinder:
                 its_victims = self._by_the_settings(its_request) if short else {}
                 if preemptor in its_victims:
                     return origin
+                if victims.get(next_up) == FAIR_SHARING and set(its_victims.values()) == {IN_QUEUE}:
+                    return next_up
                 if its_victims or not short:
                     swap(what_if, its_victims, next_up)
                     returning.extend((other, origin) for other in its_victims)
