@@ -95,15 +95,16 @@ class Faults:
         self.proxy.fault = lambda seen: None
 
 
-async def surely(create):
+class PatientTeam(Team):
     """Users retry too."""
 
-    async def attempt():
-        with contextlib.suppress(Conflict):
-            await create()
-        return True
+    async def create(self, *args, **fields):
+        async def attempt():
+            with contextlib.suppress(Conflict):
+                await Team.create(self, *args, **fields)
+            return True
 
-    await eventually(attempt, 120)
+        await eventually(attempt, 120)
 
 
 async def set_up(team):
@@ -122,7 +123,7 @@ async def submit(team, numbers):
         dice = random.Random(f"{SEED}/{number}")
         cpu, queue, seconds = dice.randint(1, 3), dice.choice(QUEUES), dice.uniform(0.1, 1)
         priority = f"p{3 * position // len(numbers)}"
-        await surely(functools.partial(team.job, f"j{number}", cpu, queue, priority, {SECONDS: str(seconds)}))
+        await team.job(f"j{number}", cpu, queue, priority, {SECONDS: str(seconds)})
         await asyncio.sleep(0.03)
 
 
@@ -169,7 +170,7 @@ async def run(plane, team, proxy):
 async def test_jobs_get_through_faults_within_quota(tmp_path):
     with ControlPlane(tmp_path) as plane, kubelet_thread(plane.kubeconfig):  # its own, as it restarts the API server
         async with Proxy(plane) as proxy, Client.connect(plane.kubeconfig) as client:
-            team = Team(client, "faults")
+            team = PatientTeam(client, "faults")
             await run(plane, team, proxy)
             await team.create(NAMESPACES, "the-end")
         judge = Judge(queue_limit=QUOTA + BORROWING, cohort_limit=QUOTA * len(QUEUES))
