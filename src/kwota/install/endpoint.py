@@ -9,10 +9,10 @@ from yarl import URL
 from kwota.api.config import Configuration
 from kwota.api.unstructured import Doc
 from kwota.errors import KwotaError
+from kwota.kube.listening import EVERY_INTERFACE
 
 VISIBILITY_SERVICE = "kueue-visibility-server"
 METRICS_SERVICE = "kueue-controller-manager-metrics-service"
-_EVERY_INTERFACE = ("", "0.0.0.0", "::")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -38,7 +38,7 @@ class Endpoint:
     @classmethod
     def outside(cls, config: Configuration, api_server: str) -> Self:
         host = config.webhook.host
-        if host in _EVERY_INTERFACE:
+        if host in EVERY_INTERFACE:
             if URL(api_server).host not in _LOOPBACK:
                 raise KwotaError(f"webhook.host: set it to the address at which {api_server} can reach this machine")
             host = "127.0.0.1"

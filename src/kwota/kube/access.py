@@ -70,8 +70,9 @@ def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPExc
 class Access:
     """Checks a caller's token and rights."""
 
-    def __init__(self, client: Client, proxy: FrontProxy | None = None) -> None:
-        self._client, self._proxy = client, proxy
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.proxy: FrontProxy | None = None  # whose word is taken instead of a token
         self._answers: dict[bytes, tuple[float, Doc]] = {}
 
     async def require(self, request: web.Request, resource: Doc | None = None) -> None:
@@ -88,7 +89,7 @@ class Access:
             raise failure(web.HTTPForbidden, f"{user.username} may not get {request.path}")
 
     async def _user(self, request: web.Request) -> User:
-        if self._proxy and (user := self._proxy.user(request)):
+        if self.proxy and (user := self.proxy.user(request)):
             return user
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token.strip() and token.isascii():

@@ -5,7 +5,6 @@ import base64
 import math
 import os
 import ssl
-import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
@@ -14,10 +13,13 @@ import msgspec
 import yaml
 
 from kwota.errors import KwotaError
-from kwota.kube.kubeconfig import ExecPlugin, KubeContext, read_kubeconfig, service_account
+from kwota.kube.kubeconfig import ExecPlugin, KubeCluster, KubeContext, read_kubeconfig, service_account
+from kwota.kube.proxies import proxy_for
+from kwota.kube.tls import load_certificate, verify_as_go_does
 
 _TOKEN_FILE_SECONDS = 60
 _PLUGIN_SECONDS = 120
+_PLUGIN_SETTINGS = "client.authentication.k8s.io/exec"
 
 
 class _Issued(msgspec.Struct, rename="camel"):
@@ -35,12 +37,12 @@ class Credentials:
     """The address of one API server, the TLS settings for it, and a token that is renewed when it runs out."""
 
     def __init__(self, target: KubeContext, *, in_cluster: bool = False) -> None:
-        self._user = target.user
+        self._user, self._cluster = target.user, target.cluster
         self.server = target.cluster.server.rstrip("/")
         self.namespace = target.namespace or "default"
         self.in_cluster = in_cluster
         self.server_name = target.cluster.tls_server_name
-        self.proxy = target.cluster.proxy_url
+        self.proxy = proxy_for(self.server, target.cluster.proxy_url)
         self.tls = _tls_context(target)
         self._header = ""
         self._good_until = -math.inf
@@ -75,22 +77,46 @@ class Credentials:
         return "", math.inf
 
     async def _ask_plugin(self, plugin: ExecPlugin) -> tuple[str, float]:
-        question = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": False}}
+        interactive = plugin.interactive_mode != "Never" and os.isatty(0)
+        if plugin.interactive_mode == "Always" and not interactive:
+            raise KwotaError(f"credential plugin {plugin.command}: interactiveMode is Always, but there is no terminal")
+        spec: dict[str, object] = {"interactive": interactive}
+        if plugin.provide_cluster_info:
+            spec["cluster"] = _cluster_info(self._cluster)
+        question = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
         env = os.environ | {item.name: item.value for item in plugin.env}
         env["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(question).decode()
         try:
-            issued = msgspec.json.decode(await _output(plugin.command, plugin.args, env), type=_ExecCredential).status
+            issued = msgspec.json.decode(await _output(plugin, env, interactive), type=_ExecCredential).status
         except (OSError, msgspec.DecodeError) as error:
             raise KwotaError(f"credential plugin {plugin.command}: {error} {plugin.install_hint}") from error
         if issued.client_certificate_data:
-            _load_client_certificate(self.tls, issued.client_certificate_data.encode(), issued.client_key_data.encode())
+            try:
+                load_certificate(self.tls, issued.client_certificate_data.encode(), issued.client_key_data.encode())
+            except ssl.SSLError as error:
+                problem = "clientCertificateData and clientKeyData are not a PEM certificate and its key"
+                raise KwotaError(f"credential plugin {plugin.command}: {problem}") from error
         expiry = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
         return f"Bearer {issued.token}" if issued.token else "", expiry
 
 
-async def _output(command: str, args: list[str], env: dict[str, str]) -> bytes:
+def _cluster_info(cluster: KubeCluster) -> dict[str, object]:
+    authority = _pem(cluster.certificate_authority, cluster.certificate_authority_data)
+    fields = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": base64.b64encode(authority).decode(),
+        "proxy-url": cluster.proxy_url,
+        "config": next((each.extension for each in cluster.extensions if each.name == _PLUGIN_SETTINGS), None),
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+async def _output(plugin: ExecPlugin, env: dict[str, str], interactive: bool) -> bytes:
+    stdin = None if interactive else asyncio.subprocess.DEVNULL
     child = await asyncio.create_subprocess_exec(
-        command, *args, env=env, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+        plugin.command, *plugin.args, env=env, stdin=stdin, stdout=asyncio.subprocess.PIPE
     )
     try:
         output, _ = await asyncio.wait_for(child.communicate(), _PLUGIN_SECONDS)
@@ -108,22 +134,16 @@ def _tls_context(target: KubeContext) -> ssl.SSLContext:
     cluster, user = target.cluster, target.user
     authority = _pem(cluster.certificate_authority, cluster.certificate_authority_data)
     tls = ssl.create_default_context(cadata=authority.decode("ascii", errors="ignore") or None)
+    verify_as_go_does(tls)
     if cluster.insecure_skip_tls_verify and not authority:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if certificate := _pem(user.client_certificate, user.client_certificate_data):
-        _load_client_certificate(tls, certificate, _pem(user.client_key, user.client_key_data))
+        load_certificate(tls, certificate, _pem(user.client_key, user.client_key_data))
     return tls
 
 
 def _pem(file: str, encoded: str) -> bytes:
     return Path(file).read_bytes() if file else base64.b64decode(encoded)
-
-
-def _load_client_certificate(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
-    with tempfile.NamedTemporaryFile() as pem:  # the ssl module reads them only from a file
-        pem.write(certificate + b"\n" + key)
-        pem.flush()
-        tls.load_cert_chain(pem.name)
 
 
 def load_credentials(kubeconfig: Path | None = None, context: str | None = None) -> Credentials:

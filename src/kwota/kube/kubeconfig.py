@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import yaml
@@ -14,6 +14,11 @@ _FILE_FIELDS = {"certificate-authority", "client-certificate", "client-key", "to
 _UNSUPPORTED = {"auth-provider", "as", "as-uid", "as-groups"}
 
 
+class _Extension(msgspec.Struct):
+    name: str
+    extension: Any = None
+
+
 class KubeCluster(msgspec.Struct, rename="kebab"):
     server: str
     certificate_authority: str = ""
@@ -21,6 +26,7 @@ class KubeCluster(msgspec.Struct, rename="kebab"):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str | None = None
     proxy_url: str | None = None
+    extensions: list[_Extension] = []
 
 
 class _Variable(msgspec.Struct):
@@ -34,6 +40,8 @@ class ExecPlugin(msgspec.Struct, rename="camel"):
     args: list[str] = []
     env: list[_Variable] = []
     install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
 
 
 class KubeUser(msgspec.Struct, rename="kebab"):

@@ -2,7 +2,6 @@
 
 import re
 import ssl
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -11,27 +10,41 @@ from aiohttp import web
 from kwota.api.config import TlsOptions
 from kwota.errors import KwotaError
 from kwota.kube.pacing import paced
+from kwota.kube.tls import load_certificate, verify_as_go_does
 
+EVERY_INTERFACE = ("", "0.0.0.0", "::")  # and both IP families, as in Go
+
+_MOST_HEADERS = 4096  # the API server passes on each of a user's groups as one
 _CHUNK_BYTES = 1 << 16
 _VERSIONS = {"VersionTLS12": ssl.TLSVersion.TLSv1_2, "VersionTLS13": ssl.TLSVersion.TLSv1_3}
 
 
 class ServerTls:
-    """`context` presents the certificate last given to `present`, and asks clients for one from `client_authority`."""
+    """`context` follows the latest calls of `present` and `trust`."""
 
-    def __init__(self, options: TlsOptions, client_authority: str = "") -> None:
-        self._options, self._client_authority = options, client_authority
+    def __init__(self, options: TlsOptions, *, asks_clients: bool = False) -> None:
+        """With `asks_clients`, a client may show a certificate, which must then be from a trusted authority."""
+        self._options, self._asks_clients = options, asks_clients
+        self._pair: tuple[bytes, bytes] | None = None
+        self._client_authority = ""
         self.context = self._current = self._new_context()
         self.context.sni_callback = self._choose
 
     def present(self, certificate: bytes, key: bytes) -> None:
         """Raises ssl.SSLError, and keeps the certificate in use, if the two do not form a pair."""
+        self._rebuild((certificate, key), self._client_authority)
+
+    def trust(self, client_authority: str) -> None:
+        """Raises ssl.SSLError, and keeps the authority in use, if the text holds no certificate."""
+        self._rebuild(self._pair, client_authority)
+
+    def _rebuild(self, pair: tuple[bytes, bytes] | None, client_authority: str) -> None:
         context = self._new_context()
-        with tempfile.NamedTemporaryFile() as pem:  # the ssl module loads keys from files only
-            pem.write(certificate + b"\n" + key)
-            pem.flush()
-            context.load_cert_chain(pem.name)
-        self._current = context
+        if pair:
+            load_certificate(context, *pair)
+        if client_authority:
+            context.load_verify_locations(cadata=client_authority)
+        self._current, self._pair, self._client_authority = context, pair, client_authority
 
     def _new_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -42,9 +55,9 @@ class ServerTls:
                 context.set_ciphers(":".join(names))
             if unknown := names.keys() - {cipher["name"] for cipher in context.get_ciphers()}:
                 raise KwotaError(f"tls.cipherSuites: {names[min(unknown)]} is not supported")
-        if self._client_authority:
-            context.load_verify_locations(cadata=self._client_authority)
+        if self._asks_clients:
             context.verify_mode = ssl.CERT_OPTIONAL
+            verify_as_go_does(context)
         return context
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _first: object) -> None:
@@ -86,13 +99,12 @@ async def listening(
     app: web.Application, host: str, port: int, setting: str, tls: ServerTls | None = None
 ) -> AsyncIterator[None]:
     """Serve `app` for as long as the block runs. `setting` names where the address came from."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_headers=_MOST_HEADERS)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(
-                runner, host or None, port, ssl_context=tls.context if tls else None, backlog=1024
-            ).start()
+            interface, context = None if host in EVERY_INTERFACE else host, tls.context if tls else None
+            await web.TCPSite(runner, interface, port, ssl_context=context, backlog=1024).start()
         except OSError as error:
             raise KwotaError(f"{setting}: cannot listen on {host}:{port}: {error.strerror}") from error
         yield

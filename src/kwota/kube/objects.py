@@ -18,6 +18,7 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 MUTATING = Resource("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
 SECRETS = Resource("v1", "Secret", "secrets")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 SERVICES = Resource("v1", "Service", "services")
 VALIDATING = Resource(
     "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"

@@ -11,6 +11,7 @@ import structlog
 
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
+from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import Workload
 from kwota.controller.metrics.gauges import gauges
 from kwota.controller.metrics.known_queues import KnownQueues, Line
@@ -26,7 +27,7 @@ from kwota.kube.informer import Informer
 from kwota.kube.listening import ServerTls, listening
 from kwota.kube.manager import Manager
 from kwota.kube.metrics import measure_lag, new_registry, serve_metrics
-from kwota.kube.objects import CONFIG_MAPS, read
+from kwota.kube.objects import CONFIG_MAPS
 from kwota.kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ class Observability:
         local_queues.subscribe(self.transitions.queue_changed)
         cohorts.subscribe(self.transitions.queue_changed)
         self._stack = contextlib.AsyncExitStack()
-        self._proxy: FrontProxy | None = None
+        self._visibility_access = Access(self._client)
 
     @contextlib.asynccontextmanager
     async def serve(self) -> AsyncIterator[None]:
@@ -65,9 +66,9 @@ class Observability:
         async with metrics, self._stack:
             self._stack.callback(self._tasks.create_task(measure_lag(self._registry)).cancel)
             if config.enabled("VisibilityOnDemand"):
-                self._proxy = proxy = await _front_proxy(client)
-                tls = share(ServerTls(config.tls, proxy.authority if proxy else ""))
-                app, server = visibility_app(self._queues, Access(client, proxy)), config.visibility_server
+                tls = share(ServerTls(config.tls, asks_clients=True))
+                await self._follow_front_proxy(tls)
+                app, server = visibility_app(self._queues, self._visibility_access), config.visibility_server
                 await self._stack.enter_async_context(
                     listening(app, server.bind_address, server.bind_port, "visibilityServer", tls)
                 )
@@ -78,12 +79,29 @@ class Observability:
         self._queues.engine, self._queues.engines_line = engine, line
         self._workloads.subscribe(self._workload_changed)
         config, client, here = self._config, self._client, self._registration.here
-        if here and not self._proxy:  # any APIServices there are Kueue's, and dead now
+        if here and not self._visibility_access.proxy:  # any APIServices there are Kueue's, and dead now
             self._tasks.create_task(unregister(client))
         elif here and here.host:
             address = replace(here, port=config.visibility_server.bind_port)
             self._stack.push_async_callback(_unregister_soon, client)
             self._stack.callback(self._tasks.create_task(register_outside(client, config.namespace, address)).cancel)
+
+    async def _follow_front_proxy(self, tls: ServerTls) -> None:
+        """Some clusters replace its authority every few weeks."""
+
+        def changed(_: Doc | None, settings: Doc | None) -> None:
+            proxy = FrontProxy.parse(dig(settings, "data", default={}))
+            tls.trust(proxy.authority if proxy else "")
+            self._visibility_access.proxy = proxy
+
+        name = "metadata.name=extension-apiserver-authentication"
+        informer = Informer(self._client, CONFIG_MAPS, Doc, namespace="kube-system", fields=name)
+        informer.subscribe(changed)
+        try:
+            await informer.relist()
+        except ApiError as error:
+            log.warning("for now, the visibility API takes bearer tokens only", error=str(error))
+        self._stack.callback(self._tasks.create_task(informer.run()).cancel)
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         if before and after:
@@ -93,12 +111,3 @@ class Observability:
 async def _unregister_soon(client: Client) -> None:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(unregister(client), 2)
-
-
-async def _front_proxy(client: Client) -> FrontProxy | None:
-    try:
-        settings = await read(client, CONFIG_MAPS, "kube-system/extension-apiserver-authentication") or {}
-    except ApiError as error:
-        log.warning("the visibility API will take bearer tokens only", error=str(error))
-        return None
-    return FrontProxy.parse(settings.get("data", {}))

@@ -1,0 +1,18 @@
+"""Passing TCP connections on, as a proxy or a Service does."""
+
+import asyncio
+import contextlib
+
+
+async def splice(reader, writer, host, port):
+    """Join an accepted connection to a new one, until either side closes."""
+
+    async def copy(source, sink):
+        with contextlib.closing(sink), contextlib.suppress(OSError):
+            while data := await source.read(1 << 16):
+                sink.write(data)
+                await sink.drain()
+
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        far_reader, far_writer = await asyncio.open_connection(host, port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
