@@ -9,7 +9,7 @@ from pathlib import Path
 from kwota.api import config as settings
 from kwota.install.hooks import STAGES
 from kwota.install.release import DEFAULT_CONFIGURATION, Release, to_yaml
-from kwota.install.roles import job_rules
+from kwota.install.roles import front_proxy_binding, job_rules
 from kwota.webhooks.kinds import JOB_KINDS, job_kinds
 
 FOLDER = Path(__file__).parent / "generated"
@@ -48,7 +48,9 @@ def files() -> dict[str, str]:
         "ownSecret": [*release.own_secret()],
         "visibility": [*release.visibility()],
         "scheduler": [*release.scheduler()],
-        "certManager": [*release.cert_manager()],
+        "frontProxyBinding": [front_proxy_binding(release.config.namespace)],
+        "authority": [*release.authority()],
+        "certificate": [release.certificate()],
         "serviceMonitor": [*release.service_monitor()],
     }
     for framework, kind in JOB_KINDS.items():

@@ -18,8 +18,14 @@ priorityClassName: ""
 # Also run the pod scheduler, for pods with `schedulerName: kwota`.
 scheduler: false
 
-# Get the serving certificate from cert-manager.
-certManager: false
+# Get the serving certificate from cert-manager. It has no default here, as Kueue's values give this name to a mapping.
+# certManager: true
 
 # Add a ServiceMonitor for Prometheus Operator.
 serviceMonitor: false
+
+# The values of Kueue's chart are accepted too, and win over those above. docs/install.md lists them. For example:
+# controllerManager:
+#   hostNetwork: true
+#   dnsPolicy: ClusterFirstWithHostNet
+#   strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}

@@ -1,17 +1,27 @@
 {{/* The Configuration that the controller gets, as YAML. */}}
 {{- define "kwota.config" -}}
-{{- $config := .Values.config | default (.Files.Get "generated/config.yaml") | fromYaml -}}
+{{- $kueue := .Values.controllerManager | default dict -}}
+{{- $text := coalesce .Values.config (.Values.managerConfig).controllerManagerConfigYaml (.Files.Get "generated/config.yaml") -}}
+{{- $config := fromYaml $text -}}
 {{- with $config.Error }}{{ fail (print "config: " .) }}{{ end -}}
 {{- if ne ($config.namespace | default .Release.Namespace) .Release.Namespace -}}
   {{- fail (printf "config: namespace: %s differs from the release's namespace %s" $config.namespace .Release.Namespace) -}}
 {{- end -}}
-{{- if and (gt (int .Values.replicas) 1) (eq (($config.leaderElection).leaderElect | toString) "false") -}}
+{{- if and (gt (int (dig "replicas" .Values.replicas $kueue)) 1) (eq (($config.leaderElection).leaderElect | toString) "false") -}}
   {{- fail "config: leaderElection.leaderElect: must be true for more than one replica, or both would admit" -}}
 {{- end -}}
-{{- if .Values.certManager -}}
+{{- range $kueue.featureGates -}}
+  {{- $_ := set $config "featureGates" (set ($config.featureGates | default dict) .name .enabled) -}}
+{{- end -}}
+{{- if include "kwota.certManager" . -}}
   {{- $_ := set $config "internalCertManagement" (set ($config.internalCertManagement | default dict) "enable" false) -}}
 {{- end -}}
 {{- toYaml $config -}}
+{{- end -}}
+
+{{/* Not empty if cert-manager issues the certificate. In Kueue's values, `certManager` is a mapping. */}}
+{{- define "kwota.certManager" -}}
+{{- if or .Values.enableCertManager (eq (toString .Values.certManager) "true") }}true{{ end -}}
 {{- end -}}
 
 {{- define "kwota.port" -}}
@@ -45,7 +55,7 @@
 {{- $values := (index . 0).Values -}}
 {{- $spec := (index . 1).spec -}}
 {{- $_ := set $spec "replicas" $values.replicas -}}
-{{- with $values.resources }}{{ $_ := set (first $spec.template.spec.containers) "resources" . }}{{ end -}}
+{{- with $values.resources }}{{ $_ := set (first $spec.template.spec.containers) "resources" (deepCopy .) }}{{ end -}}
 {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" -}}
   {{- with get $values $field }}{{ $_ := set $spec.template.spec $field . }}{{ end -}}
 {{- end -}}

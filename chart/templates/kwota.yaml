@@ -1,3 +1,4 @@
+{{- include "kueue.refuse" . }}
 {{- $text := include "kwota.config" . }}
 {{- $config := fromYaml $text }}
 {{- $parts := include "kwota.generated" (list . "parts.json") | fromJson }}
@@ -21,6 +22,17 @@
   {{- else if eq .kind "Deployment" }}
     {{- if $mounted }}{{ $_ := set . "spec" (first $parts.withMountedCertificate).spec }}{{ end }}
     {{- $_ := set .spec.template.metadata.annotations "kwota/config-digest" (sha256sum $text) }}
+    {{- include "kwota.customise" (list $ .) }}
+    {{- include "kueue.deployment" (list $.Values .) }}
+  {{- else if eq .kind "PodDisruptionBudget" }}
+    {{- include "kueue.disruptionBudget" (list $.Values .) }}
+  {{- else if and (eq .kind "Service") (eq (first .spec.ports).targetPort "webhooks") }}
+    {{- include "kueue.service" (list $.Values.webhookService .) }}
+  {{- else if and (eq .kind "Service") (eq (first .spec.ports).targetPort "metrics") }}
+    {{- /* The ServiceMonitor of Kueue's chart selects these too, so a take-over keeps them. */}}
+    {{- $labels := dig "metadata" "labels" dict (lookup "v1" "Service" .metadata.namespace .metadata.name) }}
+    {{- $_ := merge .metadata.labels (pick $labels "helm.sh/chart" "app.kubernetes.io/instance" "app.kubernetes.io/version") }}
+    {{- include "kueue.service" (list $.Values.metricsService .) }}
   {{- else if and (eq .kind "ClusterRole") (eq .metadata.name "kwota-controller-jobs") }}
     {{- range $frameworks }}
       {{- $_ := set $object "rules" (concat $object.rules (get $parts (print . " rules"))) }}
@@ -33,19 +45,30 @@
   {{- end }}
 {{- end }}
 
+{{- range $parts.scheduler }}
+  {{- if eq .kind "Deployment" }}{{ include "kwota.customise" (list $ .) }}{{ end }}
+{{- end }}
+{{- include "kueue.certificate" (list .Values (first $parts.certificate)) }}
+{{- with ((.Values.metrics).serviceMonitor).tlsConfig }}
+  {{- $_ := set (first (last $parts.serviceMonitor).spec.endpoints) "tlsConfig" . }}
+{{- end }}
+
+{{- $visibility := ne (($config.featureGates).VisibilityOnDemand | toString) "false" }}
+{{- $certManager := include "kwota.certManager" . }}
 {{- $wanted := dict
   "ownSecret" (not $mounted)
-  "visibility" (ne (($config.featureGates).VisibilityOnDemand | toString) "false")
+  "visibility" $visibility
+  "frontProxyBinding" (and $visibility (ne (toString .Values.enableVisibilityAuthReaderRoleBinding) "false"))
   "scheduler" .Values.scheduler
-  "certManager" .Values.certManager
-  "serviceMonitor" .Values.serviceMonitor
+  "certificate" $certManager
+  "authority" (and $certManager (not (include "kueue.issuer" .Values)))
+  "serviceMonitor" (or .Values.serviceMonitor .Values.enablePrometheus)
 }}
 {{- range $part, $on := $wanted }}
   {{- if $on }}{{ $objects = concat $objects (get $parts $part) }}{{ end }}
 {{- end }}
 
 {{- range $objects }}
-{{- if eq .kind "Deployment" }}{{ include "kwota.customise" (list $ .) }}{{ end }}
 ---
 {{ toYaml . }}
 {{- end }}

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from kwota.cli.main import build_app
 from kwota.errors import KwotaError
+from kwota.install.deployments import METRICS_LABELS
 from tests.support.control_plane import conda_programs
 
 pytestmark = pytest.mark.slow
@@ -27,6 +28,39 @@ health: {{healthProbeBindAddress: "0.0.0.0:9004", livenessEndpointName: alive}}
 leaderElection: {{resourceNamespace: leases}}
 internalCertManagement: {{webhookServiceName: hooks, webhookSecretName: keys}}
 featureGates: {{VisibilityOnDemand: false}}
+"""
+KUEUES_VALUES = """
+nameOverride: ""
+fullnameOverride: kueue
+enableKueueViz: false
+kueueViz: {backend: {tolerations: []}}
+enablePrometheus: true
+metrics: {prometheusNamespace: watching, serviceMonitor: {tlsConfig: {serverName: k}}}
+enableCertManager: true
+certManager: {issuerRef: {name: company, kind: ClusterIssuer}}
+kubernetesClusterDomain: example
+enableVisibilityAuthReaderRoleBinding: false
+metricsService: {labels: {team: infra}}
+webhookService: {ipDualStack: {enabled: true}}
+managerConfig:
+  controllerManagerConfigYaml: "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, webhook: {port: 9001}}"
+controllerManager:
+  featureGates: [{name: PartialAdmission, enabled: false}]
+  replicas: 3
+  strategy: {type: Recreate}
+  hostNetwork: true
+  dnsPolicy: Default
+  tolerations: [{operator: Exists}]
+  topologySpreadConstraints: [{topologyKey: zone, labelSelector: {matchLabels: {control-plane: controller-manager}}}]
+  livenessProbe: {periodSeconds: 20}
+  podDisruptionBudget: {enabled: true}
+  manager:
+    priorityClassName:
+    image: {pullPolicy: Always}
+    logLevel: 3
+    resources: {limits: {memory: 4Gi}}
+    podSecurityContext: {fsGroup: 7, seccompProfile: null}
+    containerSecurityContext: {readOnlyRootFilesystem: false}
 """
 
 
@@ -87,8 +121,76 @@ def test_values_reach_the_pods():
     assert seen == [({"pool": "system"}, {"limits": {"memory": "4Gi"}})] * 2
 
 
-def test_a_value_that_the_chart_lacks_is_refused():
-    assert "enableKueueViz" in helm("--set", "enableKueueViz=true").stderr
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("enableKueueViz=true", "enableKueueViz: "),
+        ("fullnameOverride=queues", "fullnameOverride: "),
+        ("controllerManager.manager.image.tag=v0.19.2", "controllerManager.manager.image.tag: "),
+        ("mutatingWebhook.reinvocationPolicy=IfNeeded", "mutatingWebhook.reinvocationPolicy: "),
+        ("config=a,managerConfig.controllerManagerConfigYaml=b", "not both"),
+        ("controllerManager.hostNetwrok=true", "hostNetwrok"),
+    ],
+)
+def test_a_value_that_cannot_apply_is_refused_by_name(value, named):
+    assert named in helm("--set", value).stderr
+
+
+def test_the_values_of_kueues_chart_keep_their_meaning(tmp_path):
+    (file := tmp_path / "values.yaml").write_text(KUEUES_VALUES)
+    rendered = helm("-n", "queues", "-f", file, "--set", "scheduler=true")
+    assert not rendered.stderr
+    objects = {(kind, name): obj for (kind, _, name), obj in comparable(rendered.stdout).items()}
+    config = objects["ConfigMap", "kwota-controller"]["data"]
+    assert (config["webhook"]["port"], config["featureGates"]) == (9001, {"PartialAdmission": False})
+    assert config["internalCertManagement"] == {"enable": False}
+
+    spec = objects["Deployment", "kwota-controller"]["spec"]
+    pod = spec["template"]["spec"]
+    assert (spec["replicas"], spec["strategy"]) == (3, {"type": "Recreate"})
+    assert (pod["hostNetwork"], pod["dnsPolicy"], pod["tolerations"]) == (True, "Default", [{"operator": "Exists"}])
+    assert pod["securityContext"] == {"runAsNonRoot": True, "fsGroup": 7}
+    assert pod["topologySpreadConstraints"] == [{"topologyKey": "zone", "labelSelector": spec["selector"]}]
+    (container,) = pod["containers"]
+    assert container["resources"] == {"requests": {"cpu": "500m", "memory": "512Mi"}, "limits": {"memory": "4Gi"}}
+    assert (container["args"][-1], container["imagePullPolicy"]) == ("--log-level=3", "Always")
+    assert (container["livenessProbe"]["periodSeconds"], container["livenessProbe"]["failureThreshold"]) == (20, 6)
+    assert container["securityContext"]["readOnlyRootFilesystem"] is False
+    assert "hostNetwork" not in objects["Deployment", "kwota-scheduler"]["spec"]["template"]["spec"]
+    assert objects["PodDisruptionBudget", "kwota-controller"]["spec"].keys() == {"minAvailable", "selector"}
+
+    assert objects["Service", "kueue-webhook-service"]["spec"]["ipFamilies"] == ["IPv6", "IPv4"]
+    assert objects["Service", "kueue-controller-manager-metrics-service"]["metadata"]["labels"]["team"] == "infra"
+    assert objects["ServiceMonitor", "kwota-controller"]["spec"]["endpoints"][0]["tlsConfig"] == {"serverName": "k"}
+    assert objects["RoleBinding", "kwota-prometheus"]["subjects"][0]["namespace"] == "watching"
+    certificate = objects["Certificate", "kwota-controller"]["spec"]
+    assert certificate["issuerRef"] == {"name": "company", "kind": "ClusterIssuer"}
+    assert "kueue-webhook-service.queues.svc.example" in certificate["dnsNames"]
+    assert objects.keys().isdisjoint({("Issuer", "kwota-authority"), ("RoleBinding", "kwota-controller-auth-reader")})
+
+
+def test_nothing_is_installed_that_gke_or_openshift_refuses():
+    objects = comparable(manifests("--scheduler", "--service-monitor"))
+    assert {subject["kind"] for obj in objects.values() for subject in obj.get("subjects", ())} == {"ServiceAccount"}
+    assert [kind for kind, namespace, _ in objects if namespace == "kube-system"] == ["RoleBinding"]
+    assert "runAsUser" not in str(objects)
+    (endpoint,) = objects["ServiceMonitor", "kueue-system", "kwota-controller"]["spec"]["endpoints"]
+    assert "bearerTokenFile" not in endpoint
+    assert ("Secret", "kueue-system", endpoint["authorization"]["credentials"]["name"]) in objects
+
+
+def test_a_take_over_keeps_the_labels_that_kueues_service_monitor_selects(control_plane, namespace):
+    name = "kueue-controller-manager-metrics-service"
+    theirs = {
+        "helm.sh/chart": "kueue-0.19.2",
+        "app.kubernetes.io/instance": "k",
+        "app.kubernetes.io/version": "v0.19.2",
+    }
+    control_plane.kubectl("-n", namespace, "create", "service", "clusterip", name, "--tcp=8443")
+    control_plane.kubectl("-n", namespace, "label", "service", name, *(f"{k}={v}" for k, v in theirs.items()))
+    live = "--kubeconfig", control_plane.kubeconfig, "--dry-run=server", "--take-ownership"
+    labels = comparable(helm("-n", namespace, *live).stdout)["Service", namespace, name]["metadata"]["labels"]
+    assert labels == METRICS_LABELS | theirs
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,10 @@ No pod can run here, so the controller is a process that listens on the cluster 
 
 import asyncio
 import base64
+import contextlib
 import json
 import signal
 import ssl
-import subprocess
-import sys
 
 import aiohttp
 import pytest
@@ -18,57 +17,17 @@ from prometheus_client.parser import text_string_to_metric_families
 from kwota.install.release import DEFAULT_CONFIGURATION
 from kwota.kube.client import Client
 from kwota.kube.errors import Forbidden, NotFound
-from kwota.kube.objects import API_SERVICES, MUTATING, SECRETS, SERVICES, VALIDATING
+from kwota.kube.objects import API_SERVICES, CONFIG_MAPS, MUTATING, SECRETS, SERVICES, VALIDATING
 from kwota.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from tests.controller.objects import Team
-from tests.support.control_plane import ControlPlane, Daemon, client_certificate, free_port
+from tests.support.authorities import Certificate
+from tests.support.control_plane import Daemon, free_port
 from tests.support.controller import Controller, eventually
+from tests.support.installed import KWOTA, AggregatingPlane, apply_manifests
 from tests.support.kubelet import kubelet_thread
 from tests.support.webhooks import POD_SPEC, in_force, job, pod, remove_hooks, try_out
 
-KWOTA = sys.executable, "-c", "from kwota.cli.main import main; main()"
 VISIBILITY = "/apis/visibility.kueue.x-k8s.io/v1beta2"
-
-
-class AggregatingPlane(ControlPlane):
-    """Its API server can vouch for users to other servers, and polices owner references, as many do."""
-
-    def _launch(self, program, flags):
-        if program == "kube-apiserver":
-            certificate, key = self.folder / "proxy.crt", self.folder / "proxy.key"
-            pair = client_certificate("front-proxy")
-            certificate.write_bytes(pair.certificate)
-            key.write_bytes(pair.key)
-            flags = flags | {
-                "proxy-client-cert-file": certificate,
-                "proxy-client-key-file": key,
-                "requestheader-client-ca-file": certificate,
-                "requestheader-allowed-names": "front-proxy",
-                "requestheader-username-headers": "X-Remote-User",
-                "requestheader-group-headers": "X-Remote-Group",
-                "requestheader-extra-headers-prefix": "X-Remote-Extra-",
-                "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
-            }
-        return super()._launch(program, flags)
-
-    def token_of(self, namespace, account):
-        return self.kubectl("-n", namespace, "create", "token", account).stdout.strip()
-
-    def account(self, name, role):
-        self.kubectl("create", "serviceaccount", name)
-        self.kubectl("create", "clusterrolebinding", name, f"--clusterrole={role}", f"--serviceaccount=default:{name}")
-        return self.token_of("default", name)
-
-
-def apply_manifests(plane, port):
-    """As printed, but for the port 443, which only root could listen on."""
-    command = [*KWOTA, "manifests", "--scheduler"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    plane.kubectl("label", "namespace", "kueue-system", "pod-security.kubernetes.io/warn=restricted", "--overwrite")
-    text = printed.replace("port: 443\n", f"port: {port}\n")
-    plane.kubectl("apply", "--server-side", "--warnings-as-errors", "-f", "-", stdin=text)
-    # With no pod behind them they would stall the garbage collector.
-    plane.kubectl("delete", "apiservice", *(f"{v}.visibility.kueue.x-k8s.io" for v in ("v1beta1", "v1beta2")))
 
 
 @pytest.fixture(scope="module")
@@ -267,6 +226,24 @@ async def test_metrics_need_the_reader_role(controller, control_plane, client, n
     assert (removal.value, removal.labels["is_group"]) == (1, "false")
     created = (sample for sample in samples if sample.name == "kueue_workload_creation_latency_seconds_count")
     assert {sample.labels["job_kind"]: sample.value for sample in created}["Pod"] >= 1
+
+
+async def test_a_new_front_proxy_authority_is_trusted_without_a_restart(controller, client, namespace, team):
+    authority = Certificate("renewed", signs=True)
+    proxy = Certificate("front-proxy", authority).shown_by_a_client()
+    port = controller.config["visibilityServer"]["bindPort"]
+    url = f"https://127.0.0.1:{port}{VISIBILITY}/clusterqueues/{namespace}/pendingworkloads"
+
+    async def answered():
+        headers = {"X-Remote-User": "tester", "X-Remote-Group": "system:masters"}
+        with contextlib.suppress(aiohttp.ClientError):
+            async with aiohttp.ClientSession(headers=headers) as session, session.get(url, ssl=proxy) as reply:
+                return reply.status == 200
+
+    assert not await answered()
+    path, field = CONFIG_MAPS.at("kube-system/extension-apiserver-authentication"), "requestheader-client-ca-file"
+    await client.merge(path, {"data": {field: (await client.get(path, dict))["data"][field] + authority.pem.decode()}})
+    await eventually(answered)
 
 
 async def test_the_visibility_api_is_registered_only_while_it_answers(

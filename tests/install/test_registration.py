@@ -159,3 +159,15 @@ async def test_a_replica_that_starts_without_the_secret_keeps_the_others_trusted
     await client.delete(SECRET)
     async with serve_webhooks(client, config, install=True):
         assert all(earlier in endpoint.trusted for endpoint in await registered(client))
+
+
+async def test_expressions_that_aks_adds_to_every_webhook_are_kept(client):
+    config, added = configuration(), {"key": "control-plane", "operator": "NotIn", "values": ["true"]}
+    async with serve_webhooks(client, config, install=True):
+        hooks = (await client.get(HOOKS, dict))["webhooks"]
+    for hook in hooks:
+        hook["namespaceSelector"].setdefault("matchExpressions", []).append(added)
+    await client.merge(HOOKS, {"webhooks": hooks})
+    edited = await client.get(HOOKS, dict)
+    async with serve_webhooks(client, config, install=True):
+        assert await client.get(HOOKS, dict) == edited

@@ -9,7 +9,7 @@ from kwota.errors import KwotaError
 from kwota.install.endpoint import METRICS_SERVICE, VISIBILITY_SERVICE
 from kwota.install.roles import CONTROLLER, SCHEDULER
 from kwota.kube.listening import split_address
-from kwota.kube.objects import CONFIG_MAPS, SERVICES, manifest
+from kwota.kube.objects import CONFIG_MAPS, SERVICE_ACCOUNTS, SERVICES, manifest
 from kwota.kube.resources import Resource
 
 # A ServiceMonitor written for Kueue selects the Service by these.
@@ -19,12 +19,10 @@ METRICS_LABELS = {
     "control-plane": "controller-manager",
 }
 
-_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 _BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _CONFIG_FOLDER, _CONFIG_FILE = "/etc/kwota", "config.yaml"
 _HEALTH_PORT, _METRICS_PORT = 8081, 8443
-_USER = 65532
 
 
 def controller_objects(config: Configuration, config_text: str, digest: str, image: str, replicas: int) -> list[Doc]:
@@ -79,7 +77,7 @@ def _service(namespace: str, name: str, port: int, target: str) -> Doc:
 def _running(namespace: str, name: str, template: Doc, replicas: int) -> list[Doc]:
     key, selector = f"{namespace}/{name}", {"matchLabels": _selector(name)}
     return [
-        manifest(_ACCOUNTS, key),
+        manifest(SERVICE_ACCOUNTS, key),
         manifest(_DEPLOYMENTS, key, spec={"replicas": replicas, "selector": selector, "template": template}),
         manifest(_BUDGETS, key, spec={"maxUnavailable": 1, "selector": selector}),
     ]
@@ -117,7 +115,8 @@ def _pod(
     spread = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "ScheduleAnyway"}
     spec = {
         "serviceAccountName": name,
-        "securityContext": {"runAsNonRoot": True, "runAsUser": _USER, "seccompProfile": {"type": "RuntimeDefault"}},
+        # No `runAsUser`: OpenShift chooses the user itself, and elsewhere the image does.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": _selector(name)}}],
         "containers": [container],
         "volumes": [volume for _, volume in mounts],

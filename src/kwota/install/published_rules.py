@@ -8,7 +8,7 @@ from kwota.errors import KwotaError
 from kwota.kube.client import Client
 from kwota.kube.objects import CONFIG_MAPS, ensure, read
 
-# The one namespace that every cluster has, and that is meant for all to read.
+# A namespace that every cluster has, so a client need not know where Kwota is installed.
 PUBLISHED = "kube-public/kwota-rules"
 
 _KEY = "rules.json"

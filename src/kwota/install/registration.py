@@ -20,7 +20,7 @@ from kwota.install.published_rules import publish_rules
 from kwota.kube.client import Client
 from kwota.kube.informer import Informer
 from kwota.kube.listening import ServerTls
-from kwota.kube.objects import SERVICES, ensure, read, stamp
+from kwota.kube.objects import SERVICES, covers, ensure, read, stamp
 from kwota.kube.resources import LOCAL_QUEUES
 from kwota.webhooks.kinds import Stage
 
@@ -79,6 +79,12 @@ class Registration:
 
     async def register(self, *, create: bool) -> None:
         await self._register(create_crds=create, create_hooks=create or await self._must_restore())
+
+    async def add_default_queues(self) -> None:
+        """Behind a Service, they become known only after `register`."""
+        if not self.default_queues.synced.is_set():
+            await self.default_queues.synced.wait()
+            self._changed.set()
 
     async def keep_up(self) -> None:
         while True:
@@ -141,7 +147,7 @@ class Registration:
     async def _look(self, *, claim: bool) -> None:
         """Settle the address and the certificate."""
         stored = await read(self._client, STAGES["mutate"], configuration_name(self._config, "mutate")) or {}
-        installed = Endpoint.parse(stored["webhooks"][0]["clientConfig"]) if stored.get("webhooks") else None
+        installed = _endpoint_of(stored)
         known = installed or await self._last_endpoint()
         endpoint = (self.here if claim else None) or known
         if endpoint is None:
@@ -170,7 +176,8 @@ class Registration:
     async def _register(self, *, create_crds: bool, create_hooks: bool) -> None:
         await ensure_crds(self._client, self._endpoint, install=create_crds)
         self._crds_in_doubt = False
-        if not self.default_queues.synced.is_set():
+        # Listing may need our conversion webhook, and a Service leads to that only once we are ready.
+        if not self.default_queues.synced.is_set() and not self._endpoint.service:
             await self.default_queues.relist()
         await self._register_hooks(create_hooks)
 
@@ -181,13 +188,30 @@ class Registration:
 
     async def _register_stage(self, stage: Stage, create: bool) -> None:
         def want(stored: Doc) -> Doc:
+            if not self.default_queues.synced.is_set() and _endpoint_of(stored) == self._endpoint:
+                return {}  # they may know of default queues that we have yet to list
             namespaces = {queue.metadata.namespace for queue in self.default_queues.objects.values()}
             hooks = Hooks(self._config, self._endpoint, self._user).all(stage, namespaces)
             metadata = {} if stored else self._ownership
             annotations = metadata.get("annotations", {}) | stamp(hooks)
+            if covers(dig(stored, "metadata", "annotations"), annotations):
+                hooks = [_with_added_expressions(hook, stored.get("webhooks", [])) for hook in hooks]
             return {"metadata": metadata | {"annotations": annotations}, "webhooks": hooks}
 
         await ensure(self._client, STAGES[stage], configuration_name(self._config, stage), want, create=create)
+
+
+def _endpoint_of(configuration: Doc) -> Endpoint | None:
+    return Endpoint.parse(configuration["webhooks"][0]["clientConfig"]) if configuration.get("webhooks") else None
+
+
+def _with_added_expressions(hook: Doc, stored_hooks: list[Doc]) -> Doc:
+    """AKS keeps every webhook from its own namespaces, and would add its expressions again as often as we drop them."""
+    stored = next((each for each in stored_hooks if each["name"] == hook["name"]), None)
+    ours, theirs = (dig(each, "namespaceSelector", "matchExpressions", default=[]) for each in (hook, stored))
+    if len(theirs) <= len(ours) or not covers(theirs[: len(ours)], ours):
+        return hook
+    return hook | {"namespaceSelector": (hook.get("namespaceSelector") or {}) | {"matchExpressions": theirs}}
 
 
 def _helm_ownership(obj: Doc) -> Doc:

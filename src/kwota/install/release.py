@@ -16,8 +16,16 @@ from kwota.install.deployments import METRICS_LABELS, controller_objects, schedu
 from kwota.install.endpoint import VISIBILITY_SERVICE, Endpoint, service_names
 from kwota.install.hooks import STAGES, Hooks, configuration_name
 from kwota.install.published_rules import PUBLISHED
-from kwota.install.roles import CONTROLLER, controller_roles, people_roles, scheduler_roles
-from kwota.kube.objects import CONFIG_MAPS, SECRETS, manifest
+from kwota.install.roles import (
+    CONTROLLER,
+    SCRAPER,
+    controller_roles,
+    front_proxy_binding,
+    metrics_binding,
+    people_roles,
+    scheduler_roles,
+)
+from kwota.kube.objects import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, manifest
 from kwota.kube.resources import NAMESPACES, Resource
 from kwota.webhooks.kinds import JOB_KINDS, job_kinds
 from kwota.webhooks.server import CONVERSION_PATH
@@ -32,6 +40,7 @@ DEFAULT_CONFIGURATION: Doc = {
 _CERTIFICATES = Resource("cert-manager.io/v1", "Certificate", "certificates")
 _ISSUERS = Resource("cert-manager.io/v1", "Issuer", "issuers")
 _MONITORS = Resource("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors")
+_AUTHORITY = "kwota-authority"
 _TEN_YEARS = "87600h"
 
 
@@ -61,14 +70,15 @@ class Release:
     def objects(self, *, scheduler: bool, cert_manager: bool, service_monitor: bool) -> list[Doc]:
         if self.replicas > 1 and not self.config.leader_election.leader_elect:
             raise KwotaError("leaderElection.leaderElect: must be true for more than one replica, or both would admit")
+        visibility = [front_proxy_binding(self.config.namespace), *self.visibility()]
         return [
             manifest(NAMESPACES, self.config.namespace),
             *self.definitions(),
             *self.controller(),
             *(self.own_secret() if self.config.internal_cert_management.enable else ()),
-            *(self.visibility() if self.config.enabled("VisibilityOnDemand") else ()),
+            *(visibility if self.config.enabled("VisibilityOnDemand") else ()),
             *(self.scheduler() if scheduler else ()),
-            *(self.cert_manager() if cert_manager else ()),
+            *([*self.authority(), self.certificate()] if cert_manager else ()),
             *(self.service_monitor() if service_monitor else ()),
         ]
 
@@ -109,31 +119,42 @@ class Release:
         namespace = self.config.namespace
         return [*scheduler_roles(namespace), *scheduler_objects(namespace, self.image, self.replicas)]
 
-    def cert_manager(self) -> list[Doc]:
-        """A long-lived authority signs the serving certificate, so that a renewal changes nobody's trust."""
-        root, authority = "kwota-self-signed", "kwota-authority"
-        signing = {"isCA": True, "commonName": authority, "duration": _TEN_YEARS, "secretName": authority}
-        serving = {
-            "dnsNames": [Endpoint.in_cluster(self.config).server_name, *service_names(self.config.namespace)],
-            "secretName": self.config.internal_cert_management.webhook_secret_name,
-        }
+    def authority(self) -> list[Doc]:
+        """For cert-manager. It is long-lived, so that renewing the serving certificate changes nobody's trust."""
+        root = "kwota-self-signed"
+        signing = {"isCA": True, "commonName": _AUTHORITY, "duration": _TEN_YEARS, "secretName": _AUTHORITY}
         return [
             manifest(_ISSUERS, self._key(root), spec={"selfSigned": {}}),
-            manifest(_CERTIFICATES, self._key(authority), spec=signing | {"issuerRef": {"name": root}}),
-            manifest(_ISSUERS, self._key(authority), spec={"ca": {"secretName": authority}}),
-            manifest(_CERTIFICATES, self._key(CONTROLLER), spec=serving | {"issuerRef": {"name": authority}}),
+            manifest(_CERTIFICATES, self._key(_AUTHORITY), spec=signing | {"issuerRef": {"name": root}}),
+            manifest(_ISSUERS, self._key(_AUTHORITY), spec={"ca": {"secretName": _AUTHORITY}}),
         ]
 
+    def certificate(self) -> Doc:
+        spec = {
+            "dnsNames": [Endpoint.in_cluster(self.config).server_name, *service_names(self.config.namespace)],
+            "secretName": self.config.internal_cert_management.webhook_secret_name,
+            "issuerRef": {"name": _AUTHORITY},
+        }
+        return manifest(_CERTIFICATES, self._key(CONTROLLER), spec=spec)
+
     def service_monitor(self) -> list[Doc]:
+        """With a token of its own, since OpenShift lets no ServiceMonitor read Prometheus' token file."""
+        token = manifest(SECRETS, self._key(SCRAPER), type="kubernetes.io/service-account-token")
+        token["metadata"]["annotations"] = {"kubernetes.io/service-account.name": SCRAPER}
         secret = {"name": self.config.internal_cert_management.webhook_secret_name, "key": "ca.crt"}
         endpoint = {
             "port": "https",
             "scheme": "https",
-            "bearerTokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token",
+            "authorization": {"credentials": {"name": SCRAPER, "key": "token"}},
             "tlsConfig": {"ca": {"secret": secret}, "serverName": service_names(self.config.namespace)[0]},
         }
         spec = {"selector": {"matchLabels": METRICS_LABELS}, "endpoints": [endpoint]}
-        return [manifest(_MONITORS, self._key(CONTROLLER), spec=spec)]
+        return [
+            manifest(SERVICE_ACCOUNTS, self._key(SCRAPER)),
+            metrics_binding(self.config.namespace),
+            token,
+            manifest(_MONITORS, self._key(CONTROLLER), spec=spec),
+        ]
 
     def _key(self, name: str) -> str:
         return f"{self.config.namespace}/{name}"

@@ -12,10 +12,11 @@ from kwota.kube.objects import API_SERVICES, CRDS, manifest
 from kwota.kube.resources import Resource
 from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS, QUEUE_KINDS
 
-CONTROLLER, SCHEDULER = "kwota-controller", "kwota-scheduler"
+CONTROLLER, SCHEDULER, SCRAPER = "kwota-controller", "kwota-scheduler", "kwota-metrics-scraper"
 JOBS_ROLE = "kwota-controller-jobs"
 
 _RBAC = "rbac.authorization.k8s.io"
+_METRICS_READER = "kueue-metrics-reader"
 _READ = "get list watch"
 _EDIT = f"{_READ} create update patch delete"
 
@@ -76,15 +77,23 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
     home, lease_home = config.namespace, config.leader_election.resource_namespace or config.namespace
     secret = _rule("", "secrets", "get update", [config.internal_cert_management.webhook_secret_name])
     service = _rule("", "services", "get", [config.internal_cert_management.webhook_service_name])
-    front_proxy = _rule("", "configmaps", "get", ["extension-apiserver-authentication"])
     return [
         *_granted(CONTROLLER, home, CONTROLLER, [*queueing, *installing, _EVENTS, *_REVIEWS]),
         *_granted(CONTROLLER, home, JOBS_ROLE, [rule for kind in kinds for rule in job_rules(kind)]),
         *_granted(CONTROLLER, home, f"{home}/{CONTROLLER}-certificate", [secret, service]),
         *_granted(CONTROLLER, home, f"{lease_home}/{CONTROLLER}-lease", [_LEASES]),
-        *_granted(CONTROLLER, home, f"kube-system/{CONTROLLER}-front-proxy", [front_proxy]),
         *_granted(CONTROLLER, home, f"{PUBLISHED}-writer", [_on_published("get update")]),
     ]
+
+
+def front_proxy_binding(namespace: str) -> Doc:
+    """To a built-in role, since GKE Autopilot allows no new Role in kube-system."""
+    key = f"kube-system/{CONTROLLER}-auth-reader"
+    return _binding(key, "Role", "extension-apiserver-authentication-reader", CONTROLLER, namespace)
+
+
+def metrics_binding(namespace: str) -> Doc:
+    return _binding(SCRAPER, "ClusterRole", _METRICS_READER, SCRAPER, namespace)
 
 
 def scheduler_roles(namespace: str) -> list[Doc]:
@@ -108,10 +117,10 @@ def people_roles() -> list[Doc]:
     """Those meant to be bound have Kueue's names, and gather other roles by Kueue's labels."""
     admin, user = (f"rbac.{KUEUE_GROUP}/batch-{who}" for who in ("admin", "user"))
     built_in = [f"{_RBAC}/aggregate-to-{name}" for name in ("view", "edit", "admin")]
-    everyone = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
     viewing = [
         _rule(KUEUE_GROUP, "localqueues localqueues/status workloads workloads/status", _READ),
         _rule(aggregation.GROUP, "localqueues/pendingworkloads", "get"),
+        _on_published("get"),  # not for system:authenticated: on GKE that is every Google account
     ]
     submitting = [_on(kind, _EDIT) for kind in JOB_KINDS.values() if kind.api_version not in ("v1", "apps/v1")]
     managing = [
@@ -124,8 +133,7 @@ def people_roles() -> list[Doc]:
         _part("kwota-view-queues", viewing, [admin, user, *built_in]),
         _part("kwota-submit-jobs", submitting, [admin, user]),
         _part("kwota-manage-queues", managing, [admin]),
-        *_bound(everyone, f"{PUBLISHED}-reader", [_on_published("get")]),
-        _object("Role", "kueue-metrics-reader", rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]),
+        _object("Role", _METRICS_READER, rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]),
     ]
 
 
@@ -135,13 +143,13 @@ def _object(kind: str, key: str, **fields: object) -> Doc:
 
 
 def _granted(account: str, namespace: str, key: str, rules: Sequence[Doc]) -> tuple[Doc, Doc]:
-    return _bound({"kind": "ServiceAccount", "name": account, "namespace": namespace}, key, rules)
-
-
-def _bound(subject: Doc, key: str, rules: Sequence[Doc]) -> tuple[Doc, Doc]:
     role = _object("Role", key, rules=rules)
-    reference = {"apiGroup": _RBAC, "kind": role["kind"], "name": role["metadata"]["name"]}
-    return role, _object("RoleBinding", key, roleRef=reference, subjects=[subject])
+    return role, _binding(key, role["kind"], role["metadata"]["name"], account, namespace)
+
+
+def _binding(key: str, role_kind: str, role: str, account: str, namespace: str) -> Doc:
+    subject = {"kind": "ServiceAccount", "name": account, "namespace": namespace}
+    return _object("RoleBinding", key, roleRef={"apiGroup": _RBAC, "kind": role_kind, "name": role}, subjects=[subject])
 
 
 def _gathering(name: str, label: str) -> Doc:

@@ -41,7 +41,7 @@ async def serve_webhooks(client: Client, config: Configuration, *, install: bool
     async with listening(app, config.webhook.host, config.webhook.port, "webhook.port", registration.tls):
         await _patiently(lambda: registration.register(create=install))
         tasks = [asyncio.create_task(informer.run()) for informer in registration.informers]
-        tasks.append(asyncio.create_task(registration.keep_up()))
+        tasks += map(asyncio.create_task, (registration.keep_up(), registration.add_default_queues()))
         log.info("serving webhooks", port=config.webhook.port)
         try:
             yield registration
