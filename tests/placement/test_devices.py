@@ -20,6 +20,7 @@ from tests.support.placement import (
     owned_by,
     pod,
     request,
+    taint_rule,
     using,
 )
 
@@ -190,7 +191,6 @@ def test_a_claim_that_cannot_be_served_says_why(gpus, requests, fields, named):
     ("published", "named"),
     [
         (devices("n", device("d"), nodeName="", allNodes=True), "spec.allNodes"),
-        (devices("n", device("d") | {"taints": [{"effect": "NoSchedule"}]}), "spec.devices[].taints"),
         (devices("n", device("d") | {"consumesCounters": [{"counterSet": "s"}]}), "spec.devices[].consumesCounters"),
     ],
 )
@@ -243,3 +243,15 @@ def test_cel_that_gives_no_boolean_is_an_error(expression):
 def test_the_cel_runtime_is_not_loaded_until_a_selector_needs_it():
     program = "import sys, kwota.placement.scheduler; print('cel_expr_python' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+def test_a_tainted_device_goes_only_to_a_request_that_tolerates_it(bench):
+    tolerant = request(tolerations=[{"key": "example.com/broken", "operator": "Exists"}])
+    own = device("d1") | {"taints": [{"key": "example.com/broken", "effect": "NoExecute"}]}
+    rules = taint_rule("repairs", device="d0"), taint_rule("advice", "None")
+    bench.put(node("n"), device_class(), devices("n", device("d0"), own), *rules, claim("a"), claim("b", tolerant))
+    assert bench.put(pod("a", resourceClaims=using("a"))) == {}
+    assert 'DeviceTaintRule "repairs"' in bench.why["a"]
+    assert bench.put(taint_rule("repairs", device="other")) == {"a": "n"}
+    assert bench.put(pod("b", resourceClaims=using("b"))) == {"b": "n"}
+    assert (bench.devices_of("a"), bench.devices_of("b")) == (["d0"], ["d1"])

@@ -164,8 +164,7 @@ def test_a_pod_waits_for_its_volume_and_goes_where_it_is(bench):
     bench.put(node("a", 1, {ZONE: "a"}), node("b", 4, {ZONE: "b"}), pod("p", volumes=mounting("data")))
     assert bench.why["p"] == '0/2 nodes are available: persistentvolumeclaim "data" not found.'
     assert bench.put(volume_claim("data", bound=False)) == {}
-    assert "spec.volumes[0]" in bench.why["p"]
-    assert "WaitForFirstConsumer" in bench.why["p"]
+    assert 'unbound immediate PersistentVolumeClaims: persistentvolumeclaim "data"' in bench.why["p"]
     assert bench.put(volume_claim("data")) == {}
     assert bench.put(volume("data", nodeAffinity={"required": nodes_where(ZONE, "b")})) == {"p": "b"}
 

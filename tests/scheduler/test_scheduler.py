@@ -9,11 +9,13 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from kwota.api.volumes import SELECTED_NODE
 from kwota.install.roles import SCHEDULER, scheduler_roles
+from kwota.kube.client import Client
 from kwota.kube.errors import NotFound
 from kwota.kube.resources import EVENTS, JOBS, LEASES, PODS, Resource
 from tests.support import placement as make
-from tests.support.control_plane import Daemon, free_port
+from tests.support.control_plane import ControlPlane, Daemon, free_port
 from tests.support.controller import eventually
 from tests.support.kubelet import set_phase
 from tests.support.proxy import drop_answer, refuse
@@ -21,10 +23,15 @@ from tests.support.proxy import drop_answer, refuse
 KUEUE = "kueue.x-k8s.io/v1beta2"
 QUEUED = {"kueue.x-k8s.io/queue-name": "queue"}
 CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
 @pytest.fixture(scope="module")
 def account(control_plane):
+    return scheduler_account(control_plane)
+
+
+def scheduler_account(control_plane):
     """A kubeconfig with just the rights that the chart grants."""
     roles = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": scheduler_roles("default")})
     control_plane.kubectl("apply", "-f", "-", stdin=roles.decode())
@@ -62,8 +69,8 @@ class Site:
     async def create(self, *documents):
         for document in documents:
             kind = document["kind"]
-            plural = kind.lower().replace("class", "classe") + "s"
-            local = kind in ("Pod", "Job", "StatefulSet", "LocalQueue", "ResourceClaim")
+            plural = kind.lower().replace("class", "classe").replace("capacity", "capacitie") + "s"
+            local = kind in ("Pod", "Job", "StatefulSet", "LocalQueue", "CSIStorageCapacity") or kind.endswith("Claim")
             resource = Resource(document["apiVersion"], kind, plural)
             as_a_user = {"fieldManager": "kubectl"}  # the controller's own writes skip its webhooks
             await self.client.request("POST", resource.path(self.name if local else ""), document, query=as_a_user)
@@ -91,6 +98,23 @@ class Site:
             kueue("ClusterQueue", self.name, namespaceSelector={}, resourceGroups=groups),
             kueue("LocalQueue", "queue", clusterQueue=self.name),
         )
+
+    def disk(self, name, on, size="1Gi", **spec):
+        source = {"driver": f"{self.name}.example.com", "volumeHandle": name}
+        return make.disk(f"{self.name}-{name}", f"{self.name}-{on}", size, self.name, csi=source, **spec)
+
+    async def volume_claim(self, name):
+        return await self.client.get(VOLUME_CLAIMS.path(self.name, name), dict)
+
+    async def selected_node(self, name):
+        annotations = (await self.volume_claim(name))["metadata"].get("annotations", {})
+        return annotations.get(SELECTED_NODE, "").removeprefix(f"{self.name}-")
+
+    async def provision(self, name):
+        """As an external provisioner does. Kubernetes' own controller then binds the claim."""
+        node = await eventually(lambda: self.selected_node(name))
+        ref = {"namespace": self.name, "name": name, "uid": (await self.volume_claim(name))["metadata"]["uid"]}
+        await self.create(self.disk(name, node, claimRef=ref))
 
     async def pods(self, prefix):
         pods = await self.client.list(PODS.path(self.name), dict)
@@ -256,6 +280,103 @@ async def test_claims_are_allocated_reserved_and_taken_back(account, site):
         await site.create(site.pod("d", cpu=0, resourceClaims=make.using("nothing")))
         await eventually(lambda: all_bound(site, "d"))
         assert [consumer["name"] for consumer in (await status("nothing"))["reservedFor"]] == ["d"]
+
+
+async def test_a_volume_is_provisioned_where_there_is_capacity_and_elsewhere_if_that_fails(account, site):
+    driver = f"{site.name}.example.com"
+    names = [f"{site.name}-n{number}" for number in range(1, 5)]
+    allowed = [{"matchLabelExpressions": [{"key": make.HOST, "values": names[1:]}]}]
+    await site.create(
+        *(site.node(f"n{number}", number) for number in range(1, 5)),
+        make.storage_class(site.name, driver, allowedTopologies=allowed),
+        make.manifest("CSIDriver", driver, spec={"storageCapacity": True}),
+        *(make.capacity(name, name, "1Mi" if name == names[1] else "1Ti", site.name) for name in names),
+        make.new_claim("data", of=site.name),
+        site.pod("p", volumes=make.mounting("data")),
+    )
+    with SchedulerProcess(account):
+        await site.waiting("p", 1, '-n3, and waits for persistentvolumeclaim "data"', "WaitingForVolumes")
+        assert await site.selected_node("data") == "n3"
+        given_up = {"metadata": {"annotations": {SELECTED_NODE: None}}}
+        await site.client.merge(VOLUME_CLAIMS.path(site.name, "data"), given_up)
+        await site.waiting("p", 1, "-n4, and waits", "WaitingForVolumes")
+
+    await site.create(site.node("n5", 1))
+    with SchedulerProcess(account) as successor:
+        await eventually(lambda: "placing pods" in successor.output())
+        assert await site.nodes_of("p") == [""]
+        await site.provision("data")
+        await site.bound("p", ["n4"])
+
+
+async def test_claims_are_bound_to_the_smallest_volumes_that_were_made_beforehand(account, site, proxy):
+    await site.create(
+        site.node("n1", 2), site.node("n2", 4), make.storage_class(site.name, "kubernetes.io/no-provisioner")
+    )
+    await site.create(site.disk("tiny", "n1", "1Mi"), site.disk("large", "n2", "9Gi"), site.disk("small", "n2", "2Gi"))
+
+    async def available():
+        volumes = await site.client.list("/api/v1/persistentvolumes", dict)
+        return all(each["status"]["phase"] == "Available" for each in volumes if site.name in each["metadata"]["name"])
+
+    await eventually(available)
+    for name in "abc":
+        await site.create(make.new_claim(name, of=site.name))
+    await site.create(site.pod("a", volumes=make.mounting("a")))
+    proxy.fault = lambda seen: refuse(403) if "/persistentvolumes/" in seen.path else None
+    with SchedulerProcess(proxy.kubeconfig):
+        await site.waiting("a", 1, "refused by the proxy", "SchedulerError")
+    with SchedulerProcess(account):
+        await site.bound("a", ["n2"])
+        await site.create(site.pod("b", volumes=make.mounting("b")), site.pod("c", volumes=make.mounting("c")))
+        await site.bound("b", ["n2"])
+        await site.waiting("c", 1, "2 node(s) didn't find available persistent volumes to bind")
+        await site.create(site.disk("late", "n1"))
+        await site.bound("c", ["n1"])
+    volumes = [(await site.volume_claim(name))["spec"]["volumeName"] for name in "abc"]
+    assert volumes == [f"{site.name}-{name}" for name in ("small", "large", "late")]
+
+
+async def test_no_pod_of_a_gang_is_bound_before_the_last_of_its_volumes(account, controller, site):
+    await site.open_queue()
+    group = QUEUED | {"kueue.x-k8s.io/pod-group-name": "a"}
+    meta = {"annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"}}
+    await site.create(site.node("n1", 1), site.node("n2", 1), make.storage_class(site.name))
+    for name in ("a0", "a1"):
+        await site.create(make.new_claim(name, of=site.name))
+        await site.create(make.pod(name, labels=group, meta=meta, volumes=make.mounting(name)))
+
+    async def first_is_bound():
+        return (await site.volume_claim("a0"))["status"]["phase"] == "Bound"
+
+    with SchedulerProcess(account):
+        await site.provision("a0")
+        await eventually(first_is_bound)
+        await site.create(site.pod("rival"))
+        await site.waiting("rival", 1, "2 Insufficient cpu")
+        await site.waiting("a", 2, "waits for persistentvolumeclaim", "WaitingForVolumes")
+        await site.provision("a1")
+        await site.bound("a", ["n1", "n2"])
+        assert await site.nodes_of("a0") == [await site.selected_node("a0")]
+
+
+@pytest.mark.slow
+async def test_a_device_taint_rule_keeps_off_all_but_those_who_tolerate_it(tmp_path):
+    flags = {"feature-gates": "DRADeviceTaints=true", "runtime-config": "resource.k8s.io/v1alpha3=true"}
+    with ControlPlane(tmp_path, flags) as plane:
+        async with Client.connect(plane.kubeconfig) as client:
+            site, tolerations = Site(client, "default"), [{"key": "example.com/broken", "operator": "Exists"}]
+            await site.create(site.node("n", 2), make.device_class(), make.taint_rule("repairs", pool="default-n"))
+            await site.create(make.devices("default-n", make.device("d0"), make.device("d1")))
+            await site.create(make.claim("wary"), make.claim("bold", make.request(tolerations=tolerations)))
+            await site.create(*(site.pod(name, resourceClaims=make.using(name)) for name in ("wary", "bold")))
+            with SchedulerProcess(scheduler_account(plane)):
+                await site.bound("bold", ["n"])
+                await site.waiting("wary", 1, 'taint example.com/broken=fan:NoSchedule of DeviceTaintRule "repairs"')
+                allocation = (await client.get(CLAIMS.path("default", "bold"), dict))["status"]["allocation"]
+                assert allocation["devices"]["results"][0]["tolerations"] == tolerations
+                plane.kubectl("delete", "devicetaintrule", "repairs")
+                await site.bound("wary", ["n"])
 
 
 async def test_conditions_events_and_metrics_read_as_kube_schedulers(control_plane, account, site):

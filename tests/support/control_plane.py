@@ -26,7 +26,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from kwota.install.certificates import KeyPair
 
 KUBERNETES = "1.34.3"
-CONTROLLERS = "job,garbagecollector,namespace,deployment,replicaset,statefulset,clusterrole-aggregation"
+CONTROLLERS = (
+    "job,garbagecollector,namespace,deployment,replicaset,statefulset,clusterrole-aggregation,persistentvolume-binder"
+)
 
 
 def conda_programs(name, *specs):
@@ -104,8 +106,8 @@ class Daemon:
 
 
 class ControlPlane:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, api_server_flags=None):
+        self.folder, self._api_server_flags = folder, api_server_flags or {}
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
@@ -207,7 +209,7 @@ class ControlPlane:
             "kube-api-burst": 500,
         }
         self._launch("etcd", etcd)
-        self.api_server = self._launch("kube-apiserver", api_server)
+        self.api_server = self._launch("kube-apiserver", api_server | self._api_server_flags)
         self.api_server.wait_for(self._ready)
         self.controller_manager = self._launch("kube-controller-manager", manager)
 

@@ -7,13 +7,22 @@ import msgspec
 
 from kwota.api import keys
 from kwota.api.cluster import Namespace, Node
-from kwota.api.devices import CLAIM_FINALIZER, Consumer, DeviceClass, ResourceClaim, ResourceSlice
+from kwota.api.devices import CLAIM_FINALIZER, AlphaDeviceTaintRule, Consumer, DeviceClass, ResourceClaim, ResourceSlice
 from kwota.api.events import Deleted, Observed
 from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor
-from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
+from kwota.api.volumes import (
+    SELECTED_NODE,
+    ClaimRef,
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from kwota.api.workload import Workload
-from kwota.placement.messages import Bind, Bound, Deallocate, Unschedulable
+from kwota.placement.messages import Bind, Bound, Deallocate, RequestVolumes, Unschedulable, VolumesRequested
 from kwota.placement.scheduler import Scheduler
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -21,8 +30,8 @@ HOST = "kubernetes.io/hostname"
 DRIVER = "gpu.example.com"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
-_STORAGE = CSINode, PersistentVolume, PersistentVolumeClaim
-_DEVICES = DeviceClass, ResourceClaim, ResourceSlice
+_STORAGE = CSIDriver, CSINode, CSIStorageCapacity, PersistentVolume, PersistentVolumeClaim, StorageClass
+_DEVICES = AlphaDeviceTaintRule, DeviceClass, ResourceClaim, ResourceSlice
 TYPES = {kind.kind: kind for kind in (Namespace, Node, Pod, ResourceFlavor, Workload, *_STORAGE, *_DEVICES)}
 
 
@@ -123,6 +132,37 @@ def using(*claims):
     return [{"name": name, "resourceClaimName": name} for name in claims]
 
 
+def taint_rule(name, effect="NoSchedule", **selector):
+    taint = {"key": "example.com/broken", "value": "fan", "effect": effect}
+    return manifest("DeviceTaintRule", name, spec={"deviceSelector": selector, "taint": taint})
+
+
+def storage_class(name="late", provisioner="disks.example.com", **fields):
+    fields = {"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"} | fields
+    return manifest("StorageClass", name, **fields)
+
+
+def new_claim(name, size="1Gi", of="late", meta=None, **spec):
+    spec = {
+        "storageClassName": of,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": size}},
+    } | spec
+    return manifest("PersistentVolumeClaim", name, meta, spec=spec)
+
+
+def disk(name, on=None, size="1Gi", of="late", labels=None, **spec):
+    """An available volume, local to one node or to none."""
+    spec = {"storageClassName": of, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": size}} | spec
+    reach = {"nodeAffinity": {"required": nodes_where(HOST, on)}} if on else {}
+    return volume(name, labels, **spec, **reach) | {"status": {"phase": "Available"}}
+
+
+def capacity(name, on, size, of="late", **fields):
+    topology = {"matchLabels": {HOST: on}}
+    return manifest("CSIStorageCapacity", name, storageClassName=of, nodeTopology=topology, capacity=size, **fields)
+
+
 def volume(name, labels=None, **spec):
     return manifest("PersistentVolume", name, {"labels": labels or {}}, spec=spec)
 
@@ -181,6 +221,9 @@ class Bench:
                     self.why[subject.metadata.name] = message
                 case Deallocate(subject):
                     self.deallocated.append(subject.metadata.name)
+                case RequestVolumes(bind):
+                    bindings = (binding for placement in bind.placements for binding in placement.volumes)
+                    answers += [*(Observed(self.keep(requested(each))) for each in bindings), VolumesRequested(bind)]
                 case Bind(placements):
                     self.binds.append(decision)
                     placed |= {placement.pod.metadata.name: placement.node for placement in placements}
@@ -196,6 +239,31 @@ class Bench:
         self.objects |= {(obj.kind, obj.metadata.name): obj for obj in changed}
         return [Observed(obj) for obj in changed]
 
+    def keep(self, obj):
+        self.objects[obj.kind, obj.metadata.name] = obj
+        return obj
+
+    @property
+    def requests(self):
+        """For each unbound claim, the node selected for it or the volume that names it."""
+        claims = [obj for obj in self.objects.values() if isinstance(obj, PersistentVolumeClaim) and not obj.bound]
+        volumes = [obj for obj in self.objects.values() if isinstance(obj, PersistentVolume)]
+        selected = {claim.metadata.name: claim.selected_node for claim in claims if claim.selected_node}
+        return selected | {claim.metadata.name: each.key for claim in claims for each in volumes if each.names(claim)}
+
+    def provide(self, name, reach=None):
+        """Bind a claim as it was requested. A new volume reaches the nodes of a selector, or all."""
+        claim, events = self.objects["PersistentVolumeClaim", name], []
+        if claim.selected_node:
+            ref = {"namespace": "ns", "name": name, "uid": name}
+            events.append(Observed(self.keep(typed(volume(name, claimRef=ref, nodeAffinity={"required": reach})))))
+        bound = bound_to(claim, name if claim.selected_node else self.requests[name])
+        return self.send(Observed(self.keep(bound)), *events)
+
+    def give_up(self, name):
+        claim = self.objects["PersistentVolumeClaim", name]
+        return self.send(Observed(self.keep(with_fields(claim, "metadata", annotations={}))))
+
     def devices_of(self, name):
         return [result.device for result in self.objects["ResourceClaim", name].status.allocation.devices.results]
 
@@ -209,3 +277,17 @@ def reserved(stored, reservation, placement):
     consumers = dict.fromkeys((*stored.status.reserved_for, Consumer(resource="pods", name=meta.name, uid=meta.uid)))
     stored = with_fields(stored, "metadata", finalizers=(CLAIM_FINALIZER,))
     return with_fields(stored, "status", allocation=reservation.allocation, reserved_for=tuple(consumers))
+
+
+def requested(binding):
+    """The object that a volume binding writes to, as it is afterwards."""
+    meta = binding.claim.metadata
+    if binding.volume:
+        ref = ClaimRef(namespace=meta.namespace, name=meta.name, uid=meta.uid)
+        return with_fields(binding.volume, "spec", claim_ref=ref)
+    return with_fields(binding.claim, "metadata", annotations=meta.annotations | {SELECTED_NODE: binding.node})
+
+
+def bound_to(claim, volume_name):
+    annotations = claim.metadata.annotations | {"pv.kubernetes.io/bind-completed": "yes"}
+    return with_fields(with_fields(claim, "metadata", annotations=annotations), "spec", volume_name=volume_name)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from kwota.api.meta import Model, Object
 from kwota.api.quantity import Quantity
-from kwota.api.selectors import NodeSelector
+from kwota.api.selectors import NodeSelector, Taint, Toleration
 
 RESOURCE_VERSION = "resource.k8s.io/v1"
 CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
@@ -22,10 +22,6 @@ class Capacity(Model, frozen=True, kw_only=True):
     value: Quantity
 
 
-class DeviceTaint(Model, frozen=True, kw_only=True):
-    effect: str
-
-
 class Reach(Model, frozen=True, kw_only=True):
     """Which nodes can use a device, or all the devices of a slice."""
 
@@ -38,7 +34,7 @@ class Device(Reach, frozen=True, kw_only=True):
     name: str
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
-    taints: tuple[DeviceTaint, ...] = ()
+    taints: tuple[Taint, ...] = ()
     consumes_counters: Any = None
     binding_conditions: Any = None
     node_allocatable_resource_mappings: Any = None
@@ -93,6 +89,40 @@ class DeviceClass(Object, frozen=True, kw_only=True):
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
+class DeviceTaintSelector(Model, frozen=True, kw_only=True):
+    """What is not set does not narrow it. Newer versions of Kubernetes have dropped the last two fields."""
+
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str | None = None
+    selectors: tuple[DeviceSelector, ...] = ()
+
+
+class DeviceTaintRuleSpec(Model, frozen=True, kw_only=True):
+    taint: Taint
+    device_selector: DeviceTaintSelector = DeviceTaintSelector()
+
+
+class DeviceTaintRule(Object, frozen=True, kw_only=True):
+    api_version: ClassVar[str] = RESOURCE_VERSION
+    kind: ClassVar[str] = "DeviceTaintRule"
+    plural: ClassVar[str] = "devicetaintrules"
+
+    spec: DeviceTaintRuleSpec
+
+
+class BetaDeviceTaintRule(DeviceTaintRule, frozen=True, kw_only=True):
+    api_version: ClassVar[str] = "resource.k8s.io/v1beta2"
+
+
+class AlphaDeviceTaintRule(DeviceTaintRule, frozen=True, kw_only=True):
+    api_version: ClassVar[str] = "resource.k8s.io/v1alpha3"
+
+
+TAINT_RULE_VERSIONS = DeviceTaintRule, BetaDeviceTaintRule, AlphaDeviceTaintRule  # a cluster serves any or none
+
+
 class ExactRequest(Model, frozen=True, kw_only=True):
     device_class_name: str
     selectors: tuple[DeviceSelector, ...] = ()
@@ -100,7 +130,7 @@ class ExactRequest(Model, frozen=True, kw_only=True):
     count: int = 1
     admin_access: bool = False
     capacity: Any = None
-    tolerations: Any = None
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class DeviceRequest(Model, frozen=True, kw_only=True):
@@ -130,7 +160,7 @@ class AllocatedDevice(Model, frozen=True, kw_only=True):
     device: str
     admin_access: bool = False
     binding_conditions: tuple[str, ...] = ()
-    tolerations: Any = None
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class AllocatedDevices(Model, frozen=True, kw_only=True):

@@ -1,14 +1,11 @@
 """All that the filters read, and the news of what has changed in it."""
 
-from typing import TypeVar
-
 from kwota.api.cluster import Namespace, Node
-from kwota.api.devices import DeviceClass, ResourceClaim, ResourceSlice
+from kwota.api.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from kwota.api.meta import Object
-from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
+from kwota.api.volumes import PersistentVolumeClaim, StorageClass
 from kwota.placement.affinity import Neighbours
 from kwota.placement.changes import (
-    ATTACHMENTS,
     DEVICE_SUPPLY,
     NAMESPACE,
     NODE,
@@ -21,9 +18,8 @@ from kwota.placement.demand import AssignedPod
 from kwota.placement.devices.inventory import Inventory
 from kwota.placement.devices.ledger import DeviceLedger
 from kwota.placement.nodes import Nodes
-from kwota.placement.volumes import Volumes
+from kwota.placement.volumes.storage import Storage, StorageObject
 
-T = TypeVar("T", bound=Object)
 PodOnNode = tuple[AssignedPod, str]  # who, and on which node
 
 
@@ -34,7 +30,7 @@ class SchedulerCache:
         self.booked: dict[str, PodOnNode] = {}
         self.nodes = Nodes()
         self.neighbours = Neighbours(self.nodes.present, self.booked)
-        self.volumes = Volumes()
+        self.storage = Storage()
         self.inventory = Inventory()
         self.ledger = DeviceLedger(lambda pool: self._count_spare_devices(self.inventory.nodes_of(pool)))
         self.device_classes: dict[str, DeviceClass] = {}
@@ -53,14 +49,14 @@ class SchedulerCache:
             case Namespace():
                 if self.neighbours.label_namespace(obj.key, obj.metadata.labels if exists else {}):
                     self.news.append(ClusterChange(NAMESPACE, event))
-            case PersistentVolumeClaim():
-                self._keep(self.volumes.claims, obj, exists, about(obj.kind, obj.key), ATTACHMENTS)
-            case PersistentVolume():
-                self._keep(self.volumes.volumes, obj, exists, about(obj.kind, obj.key), ATTACHMENTS)
-            case CSINode():
-                self._keep(self.volumes.csi_nodes, obj, exists, ATTACHMENTS)
             case DeviceClass():
-                self._keep(self.device_classes, obj, exists, DEVICE_SUPPLY)
+                known = self.device_classes.pop(obj.key, None)
+                if exists:
+                    self.device_classes[obj.key] = obj
+                self.news.append(ClusterChange(DEVICE_SUPPLY, "DeviceClassAdd" if exists and not known else event))
+            case DeviceTaintRule():
+                self.inventory.put_rule(obj, exists)
+                self.news.append(ClusterChange(DEVICE_SUPPLY, event))
             case ResourceSlice():
                 self._count_spare_devices(self.inventory.put(obj.key, obj if exists else None))
                 self.news.append(ClusterChange(DEVICE_SUPPLY, event))
@@ -68,6 +64,8 @@ class SchedulerCache:
                 if self.ledger.put(obj.key, obj if exists else None):
                     self.news.append(ClusterChange(DEVICE_SUPPLY, event))
                 self.news.append(ClusterChange(about(obj.kind, obj.key), event))
+            case _ if isinstance(obj, StorageObject):
+                self.news += self.storage.put(obj, exists)
 
     def settle(self, assigned: AssignedPod, node: str) -> None:
         """The pod is on this node now, wherever and however it was booked before."""
@@ -86,19 +84,24 @@ class SchedulerCache:
             results = reservation.allocation.devices.results
             if any((result.driver, result.pool, result.device) not in self.ledger.taken for result in results):
                 self.news.append(ClusterChange(DEVICE_SUPPLY, "ResourceClaimUpdate"))
+        for binding in self.storage.withdraw(pod_uid):
+            claim = binding.claim
+            self.news.append(ClusterChange(about(PersistentVolumeClaim.kind, claim.key), "PersistentVolumeClaimUpdate"))
+            if binding.volume:
+                self.news.append(ClusterChange(about(StorageClass.kind, claim.storage_class), "PersistentVolumeUpdate"))
 
     def book(self, assigned: AssignedPod, node: str) -> None:
         """Like `unbook`, it makes no news, so that a what-if wakes nobody."""
         self.booked[assigned.key] = assigned, node
         self.nodes.book(assigned, node)
         self.neighbours.count(assigned, node, +1)
-        self.volumes.count(assigned, +1)
+        self.storage.count(assigned, +1)
 
     def unbook(self, key: str) -> PodOnNode:
         assigned, node = self.booked.pop(key)
         self.nodes.unbook(assigned, node)
         self.neighbours.count(assigned, node, -1)
-        self.volumes.count(assigned, -1)
+        self.storage.count(assigned, -1)
         return assigned, node
 
     def announce_arrival(self, assigned: AssignedPod, node: str) -> None:
@@ -111,10 +114,3 @@ class SchedulerCache:
         for node in sorted(nodes):
             spare = sum(offer.id not in self.ledger.taken for offer in self.inventory.local_to(node))
             self.nodes.set_spare_devices(node, spare)
-
-    def _keep(self, store: dict[str, T], obj: T, exists: bool, *topics: str) -> None:
-        action = "Delete" if not exists else "Update" if obj.key in store else "Add"
-        store[obj.key] = obj
-        if not exists:
-            del store[obj.key]
-        self.news += [ClusterChange(topic, f"{obj.kind}{action}") for topic in topics]

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import PodDemand
 from kwota.placement.devices.allocator import Allocator
-from kwota.placement.messages import ClaimReservation, Placement
+from kwota.placement.messages import Placement
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import Refusal, Unplaceable, refuse_unsupported
+from kwota.placement.volumes.mounts import Mounts
 
 
 class Fit:
@@ -20,10 +21,12 @@ class Fit:
         self._refused: Counter[Refusal] = Counter()
         self._blocked: Refusal | None = None
         self._allocator: Allocator | None = None
+        self._mounts: Mounts | None = None
         try:
             refuse_unsupported(demand.pod)
-            filters = (cluster.volumes.filter_for(demand), cluster.neighbours.filter_for(demand))
-            self._filters = [refuses for refuses in filters if refuses]
+            if demand.assigned.volume_claims:
+                self._mounts = Mounts(demand.pod, cluster.storage)
+            self._by_neighbours = cluster.neighbours.filter_for(demand)
             if demand.pod.spec.resource_claims:
                 self._allocator = Allocator(demand.pod, cluster.ledger, cluster.inventory, cluster.device_classes)
         except Unplaceable as blocked:
@@ -38,7 +41,8 @@ class Fit:
         preferred = nodes.present.get(prefer) if prefer else None
         if preferred and not preferred.refuses(shape) and (placement := self._on(preferred)):
             yield placement
-        for host in nodes.best_first(shape):
+        claims = self.demand.assigned.volume_claims
+        for host in self._cluster.storage.least_tried_first(claims, nodes.best_first(shape)):
             if host is not preferred and (placement := self._on(host)):
                 yield placement
 
@@ -60,13 +64,16 @@ class Fit:
     def _on(self, host: Host) -> Placement | None:
         outcome = self._check(host)
         if not isinstance(outcome, Refusal):
-            return Placement(self.demand.pod, host.name, outcome)
+            return outcome
         self._refused[outcome] += 1
         self._refusers.add(outcome.plugin)
         return None
 
-    def _check(self, host: Host) -> tuple[ClaimReservation, ...] | Refusal:
-        for refuses in self._filters:
-            if refusal := refuses(host):
-                return refusal
-        return self._allocator.reserve_on(host) if self._allocator else ()
+    def _check(self, host: Host) -> Placement | Refusal:
+        volumes = self._mounts.bind_on(host) if self._mounts else ()
+        if isinstance(volumes, Refusal):
+            return volumes
+        if self._by_neighbours and (refusal := self._by_neighbours(host)):
+            return refusal
+        devices = self._allocator.reserve_on(host) if self._allocator else ()
+        return devices if isinstance(devices, Refusal) else Placement(self.demand.pod, host.name, devices, volumes)

@@ -6,7 +6,7 @@ import msgspec
 
 from kwota.api.devices import ResourceClaim
 from kwota.api.pods import Pod
-from kwota.api.volumes import PersistentVolume, PersistentVolumeClaim
+from kwota.api.volumes import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kwota.placement.changes import (
     ATTACHMENTS,
     DEVICE_SUPPLY,
@@ -21,7 +21,7 @@ from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import PodDemand
 from kwota.placement.devices.ledger import claim_keys
 from kwota.placement.queue import Wait
-from kwota.placement.refusals import AFFINITY, DEVICES, UNSUPPORTED, VOLUME_LIMITS, Unplaceable
+from kwota.placement.refusals import AFFINITY, DEVICES, UNSUPPORTED, VOLUME_BINDING, VOLUME_LIMITS, Unplaceable
 
 
 def claim_gate(cluster: SchedulerCache, pod: Pod) -> Wait | None:
@@ -43,6 +43,8 @@ def wait_after_refusal(
     # A node that refuses for one reason may have others, so room and nodes matter whoever has refused.
     topics = {NODE, POD_LEFT}
     own = frozenset(topic for each in demands for topic in (*_volume_topics(cluster, each), *_claim_topics(each.pod)))
+    if VOLUME_BINDING in refusers or VOLUME_LIMITS in refusers:
+        own = own.union(*(_supply_topics(cluster, each) for each in demands))
     if AFFINITY in refusers:
         topics.add(NAMESPACE)
     if VOLUME_LIMITS in refusers or (AFFINITY in refusers and any(demand.attracts for demand in demands)):
@@ -118,5 +120,11 @@ def _claim_topics(pod: Pod) -> Iterator[str]:
 def _volume_topics(cluster: SchedulerCache, demand: PodDemand) -> Iterator[str]:
     for key in demand.assigned.volume_claims:
         yield about(PersistentVolumeClaim.kind, key)
-        if claim := cluster.volumes.claims.get(key):
+        if claim := cluster.storage.claims.get(key):
             yield about(PersistentVolume.kind, claim.spec.volume_name)
+
+
+def _supply_topics(cluster: SchedulerCache, demand: PodDemand) -> Iterator[str]:
+    for key in demand.assigned.volume_claims:
+        if (claim := cluster.storage.claims.get(key)) and not claim.bound:
+            yield about(StorageClass.kind, claim.storage_class)

@@ -7,6 +7,9 @@ import msgspec
 from kwota.api.devices import Allocation, ResourceClaim
 from kwota.api.events import Deleted, Observed
 from kwota.api.pods import Pod
+from kwota.api.volumes import PersistentVolume, PersistentVolumeClaim
+
+WAITING_FOR_VOLUMES = "WaitingForVolumes"  # the reason of a pod that has a node in view, and is in no trouble
 
 
 class ClaimReservation(msgspec.Struct, frozen=True):
@@ -16,10 +19,19 @@ class ClaimReservation(msgspec.Struct, frozen=True):
     allocation: Allocation
 
 
+class VolumeBinding(msgspec.Struct, frozen=True):
+    """A claim that must be bound before the pod is: to this `volume`, or else to a new one that is made for `node`."""
+
+    claim: PersistentVolumeClaim
+    volume: PersistentVolume | None = None
+    node: str = ""
+
+
 class Placement(msgspec.Struct, frozen=True):
     pod: Pod
     node: str
     reservations: tuple[ClaimReservation, ...] = ()
+    volumes: tuple[VolumeBinding, ...] = ()
 
 
 class Bind(msgspec.Struct, frozen=True):
@@ -28,6 +40,12 @@ class Bind(msgspec.Struct, frozen=True):
     placements: tuple[Placement, ...]
     attempts: int
     queued_at: datetime
+
+
+class RequestVolumes(msgspec.Struct, frozen=True):
+    """Begin the volume bindings that `bind` waits for. The answer is one `VolumesRequested` or one `BindFailed`."""
+
+    bind: Bind
 
 
 class Unschedulable(msgspec.Struct, frozen=True):
@@ -44,7 +62,13 @@ class Deallocate(msgspec.Struct, frozen=True):
     claim: ResourceClaim
 
 
-Decision = Bind | Unschedulable | Deallocate
+Decision = Bind | RequestVolumes | Unschedulable | Deallocate
+
+
+class VolumesRequested(msgspec.Struct, frozen=True):
+    """It must come after an `Observed` for each volume and claim that the request has changed."""
+
+    bind: Bind
 
 
 class Bound(msgspec.Struct, frozen=True):
@@ -65,4 +89,4 @@ class BindFailed(msgspec.Struct, frozen=True):
     unsent: bool = False
 
 
-Event = Observed | Deleted | Bound | BindFailed
+Event = Observed | Deleted | VolumesRequested | Bound | BindFailed

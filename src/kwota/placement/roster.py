@@ -86,6 +86,11 @@ class Roster:
         self._cluster.vacate(key)
         self._leave(key, now)
 
+    def find(self, pod: Pod) -> Pending | None:
+        """Unless this very pod is gone, or on a node."""
+        pending = self.pending.get(pod.key)
+        return pending if pending and pending.pod.metadata.uid == pod.metadata.uid else None
+
     def place(self, pending: Pending) -> None:
         """A search has booked its room."""
         key, pending.placed = pending.pod.key, True

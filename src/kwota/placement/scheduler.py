@@ -1,7 +1,8 @@
 """The pod scheduler: events in, decisions out.
 
 An attempt runs to its end within one step, so no event can fall between its filters and its waiting. What is left of
-it is the binding, and a binding that fails is retried after a backoff, whatever has happened meanwhile.
+it is the binding, and a binding that fails is retried after a backoff, whatever has happened meanwhile. Pods with
+volumes still to be bound keep their room while they wait for those, and their binding comes after.
 """
 
 from collections.abc import Container, Iterable
@@ -18,11 +19,24 @@ from kwota.placement.demand import demand_of
 from kwota.placement.gangs import Gangs
 from kwota.placement.hints import claim_gate, wait_after_refusal
 from kwota.placement.lineup import PATIENCE, Lineup
-from kwota.placement.messages import Bind, BindFailed, Bound, Deallocate, Decision, Event, Placement, Unschedulable
+from kwota.placement.messages import (
+    WAITING_FOR_VOLUMES,
+    Bind,
+    BindFailed,
+    Bound,
+    Deallocate,
+    Decision,
+    Event,
+    Placement,
+    RequestVolumes,
+    Unschedulable,
+    VolumesRequested,
+)
 from kwota.placement.queue import PodQueue, QueueEntry, Wait
 from kwota.placement.refusals import GANG, SCHEDULING_GATES
 from kwota.placement.roster import Gang, Pending, Roster
 from kwota.placement.search import Search
+from kwota.placement.volumes.waits import VolumeWaits
 
 _HELD_BY_GATES = Wait(frozenset({SCHEDULING_GATES}))
 
@@ -37,9 +51,11 @@ class Scheduler:
         self.queue: PodQueue[Pending | Gang] = PodQueue(self._gate, sweep)
         self.cluster = SchedulerCache()
         self.pods_refused = 0  # summed over all attempts
+        self.pods_failed_by_volumes = 0
         self.wake_at: datetime | None = None
         self._roster = Roster(name, self.cluster, self.queue)
         self._gangs = Gangs(name, self.cluster, self.queue, self._roster)
+        self._volume_waits = VolumeWaits(self.cluster, lambda pod: self._roster.find(pod) is not None)
         self._decisions: list[Decision] = []
 
     def step(self, now: datetime, events: Iterable[Event] = (), limit: int | None = None) -> list[Decision]:
@@ -50,6 +66,9 @@ class Scheduler:
                     self._put(obj, isinstance(event, Observed), now)
                 case Bound() | BindFailed():
                     self._take_answer(event, now)
+                case VolumesRequested(bind):
+                    self._await_volumes(bind, now)
+        self._end_volume_waits(now)
         self._spread_news(now)
         self.queue.fire_timers(now)
         attempts = 0
@@ -63,7 +82,8 @@ class Scheduler:
             else:
                 self._try_pod(subject, now)
             self._spread_news(now)
-        self.wake_at = now if self.queue.ready else self.queue.next_timer
+        timers = filter(None, (self.queue.next_timer, self._volume_waits.next_deadline))
+        self.wake_at = now if self.queue.ready else min(timers, default=None)
         decisions, self._decisions = self._decisions, []
         return decisions
 
@@ -71,8 +91,10 @@ class Scheduler:
         match obj:
             case Pod() if exists:
                 self._roster.observe(obj, now)
+                self._volume_waits.note_pod(obj)
             case Pod():
                 self._roster.forget(obj.key, now)
+                self._volume_waits.note_pod(obj)
             case Workload():
                 self._gangs.put_workload(obj, exists, now)
             case ResourceFlavor():
@@ -143,7 +165,24 @@ class Scheduler:
         self.queue.remove(entry, now)
         for pending in pods:
             self._roster.place(pending)
-        self._decisions.append(Bind(tuple(placements), entry.attempts, entry.queued_at))
+        bind = Bind(tuple(placements), entry.attempts, entry.queued_at)
+        self._decisions.append(RequestVolumes(bind) if any(each.volumes for each in placements) else bind)
+
+    def _await_volumes(self, bind: Bind, now: datetime) -> None:
+        self._volume_waits.begin(bind, now)
+        for placement in bind.placements:
+            names = ", ".join(f'"{binding.claim.metadata.name}"' for binding in placement.volumes)
+            awaited = f"persistentvolumeclaim {names}" if names else "the volumes of the Workload's other pods"
+            if pending := self._roster.find(placement.pod):
+                self._tell(pending, f"has room on {placement.node}, and waits for {awaited}", WAITING_FOR_VOLUMES)
+
+    def _end_volume_waits(self, now: datetime) -> None:
+        for outcome in self._volume_waits.review(now):
+            if isinstance(outcome, Bind):
+                self._decisions.append(outcome)
+            else:
+                self.pods_failed_by_volumes += len(outcome.errors)
+                self._take_answer(outcome, now)
 
     def _refuse(
         self, entry: QueueEntry[Pending | Gang], pods: list[Pending], wait: Wait, message: str, now: datetime
@@ -157,8 +196,7 @@ class Scheduler:
         errors = answer.errors if isinstance(answer, BindFailed) else {}
         failed = []
         for pod in (placement.pod for placement in answer.bind.placements):
-            pending = self._roster.pending.get(pod.key)
-            if pod.key in errors and pending and pending.pod.metadata.uid == pod.metadata.uid:
+            if pod.key in errors and (pending := self._roster.find(pod)):
                 failed.append(pending)
                 self._tell(pending, errors[pod.key], "SchedulerError")
             else:

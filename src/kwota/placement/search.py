@@ -161,6 +161,7 @@ class Search:
             demand = levels[-1].fit.demand
             self._cluster.unbook(demand.assigned.key)
             self._cluster.ledger.withdraw(demand.pod.metadata.uid)
+            self._cluster.storage.withdraw(demand.pod.metadata.uid)
             if self._effort < EFFORT / 2:
                 return
             levels.pop()
@@ -168,6 +169,7 @@ class Search:
     def _book(self, demand: PodDemand, placement: Placement) -> None:
         self._cluster.book(demand.assigned, placement.node)
         self._cluster.ledger.promise(demand.pod.metadata.uid, placement.reservations)
+        self._cluster.storage.promise(demand.pod, placement.volumes)
 
     def _note(self, placed: int, fit: Fit) -> None:
         if self.failure is None or placed > self.failure.placed:

@@ -1,7 +1,7 @@
 """Carries out one `Bind`.
 
 The API server cannot bind several pods at once. So all that can fail is done first, for every pod of a gang: a dry run
-of its binding, then the reserving of its claims.
+of its binding, then the reserving of its claims. Volumes that have to be bound come before all that.
 """
 
 import asyncio
@@ -12,8 +12,9 @@ from kwota.kube.client import Client, Query
 from kwota.kube.errors import ApiError, Conflict, UnknownFate
 from kwota.kube.informer import Informer
 from kwota.kube.resources import PODS
-from kwota.placement.messages import Bind, BindFailed, Bound, Placement
+from kwota.placement.messages import Bind, BindFailed, Bound, Placement, VolumesRequested
 from kwota.scheduler.claims import Claims
+from kwota.scheduler.volumes import Volumes
 
 _GANG_WIDTH = 16
 
@@ -23,8 +24,14 @@ Step = Callable[[Placement], Awaitable[None]]
 class Binder:
     """Reserves the claims of a set of pods, and binds the pods."""
 
-    def __init__(self, client: Client, pods: Informer[Pod], claims: Claims) -> None:
-        self._client, self._pods, self._claims = client, pods, claims
+    def __init__(self, client: Client, pods: Informer[Pod], claims: Claims, volumes: Volumes) -> None:
+        self._client, self._pods, self._claims, self._volumes = client, pods, claims, volumes
+
+    async def request_volumes(self, bind: Bind) -> VolumesRequested | BindFailed:
+        """A write that lands late does no harm: the next attempt takes up what it finds."""
+        if errors := await _for_each(self._request_volumes, bind.placements):
+            return _none_sent(bind, errors, in_doubt=False)
+        return VolumesRequested(bind)
 
     async def carry_out(self, bind: Bind) -> Bound | BindFailed:
         placements = bind.placements
@@ -34,13 +41,15 @@ class Binder:
             (self._reserve, with_claims),
         ):
             if errors := await _for_each(step, subjects):
-                key, error = next(iter(errors.items()))
-                messages = {placement.pod.key: f"cannot bind pod {key}: {error}" for placement in placements}
-                return BindFailed(bind, messages, in_doubt=step == self._reserve and _in_doubt(errors), unsent=True)
+                return _none_sent(bind, errors, in_doubt=step == self._reserve and _in_doubt(errors))
         if errors := await _for_each(self._bind, placements):
             messages = {key: f"cannot bind pod {key}: {error}" for key, error in errors.items()}
             return BindFailed(bind, messages, _in_doubt(errors))
         return Bound(bind)
+
+    async def _request_volumes(self, placement: Placement) -> None:
+        for binding in placement.volumes:
+            await self._volumes.request(binding)
 
     async def _rehearse(self, placement: Placement) -> None:
         await self._post(placement, {"dryRun": "All"})
@@ -82,6 +91,12 @@ async def _for_each(step: Step, placements: Sequence[Placement]) -> dict[str, Ap
     else:
         await work()
     return errors
+
+
+def _none_sent(bind: Bind, errors: dict[str, ApiError], in_doubt: bool) -> BindFailed:
+    key, error = next(iter(errors.items()))
+    messages = {placement.pod.key: f"cannot bind pod {key}: {error}" for placement in bind.placements}
+    return BindFailed(bind, messages, in_doubt, unsent=True)
 
 
 def _in_doubt(errors: dict[str, ApiError]) -> bool:

@@ -13,23 +13,31 @@ import structlog
 from prometheus_client import CollectorRegistry
 
 from kwota.api.cluster import Namespace, Node
-from kwota.api.devices import DeviceClass, ResourceClaim, ResourceSlice
+from kwota.api.devices import TAINT_RULE_VERSIONS, DeviceClass, ResourceClaim, ResourceSlice
 from kwota.api.events import Deleted, Observed
 from kwota.api.meta import Object, ObjectMeta
 from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor
-from kwota.api.volumes import CSINode, PersistentVolume, PersistentVolumeClaim
+from kwota.api.volumes import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from kwota.api.workload import Workload, WorkloadSpec
 from kwota.kube.client import Client
 from kwota.kube.informer import Informer, Informers
 from kwota.kube.resources import Resource
 from kwota.kube.writer import Priority, Writer
-from kwota.placement.messages import Bind, BindFailed, Deallocate, Decision, Event, Unschedulable
+from kwota.placement.messages import Bind, BindFailed, Deallocate, Decision, Event, RequestVolumes, Unschedulable
 from kwota.placement.scheduler import Scheduler
 from kwota.scheduler.binder import Binder
 from kwota.scheduler.claims import Claims
 from kwota.scheduler.metrics import SchedulerMetrics
 from kwota.scheduler.pod_events import PodEvents
+from kwota.scheduler.volumes import Volumes
 
 T = TypeVar("T", bound=Object)
 
@@ -56,12 +64,14 @@ class SchedulerDriver:
     def watch(self, informers: Informers) -> None:
         pods = self._follow(informers, Pod)
         self._claims = Claims(self._client, self._follow(informers, ResourceClaim, optional=True))
-        self._binder = Binder(self._client, pods, self._claims)
+        volume_claims = self._follow(informers, PersistentVolumeClaim)
+        volumes = Volumes(self._client, volume_claims, self._follow(informers, PersistentVolume))
+        self._binder = Binder(self._client, pods, self._claims, volumes)
         self._notices = PodEvents(self._client, self.writer, pods, NAME)
         self._follow(informers, Workload, optional=True, decode=_workload_if_admitted)
-        for kind in (Node, Namespace, PersistentVolume, PersistentVolumeClaim, CSINode):
+        for kind in (Node, Namespace, StorageClass, CSINode, CSIDriver, CSIStorageCapacity):
             self._follow(informers, kind)
-        for optional_kind in (ResourceSlice, DeviceClass, ResourceFlavor):
+        for optional_kind in (ResourceSlice, DeviceClass, ResourceFlavor, *TAINT_RULE_VERSIONS):
             self._follow(informers, optional_kind, optional=True)
 
     async def run(self) -> None:
@@ -78,10 +88,15 @@ class SchedulerDriver:
 
     def step(self) -> None:
         events, self._events = self._events, []
-        began, refused_before = time.perf_counter(), self._scheduler.pods_refused
-        decisions = self._scheduler.step(datetime.now(UTC), events, _BINDS_AHEAD - self._binds_open)
-        if refused := self._scheduler.pods_refused - refused_before:
-            self._metrics.attempted("unschedulable", refused, (time.perf_counter() - began) / refused)
+        scheduler, began = self._scheduler, time.perf_counter()
+        refused_before, failed_before = scheduler.pods_refused, scheduler.pods_failed_by_volumes
+        # Pods whose volumes have come are bound whatever the limit, so it can be overrun.
+        decisions = scheduler.step(datetime.now(UTC), events, max(_BINDS_AHEAD - self._binds_open, 0))
+        seconds = time.perf_counter() - began
+        if refused := scheduler.pods_refused - refused_before:
+            self._metrics.attempted("unschedulable", refused, seconds / refused)
+        if failed := scheduler.pods_failed_by_volumes - failed_before:
+            self._metrics.attempted("error", failed, seconds / failed)
         for decision in decisions:
             self._carry_out(decision)
 
@@ -110,11 +125,23 @@ class SchedulerDriver:
                     self._notices.withdraw(placement.pod)
                 key = "bind", placements[0].pod.metadata.uid
                 self.writer.submit(key, Priority.URGENT, partial(self._bind, decision))
+            case RequestVolumes(bind):
+                self._binds_open += 1
+                key = "volumes", bind.placements[0].pod.metadata.uid
+                self.writer.submit(key, Priority.URGENT, partial(self._request_volumes, bind))
             case Unschedulable():
                 self._notices.unschedulable(decision)
             case Deallocate(claim):
                 log.info("deallocating", claim=claim.key, reason="none of its pods is on a node")
                 self.writer.submit(("claim", claim.key), Priority.NORMAL, partial(self._claims.deallocate, claim))
+
+    async def _request_volumes(self, bind: Bind) -> None:
+        began = time.perf_counter()
+        answer = await self._binder.request_volumes(bind)
+        self._binds_open -= 1
+        self._send(answer)
+        if isinstance(answer, BindFailed):
+            self._metrics.attempted("error", len(answer.errors), time.perf_counter() - began)
 
     async def _bind(self, bind: Bind) -> None:
         began = time.perf_counter()

@@ -14,7 +14,7 @@ from kwota.kube.informer import Informer
 from kwota.kube.patches import if_unchanged
 from kwota.kube.resources import PODS
 from kwota.kube.writer import Priority, Writer
-from kwota.placement.messages import Placement, Unschedulable
+from kwota.placement.messages import WAITING_FOR_VOLUMES, Placement, Unschedulable
 from kwota.scheduler.claims import STRATEGIC_MERGE
 
 log = structlog.get_logger()
@@ -37,7 +37,9 @@ class PodEvents:
         key, uid = notice.pod.key, notice.pod.metadata.uid
         log.info("not placed", pod=key, reason=notice.reason, message=notice.message)
         self._writer.submit(("condition", key), Priority.REASON, partial(self._write_condition, notice))
-        self._recorder.record(PODS, key, uid, "FailedScheduling", notice.message, warning=True, action="Scheduling")
+        failed = notice.reason != WAITING_FOR_VOLUMES
+        reason = "FailedScheduling" if failed else notice.reason
+        self._recorder.record(PODS, key, uid, reason, notice.message, warning=failed, action="Scheduling")
 
     def withdraw(self, pod: Pod) -> None:
         self._writer.cancel(("condition", pod.key))

@@ -21,6 +21,7 @@ from kwota.api.pods import Pod
 from kwota.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from kwota.placement.devices.inventory import DeviceId, Inventory, Offer
 from kwota.placement.devices.ledger import MAX_CONSUMERS, DeviceLedger
+from kwota.placement.devices.taints import DeviceTaints
 from kwota.placement.messages import ClaimReservation
 from kwota.placement.nodes import Host
 from kwota.placement.refusals import DEVICES, Refusal, Unplaceable, not_supported, refusal
@@ -38,6 +39,7 @@ class Want(NamedTuple):
     name: str
     request: ExactRequest
     device_class: DeviceClass
+    taints: DeviceTaints
 
     def obeys(self, claim: ResourceClaim, constraint: DeviceConstraint) -> bool:
         return self.claim is claim and (not constraint.requests or self.name in constraint.requests)
@@ -64,7 +66,7 @@ class Allocator:
                 raise _unsupported(claim, "status.allocation.devices.results[].bindingConditions")
             else:
                 self._allocated.append(ClaimReservation(claim, allocation))
-        self._wants = [want for claim in self._open for want in _wants(claim, classes)]
+        self._wants = [want for claim in self._open for want in _wants(claim, classes, inventory)]
         # Devices that are not local to a node must be looked at even so, to be named as the obstacle.
         self._fewest_spare = 0 if inventory.local_to("") else sum(want.request.count for want in self._wants)
 
@@ -106,7 +108,7 @@ def _unsupported(claim: ResourceClaim, field: str) -> Unplaceable:
     return Unplaceable(DEVICES, not_supported(f'{field} of resourceclaim "{claim.metadata.name}"'))
 
 
-def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> Iterator[Want]:
+def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass], inventory: Inventory) -> Iterator[Want]:
     for position, constraint in enumerate(claim.spec.devices.constraints):
         if not constraint.match_attribute:
             raise _unsupported(claim, f"spec.devices.constraints[{position}].distinctAttribute")
@@ -124,7 +126,8 @@ def _wants(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> Iterator
             raise Unplaceable(
                 DEVICES, f"request {request.name}: device class {exactly.device_class_name} does not exist"
             )
-        yield Want(claim, request.name, exactly, classes[exactly.device_class_name])
+        taints = DeviceTaints(exactly.tolerations, inventory.taint_rules.values(), classes)
+        yield Want(claim, request.name, exactly, classes[exactly.device_class_name], taints)
 
 
 def _slots(want: Want, offers: list[Offer], taken: Container[DeviceId], obstacles: set[str]) -> list[Slot]:
@@ -140,8 +143,12 @@ def _slots(want: Want, offers: list[Offer], taken: Container[DeviceId], obstacle
         obstacles.add(f"node(s) failed a CEL selector of {named} or of its class: {error}")
         if everything:
             return [(want, [])]
-    obstacles.update(offer.obstacle for offer in matching if offer.obstacle)
-    usable = [offer for offer in matching if not offer.obstacle and offer.id not in taken]
+    usable = []
+    for offer in matching:
+        if obstacle := offer.obstacle or want.taints.obstacle(offer):
+            obstacles.add(obstacle)
+        elif offer.id not in taken:
+            usable.append(offer)
     if not everything:
         return [(want, usable)] * want.request.count
     return [(want, [offer]) for offer in usable] if usable and usable == matching else [(want, [])]

@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kwota.api.devices import Attribute, Device, DeviceSelector, Reach, ResourceSlice, ResourceSliceSpec
+from kwota.api.devices import (
+    Attribute,
+    Device,
+    DeviceSelector,
+    DeviceTaintRule,
+    Reach,
+    ResourceSlice,
+    ResourceSliceSpec,
+)
 from kwota.placement.nodes import Host
 
 VERDICTS_KEPT = 64
@@ -42,9 +50,10 @@ class Offer:
 
 
 class Inventory:
-    """The devices of all ResourceSlices."""
+    """The devices of all ResourceSlices, and the rules that taint them."""
 
     def __init__(self) -> None:
+        self.taint_rules: dict[tuple[str, str], DeviceTaintRule] = {}  # by API version and name
         self._pool_of: dict[str, PoolId] = {}
         self._slices: dict[PoolId, dict[str, ResourceSliceSpec]] = {}
         # By node and pool. Devices that are not local to one node are under the empty name.
@@ -61,6 +70,11 @@ class Inventory:
             self._replace(pool, self._slices.get(pool, {}) | {name: published.spec})
             nodes |= self.nodes_of(pool)
         return nodes
+
+    def put_rule(self, rule: DeviceTaintRule, exists: bool) -> None:
+        self.taint_rules[rule.api_version, rule.key] = rule
+        if not exists:
+            del self.taint_rules[rule.api_version, rule.key]
 
     def nodes_of(self, pool: PoolId) -> set[str]:
         return {spec.node_name for spec in self._slices.get(pool, {}).values() if spec.node_name}
@@ -94,7 +108,6 @@ def _offer(spec: ResourceSliceSpec, device: Device, complete: bool) -> Offer:
         "spec.allNodes": spec.all_nodes,
         "spec.nodeSelector": spec.node_selector,
         "spec.perDeviceNodeSelection": spec.per_device_node_selection,
-        "spec.devices[].taints": any(taint.effect != "None" for taint in device.taints),
         "spec.devices[].consumesCounters": device.consumes_counters,
         "spec.devices[].bindingConditions": device.binding_conditions,
         "spec.devices[].allowMultipleAllocations": device.allow_multiple_allocations,
