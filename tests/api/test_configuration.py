@@ -86,6 +86,8 @@ def test_lacking_integrations_only_warn():
         ("waitForPodReady: {}", "waitForPodReady: unknown field (did you mean waitForPodsReady?)"),
         ("waitForPodsReady: {enable: true}", "waitForPodsReady.enable: unknown field"),
         ("waitForPodsReady: {timeout: 300}", "waitForPodsReady.timeout: '300' is not a duration"),
+        ("waitForPodsReady: {timeout: 1mm}", "waitForPodsReady.timeout: '1mm' is not a duration"),
+        ("objectRetentionPolicies: {workloads: {afterFinished: 7d}}", "which Kueue would refuse: write 168h"),
         ("waitForPodsReady: {timeout: -5m}", "waitForPodsReady.timeout"),
         ("waitForPodsReady: {requeuingStrategy: {backoffLimitCount: -1}}", "backoffLimitCount: must be at least 0"),
         ("fairSharing: {}", "fairSharing.preemptionStrategies: is required"),

@@ -184,6 +184,40 @@ def test_a_cluster_that_kueue_charged_too_little_runs_on_and_is_charged_in_full_
     assert world.workload("a").spec.pod_sets[1].count == 3
 
 
+@pytest.mark.parametrize(
+    ("held_back", "workers", "freed"),
+    [({"suspend": True}, 0, {"suspend": False}), ({"maxReplicas": 1}, 1, {"maxReplicas": 9})],
+)
+def test_ray_workers_that_are_held_back_are_charged_only_once_they_are_freed(held_back, workers, freed):
+    world = World()
+    world.submit(make("ray.io/v1", "RayCluster", **ray_cluster(replicas=8, **held_back)))
+    assert (world.state("a"), world.workload("a").spec.pod_sets[1].count) == ("admitted", workers)
+    world.patch("a", spec={"workerGroupSpecs": [world["a"]["spec"]["workerGroupSpecs"][0] | freed]})
+    assert (world.state("a"), world.workload("a").spec.pod_sets[1].count) == ("pending", 8)
+
+
+def test_only_the_redis_clean_up_of_a_deleted_ray_cluster_runs_without_its_admission():
+    world, cleanup = World(), {"ray.io/node-type": "redis-cleanup"}
+    cluster = make("ray.io/v1", "RayCluster", **ray_cluster(replicas=8))
+    world.submit(patched(cluster, {"metadata": {"finalizers": ["ray.io/gcs-ft-redis-cleanup-finalizer"]}}))
+    owner = owned_by(world["a"])
+    world.submit(job("early", labels=cleanup, ownerReferences=owner))
+    world.delete("a")
+    world.submit(job("cleanup", labels=cleanup, ownerReferences=owner), job("other", ownerReferences=owner))
+    assert [world[name]["spec"].get("suspend") for name in ("early", "cleanup", "other")] == [True, None, True]
+
+
+def test_the_cluster_of_a_finished_ray_job_does_not_run_on_without_quota():
+    world = World()
+    world.submit(ray_job("HTTPMode", ttlSecondsAfterFinished=600))
+    assert world.state("a") == "admitted"
+    cluster = make("ray.io/v1", "RayCluster", **ray_cluster())
+    world.submit(cluster | {"metadata": metadata("cluster", ownerReferences=owned_by(world["a"]))})
+    assert not world["cluster"]["spec"].get("suspend")
+    world.patch("a", status={"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"})
+    assert world["cluster"]["spec"]["suspend"]
+
+
 def test_a_ray_cluster_whose_pods_are_still_starting_keeps_its_quota():
     world = World()
     world.submit(make("ray.io/v1", "RayCluster", **ray_cluster()))

@@ -131,6 +131,13 @@ def test_swf(read, name, pack):
     assert "left out 1 job " in trace.notes[0]
 
 
+def test_the_parts_of_an_swf_job_are_no_jobs(read):
+    parts = "".join(f"3 9 -1 35 -1 -1 -1 2 60 -1 {status} 1 1 -1 -1 -1 -1 -1\n" for status in (2, 3))
+    trace = read(SWF + parts, "log.swf")
+    assert [row.duration for row in trace.rows] == [50, 70]
+    assert "left out 2 lines whose status" in trace.notes[1]
+
+
 def test_swf_needs_one_queue(read):
     two = Vocabulary(frozenset({("a", "x"), ("b", "y")}))
     with pytest.raises(KwotaError, match=r"--queue \(a/x, b/y\)"):

@@ -84,6 +84,21 @@ def test_a_pod_that_wants_to_grow_holds_that_room_unless_it_never_can(bench, rea
     assert bench.put(node("n"), pod("growing", cpu=64, nodeName="n", status=status), pod("a"), pod("b")) == placed
 
 
+@pytest.mark.parametrize("status", [{"resources": {"requests": {"cpu": "3"}}}, {"allocatedResources": {"cpu": "3"}}])
+def test_a_pod_that_shrinks_as_a_whole_holds_its_old_size_until_the_kubelet_has_acted(bench, status):
+    def shrinking(status):
+        return pod("shrinking", cpu=0, nodeName="n", resources={"requests": {"cpu": "1"}}, status=status)
+
+    assert bench.put(node("n"), shrinking(status), pod("a", cpu=2)) == {}
+    assert bench.put(shrinking({"allocatedResources": {"cpu": "1"}})) == {"a": "n"}
+
+
+@pytest.mark.parametrize("resource", ["vpc.amazonaws.com/pod-eni", "devices.kubevirt.io/kvm", "rdma/shared"])
+def test_network_interfaces_and_device_files_are_no_accelerators(bench, resource):
+    bench.put(node("cpus", 64, room={resource: "50"}), node("gpus", 8, room={GPU: "8"}))
+    assert bench.put(pod("plain")) == {"plain": "cpus"}
+
+
 def test_nodes_are_packed_so_that_a_large_pod_still_fits(bench):
     bench.put(node("large", 8), node("medium", 4), node("small", 2))
     assert bench.put(*(pod(name) for name in "abc")) == {"a": "small", "b": "small", "c": "medium"}

@@ -227,3 +227,13 @@ def test_a_gangs_pods_enter_the_queue_once_each_as_they_come(bench):
     for arrival in members("a", 9):
         bench.put(arrival)
     assert sum(bench.scheduler.queue.incoming.values()) == 9
+
+
+@pytest.mark.parametrize(("strategy", "placed"), [({}, {"leader": "n"}), ({"node-selector": "true"}, {})])
+def test_the_leader_of_a_job_set_with_exclusive_placement_goes_ahead_of_its_followers(bench, strategy, placed):
+    marks = {
+        f"alpha.jobset.sigs.k8s.io/{key}": value for key, value in ({"exclusive-topology": "rack"} | strategy).items()
+    }
+    leader = member("leader", "a", meta={"annotations": marks | {"kueue.x-k8s.io/workload": "a"}})
+    assert bench.put(node("n", 3), workload("a", 4), leader) | bench.wait(5) == {}
+    assert bench.put(node("n", 4)) == placed

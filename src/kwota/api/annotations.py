@@ -23,9 +23,27 @@ _LONGEST = timedelta(days=36500)
 Annotations = Mapping[str, str]
 
 
+def length_of(text: str) -> timedelta:
+    """Go's units, and days, weeks and years."""
+    if "mm" in text:  # durationpy would take this slip of the finger for months
+        raise ValueError(text)
+    length: timedelta = durationpy.from_str(text)
+    return length
+
+
+def parse_go_duration(text: str) -> timedelta:
+    """For the Configuration, which Kueue must be able to read too."""
+    length = parse_duration(text)
+    if not set(text).isdisjoint("dwy"):
+        raise ValueError(
+            f"{text!r} has a unit above hours, which Kueue would refuse: write {durationpy.to_str(length)}"
+        )
+    return length
+
+
 def parse_duration(text: str) -> timedelta:
     try:
-        length: timedelta = durationpy.from_str(text.strip())
+        length = length_of(text.strip())
     except ValueError:
         raise ValueError(f"{text!r} is not a duration such as 90s, 10m or 1h30m") from None
     if not timedelta() <= length <= _LONGEST:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from kwota.api.annotations import parse_duration
+from kwota.api.annotations import parse_go_duration
 from kwota.api.names import DNS_LABEL, LABEL_KEY, SUBDOMAIN, dns_label_problem, label_key_problem, subdomain_problem
 from kwota.api.names import suggestion as suggest
 from kwota.api.quantity import parse_quantity
@@ -83,7 +83,7 @@ def _read(value: Any, schema: Schema) -> Any:
         return f"{Decimal(str(value)):f}" if isinstance(value, float) else value
     kind, form = schema["type"], schema.get("format")
     if form == "duration":
-        return parse_duration(str(value)).total_seconds()
+        return parse_go_duration(str(value)).total_seconds()
     if kind == "integer" and isinstance(value, float) and value.is_integer():
         value = int(value)
     types, wanted = _TYPES[kind]

@@ -143,6 +143,8 @@ class PodStatus(Model, frozen=True, kw_only=True):
     phase: str = ""
     conditions: tuple[PodCondition, ...] = ()
     nominated_node_name: str = ""
+    allocated_resources: ResourceList = {}
+    resources: Resources = Resources()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
@@ -194,24 +196,33 @@ def pod_requests(spec: PodSpec, defaults: ResourceList | None = None) -> Amounts
 
 
 def held_requests(pod: Pod) -> Amounts:
-    """What a bound pod takes of its node. A container that is being resized takes the larger of its two sizes."""
+    """What a bound pod takes of its node. While it is being resized, that is the larger of its two sizes."""
     statuses = {status.name: status for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
-    if not statuses:
+    if not statuses and not pod.spec.resources:
         return pod_requests(pod.spec)
     resize = pod.status.condition("PodResizePending")
     refused = resize is not None and resize.reason == "Infeasible"  # the kubelet will never grant the size in the spec
 
-    def at_its_largest(container: Container) -> Container:
-        status = statuses.get(container.name, ContainerStatus())
+    def largest(asked: ResourceList, status: ContainerStatus | PodStatus) -> ResourceList:
         granted = (*status.allocated_resources.items(), *status.resources.requests.items())
-        requests = {} if refused and granted else container.resources.limits | container.resources.requests
+        requests = {} if refused and granted else dict(asked)
         for resource, quantity in granted:
             requests[resource] = max(requests.get(resource, 0), quantity, key=parse_quantity)
+        return requests
+
+    def at_its_largest(container: Container) -> Container:
+        asked = container.resources.limits | container.resources.requests
+        requests = largest(asked, statuses.get(container.name, ContainerStatus()))
         return Container(resources=Resources(requests=requests), restart_policy=container.restart_policy)
 
     containers = tuple(map(at_its_largest, pod.spec.containers))
     init_containers = tuple(map(at_its_largest, pod.spec.init_containers))
-    return pod_requests(msgspec.structs.replace(pod.spec, containers=containers, init_containers=init_containers))
+    spec = msgspec.structs.replace(pod.spec, containers=containers, init_containers=init_containers)
+    if own := spec.resources:  # the pod's status also sums up resources that only its containers state
+        sizes = own.requests | largest(own.requests, pod.status)
+        held = Resources(requests={resource: sizes[resource] for resource in own.requests}, limits=own.limits)
+        spec = msgspec.structs.replace(spec, resources=held)
+    return pod_requests(spec)
 
 
 def _pod_level_requests(spec: PodSpec, resources: Resources) -> Amounts:

@@ -70,6 +70,14 @@ def worth_following(owner: OwnerReference, config: Configuration) -> bool:
     return is_queueable(owner, config) or any(kind.is_target_of(owner) for kind in KINDS)
 
 
+def cleans_up(child: ObjectMeta, owner: ObjectMeta) -> bool:
+    """Whether the child's controller, `owner`, is being deleted and cannot go until the child has run."""
+    reference = child.controller
+    if reference is None or owner.deletion_timestamp is None:
+        return False
+    return any(kind.is_target_of(reference) and kind.is_cleaned_up_by(child) for kind in KINDS)
+
+
 def queued_owner(metadata: ObjectMeta, owners: Sequence[ObjectMeta], config: Configuration) -> ObjectMeta | None:
     """The topmost of an object's controllers that is queued. `owners` is their chain, nearest first."""
     found = None

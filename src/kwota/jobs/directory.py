@@ -8,7 +8,7 @@ from kwota.api.meta import ObjectMeta
 from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.api.unstructured import metadata_of
 from kwota.api.workload import Workload
-from kwota.jobs.catalogue import queued_owner
+from kwota.jobs.catalogue import cleans_up, queued_owner
 from kwota.jobs.framework.actions import Action, Target
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job import Job
@@ -152,7 +152,8 @@ class Directory:
         job = SuspendableJob(kind, stored.read(), self.cluster)
         owner = queued_owner(job.metadata, owners, self.cluster.config)
         if owner and not self._controlled[stored.uid]:
-            return [] if self._exempt(owner) else reconcile_child(job, self._controlled_by(owner.uid))
+            needs_no_admission = self._exempt(owner) or cleans_up(job.metadata, owners[0])
+            return [] if needs_no_admission else reconcile_child(job, self._controlled_by(owner.uid))
         return self._run(job)
 
     def _exempt(self, owner: ObjectMeta) -> bool:

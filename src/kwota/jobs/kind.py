@@ -46,6 +46,10 @@ class Kind:
         """Whether its owner asks for it to be held back, whatever its own labels say."""
         return False
 
+    def is_cleaned_up_by(self, child: ObjectMeta) -> bool:
+        """Whether the deletion of such an object waits for this child of it to run."""
+        return False
+
     def has_own_settings(self, metadata: ObjectMeta) -> bool:
         """Whether its `kwota/` annotations are meant for it, so that a wrong one is cause to refuse it."""
         return True

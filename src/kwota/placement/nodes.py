@@ -20,6 +20,8 @@ _CORDONED = refusal("NodeUnschedulable", "node(s) were unschedulable")
 _TAINTED = refusal("TaintToleration", "node(s) had untolerated taint(s)")
 _UNSELECTED = refusal("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")
 _PORT_TAKEN = refusal("NodePorts", "node(s) didn't have free ports for the requested pod ports")
+# Their extended resources are network interfaces, device files or CPU by another name, and come by the hundred.
+_NO_ACCELERATORS = ("vpc.amazonaws.com", "networking.gke.io", "kubernetes.io", "kubevirt.io", "rdma", "smarter-devices")
 
 # Lowest is best: distaste, spare wanted accelerators, idle accelerators, spare cpu, memory and pod slots, name.
 Score = tuple[int, int, int, int, int, int, str]
@@ -139,7 +141,7 @@ class Nodes:
             host.add(host.allocatable, -1)
             host.add(allocatable, +1)
             host.labels, host.spec, host.allocatable = node.metadata.labels, node.spec, allocatable
-            host.extended = tuple(resource for resource in allocatable if "/" in resource)
+            host.extended = tuple(resource for resource in allocatable if _is_accelerator(resource))
             self.present[host.name] = host
             self._touch(host)
         return event
@@ -232,3 +234,8 @@ class Nodes:
             self._changed_at.move_to_end(host.name)
         elif not host.assigned_pods and not host.spare_devices:
             del self._hosts[host.name]
+
+
+def _is_accelerator(resource: str) -> bool:
+    domain, slash, _ = resource.partition("/")
+    return bool(slash) and not any(f".{known}." in f".{domain}." for known in _NO_ACCELERATORS)

@@ -11,6 +11,9 @@ from kwota.placement.cluster import SchedulerCache
 from kwota.placement.demand import PodDemand, tenant_of
 from kwota.placement.queue import PodQueue, QueueEntry, Rank
 
+_EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
+
 
 @dataclass(slots=True, eq=False)
 class Pending:
@@ -40,11 +43,18 @@ class Gang:
     placed: dict[str, str] = field(default_factory=dict)
     succeeded: dict[str, str] = field(default_factory=dict)
     stand_ins: dict[str, list[PodDemand]] = field(default_factory=dict)  # booked for pods yet to come, by pod set
-    one_by_one: bool = False  # its pods may be created each after the last is ready
+    one_by_one: bool = False  # its pods may be created each after the last is on a node
 
 
 def pod_set_of(pod: Pod) -> str:
     return pod.metadata.labels.get(keys.POD_SET, "")
+
+
+def _may_come_one_by_one(pod: Pod) -> bool:
+    """Under exclusive placement, JobSet lets a Job's other pods be made only once its first is on a node."""
+    owner, annotations = pod.metadata.controller, pod.metadata.annotations
+    exclusive = _EXCLUSIVE_TOPOLOGY in annotations and _BY_NODE_SELECTOR not in annotations
+    return exclusive or (owner is not None and owner.kind == "StatefulSet")
 
 
 def rank_of(pod: Pod, now: datetime, ordinary: bool = True) -> Rank:
@@ -165,8 +175,7 @@ class Roster:
         if (gang := self.gangs.get(key)) is None:
             gang = self.gangs[key] = Gang(key, now)
             gang.entry = QueueEntry(gang, rank_of(pod, now), now)
-        owner = pod.metadata.controller
-        gang.one_by_one |= owner is not None and owner.kind == "StatefulSet"
+        gang.one_by_one |= _may_come_one_by_one(pod)
         self._gang_of[pod.key] = gang
         return gang
 

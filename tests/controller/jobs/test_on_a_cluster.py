@@ -140,6 +140,26 @@ async def garbage_collector_knows_workloads(tenant):
     await eventually(collected, seconds=90)
 
 
+async def test_a_template_that_may_not_change_while_pods_are_left_is_no_cause_for_a_warning(network, tenant):
+    proxy, refused = network[0], []
+
+    def as_in_1_36(seen):
+        if seen.method == "PATCH" and seen.path.endswith(f"/{tenant.name}/jobs/a") and b"nodeSelector" in seen.body:
+            refused.append(seen)
+            return refuse(422)
+        return None
+
+    await tenant.submit(job("a", cpu=2, **LINGERING))
+    await tenant.named(JOBS, "a", runs)
+    proxy.fault = as_in_1_36
+    await tenant.urgent("b")
+    await eventually(lambda: len(refused) >= 2)
+    proxy.fault = lambda seen: None
+    await tenant.named(JOBS, "a", lambda a: "nodeSelector" not in a["spec"]["template"]["spec"])
+    await tenant.until(EVENTS, lambda event: event["reason"] == "Stopped")
+    assert "WriteRefused" not in [event["reason"] for event in await tenant.all(EVENTS)]
+
+
 async def test_a_job_costs_two_writes_and_leaves_nothing_behind(network, tenant):
     await garbage_collector_knows_workloads(tenant)
     network[0].seen.clear()

@@ -243,7 +243,8 @@ class JobRunner:
                 self._in_doubt.setdefault(job_key, []).append(write)
             raise
         except (Invalid, Forbidden) as refusal:
-            if target := self._directory.target_of(job_key):
+            expected = isinstance(write, PatchJob) and write.may_be_early
+            if not expected and (target := self._directory.target_of(job_key)):
                 self._explain(job_key, [Notify(target, "WriteRefused", str(refusal), warning=True)])
             if refusal.status != HTTPStatus.UNAUTHORIZED:  # that says nothing of this write
                 await self._in_order(job_key, after_refusal(write, str(refusal), self._cluster))

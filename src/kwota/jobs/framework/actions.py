@@ -46,6 +46,7 @@ class PatchJob(msgspec.Struct, frozen=True):
     starts: Workload | None = None  # the job of this Workload, of which nothing runs yet
     stops: Workload | None = None
     restores: Workload | None = None  # the templates of its job, which is suspended and has nothing active
+    may_be_early: bool = False  # from 1.36 on, Kubernetes lets no template change while its Job has active pods
 
 
 class DeletePod(msgspec.Struct, frozen=True):

@@ -161,7 +161,7 @@ class SuspendableJob(Job):
             if doc == self._doc:
                 return []
             [write] = self._unlock() or [self._patch(doc)]
-            return [replace(write, restores=None if self.active else workload)]
+            return [replace(write, may_be_early=True) if self.active else replace(write, restores=workload)]
         # This write changes nothing else, so that nothing in the job can make it fail.
         suspend = replace(self._patch(put(self._doc, self._adapter.suspend_path, True)), stops=workload)
         return [suspend, Notify(self.target, "Stopped", message)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from kwota.api.config import Configuration
+from kwota.api.meta import ObjectMeta
 from kwota.api.quantity import parse_quantity
 from kwota.api.unstructured import Doc, Path, annotations_of, dig, path_text, put, true_condition
 from kwota.jobs.kind import Adapter, Outcome, Role
@@ -21,7 +22,7 @@ _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 
 
 def _cluster_roles(doc: Doc, path: Path, *, exact: bool = True) -> list[Role]:
-    """Unless `exact`, as Kueue counts: blind to minReplicas, the collector, and limits that stand in for requests."""
+    """Unless `exact`, as Kueue counts: by `replicas` alone, and blind to the collector and to limits as requests."""
     spec = dig(doc, *path)
     if spec is None:
         return []
@@ -31,7 +32,7 @@ def _cluster_roles(doc: Doc, path: Path, *, exact: bool = True) -> list[Role]:
         head = _with_room_for_cleanup(head, exact=exact)
     roles = [Role(name="head", count=1, path=(*path, "headGroupSpec", "template"), template=head)]
     for index, group in enumerate(spec.get("workerGroupSpecs") or ()):
-        replicas = max(dig(group, "replicas", default=1), dig(group, "minReplicas", default=0) if exact else 0)
+        replicas = _desired_replicas(group) if exact else dig(group, "replicas", default=1)
         count = replicas * max(1, dig(group, "numOfHosts", default=1))
         place = (*path, "workerGroupSpecs", index, "template")
         roles.append(Role(name=group["groupName"].lower(), count=count, path=place, template=group["template"]))
@@ -41,13 +42,22 @@ def _cluster_roles(doc: Doc, path: Path, *, exact: bool = True) -> list[Role]:
     return roles
 
 
+def _desired_replicas(group: Doc) -> int:
+    if group.get("suspend"):
+        return 0
+    asked: int = dig(group, "replicas", default=1)
+    least: int = dig(group, "minReplicas", default=0)
+    most: int = dig(group, "maxReplicas", default=asked)
+    return least if asked < least else min(asked, most)
+
+
 def _with_container(role: Role, container: Doc) -> Role:
     template = role.template or {}
     return replace(role, template=put(template, _CONTAINERS, [*dig(template, *_CONTAINERS), container]))
 
 
 def _with_room_for_cleanup(head: Doc, *, exact: bool) -> Doc:
-    """The pod that cleans Redis up runs after the head has gone, on the head's quota."""
+    """The pod that cleans Redis up runs after the head has gone, in the head's room."""
     path = (*_CONTAINERS, 0, "resources")
     asked = (dig(head, *path, "limits", default={}) if exact else {}) | dig(head, *path, "requests", default={})
     for resource, least in _REDIS_CLEANUP.items():
@@ -66,7 +76,7 @@ def _cluster_problems(doc: Doc, old: Doc | None, path: Path) -> Iterator[str]:
 def _uncounted(doc: Doc, path: Path) -> int:
     """Workers that only minReplicas asks for. A running cluster would gain them unnoticed."""
     exact, short = _cluster_roles(doc, path), _cluster_roles(doc, path, exact=False)
-    return sum(role.count for role in exact) - sum(role.count for role in short)
+    return sum(max(0, real.count - counted.count) for real, counted in zip(exact, short, strict=True))
 
 
 class RayCluster(Adapter):
@@ -82,6 +92,9 @@ class RayCluster(Adapter):
 
     def roles_by_kueue(self, doc: Doc) -> Sequence[Role]:
         return _cluster_roles(doc, ("spec",), exact=False)
+
+    def is_cleaned_up_by(self, child: ObjectMeta) -> bool:
+        return child.labels.get("ray.io/node-type") == "redis-cleanup"
 
     def active(self, doc: Doc) -> bool:
         """`state` does not show pods that are still starting. The condition, where the operator sets it, does."""

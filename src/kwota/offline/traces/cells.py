@@ -3,8 +3,7 @@
 import re
 from datetime import datetime
 
-import durationpy
-
+from kwota.api.annotations import length_of
 from kwota.api.quantity import parse_quantity
 from kwota.offline.traces.rows import MAX_SECONDS
 
@@ -58,7 +57,7 @@ def _length(text: str) -> float:
     iso = _ISO_DURATION.fullmatch(text)
     try:
         spelt = "".join(iso.groups("")).lower() if iso else re.sub(r"(?<![\d.])\s+|\s+(?![\d.])", "", text)
-        return float(durationpy.from_str(spelt).total_seconds())
+        return length_of(spelt).total_seconds()
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a time such as 90 (seconds), 1h30m or 01:30:00") from None
 

@@ -8,6 +8,8 @@ from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, JobShape, Row, Trac
 from kwota.offline.wording import counted
 
 _FIELD_COUNT = 18
+_STATUS_COLUMN = 11
+_PART_OF_A_RUN = ("2", "3", "4")  # of a job that was swapped out, and that has another line for its whole run
 _READ = (  # column, name, largest value
     (2, "submit time", MAX_SECONDS),
     (4, "run time", MAX_SECONDS),
@@ -21,12 +23,15 @@ def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: s
     namespace, queue = _target(source, vocabulary, queue)
     rows: list[Row] = []
     shapes: dict[int, JobShape] = {}
-    skipped = 0
+    skipped = parts = 0
     for number, line in enumerate(lines, 1):
         fields = line.partition(";")[0].split()
         if not fields:
             continue
         submit, duration, allocated, requested, limit = _numbers(f"{source}, line {number}", fields)
+        if fields[_STATUS_COLUMN - 1] in _PART_OF_A_RUN:
+            parts += 1
+            continue
         pods = int(allocated if allocated > 0 else requested)
         if submit < 0 or duration < 0 or pods < 1:
             skipped += 1
@@ -36,8 +41,11 @@ def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: s
         # The log says how long the job really ran, so a limit that it overran was not enforced.
         allowed = math.ceil(max(limit, duration)) if limit > 0 else None
         rows.append(Row(f"job-{fields[0]}", submit, duration, allowed, shapes[pods]))
-    left_out = f"{source}: left out {counted(skipped, 'job')} whose submit time, run time or processors are unknown"
-    return Trace(rows, [left_out] if skipped else [])
+    left_out = (
+        (skipped, "job", "whose submit time, run time or processors are unknown"),
+        (parts, "line", "whose status, 2 to 4, marks a part of a job's run"),
+    )
+    return Trace(rows, [f"{source}: left out {counted(count, noun)} {why}" for count, noun, why in left_out if count])
 
 
 def _numbers(place: str, fields: list[str]) -> list[float]:
