@@ -110,3 +110,13 @@ def test_cipher_suites_go_by_their_iana_names():
     assert offered == ["ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-RSA-CHACHA20-POLY1305"]
     with pytest.raises(KwotaError, match="TLS_MADE_WITH_LOVE is not supported"):
         ServerTls(TlsOptions(cipher_suites=(*suites, "TLS_MADE_WITH_LOVE")))
+
+
+async def test_a_caller_that_hangs_up_in_mid_request_is_no_error(server, port, caplog):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(b"POST /hook HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n")
+    await reader.readline()  # the body is now being read
+    writer.close()
+    await writer.wait_closed()
+    await server.post("/hook", data=review(FLAVOR))
+    assert [record.getMessage() for record in caplog.records if record.exc_info] == []

@@ -80,7 +80,7 @@ async def _read(http: web.Request, shape: type[T], limit: int, cut: Callable[[by
     try:
         async with asyncio.timeout(_READ_SECONDS):
             return msgspec.json.decode(cut(await http.clone(client_max_size=limit).read()), type=shape)
-    except TimeoutError:
+    except (TimeoutError, ConnectionError):  # an API server that is killed hangs up in mid-request
         raise web.HTTPRequestTimeout from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"not a review: {error}") from None
