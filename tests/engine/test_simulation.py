@@ -25,6 +25,7 @@ from kwota.engine.views import Stage
 from tests.support import objects
 from tests.support.oracle import Limits, charges
 from tests.support.recount import check_ledger, has_used_up_preemptions, next_in_line, queues_of
+from tests.support.seeds import a_quarter_quick
 from tests.support.sim import MOST_STEPS, Sim, StrictDriver
 
 # In 642, confirming an admission changes the order of candidates.
@@ -263,7 +264,7 @@ class Chaos(Sim):
         assert awaits_a_report or rebuilt.wake_at == self.engine.wake_at
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", a_quarter_quick(SEEDS))
 def test_the_rules_hold_whatever_happens(seed):
     chaos = Chaos(seed)
     for _ in range(110):

@@ -17,6 +17,7 @@ from kwota.placement.scheduler import Scheduler
 from tests.support import placement as make
 from tests.support.placement import START, with_fields
 from tests.support.placement_oracle import Oracle, on
+from tests.support.seeds import a_quarter_quick
 
 FEATURES = "taints", "ports", "affinity", "volumes", "devices", "gangs", "gates"
 NODES, ZONES, APPS, NAMES = ("n0", "n1", "n2"), ("a", "b"), ("x", "y"), ("c0", "c1", "c2")
@@ -257,7 +258,7 @@ class World:
                 self.check_rest()
 
 
-@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+@pytest.mark.parametrize("first_seed", a_quarter_quick(range(0, 300, 50)))
 def test_no_pod_that_fits_is_left_waiting(first_seed):
     for seed in range(first_seed, first_seed + 50):
         print("seed", seed)

@@ -19,6 +19,7 @@ from tests.engine.test_simulation import Chaos
 from tests.support.oracle import charges
 from tests.support.racks import LEVELS, Racks, node, places, pods, racked_flavor, slices, stranger, topology
 from tests.support.recount import has_used_up_preemptions, next_in_line, nodes_of
+from tests.support.seeds import a_quarter_quick
 
 SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "12")))
 PATHS = {f"n{b}{r}{n}": (f"b{b}", f"r{r}", f"n{b}{r}{n}") for b, r, n in product("12", repeat=3)}
@@ -182,7 +183,7 @@ class RackChaos(Chaos):
         assert ours == theirs
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", a_quarter_quick(SEEDS))
 def test_no_node_is_overbooked_and_every_constraint_holds(seed):
     chaos = RackChaos(seed)
     for _ in range(120):
