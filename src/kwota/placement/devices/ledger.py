@@ -7,6 +7,7 @@ from kwota.api.devices import CLAIM_FINALIZER, Allocation, ResourceClaim
 from kwota.api.pods import Pod
 from kwota.placement.devices.inventory import DeviceId, PoolId
 from kwota.placement.messages import ClaimReservation
+from kwota.placement.promises import Promises
 from kwota.placement.refusals import DEVICES, Unplaceable
 
 MAX_CONSUMERS = 256
@@ -28,8 +29,7 @@ class DeviceLedger:
         self._on_change = on_change
         self.taken: Counter[DeviceId] = Counter()
         self._claims: dict[str, ResourceClaim] = {}
-        self._promised_to: dict[str, tuple[ClaimReservation, ...]] = {}  # by the pod's uid
-        self._promises: dict[str, dict[str, Allocation]] = {}  # by the claim's uid, then the pod's
+        self._promises: Promises[ClaimReservation] = Promises()
         self._deallocating: set[str] = set()
 
     def put(self, key: str, claim: ResourceClaim | None) -> bool:
@@ -61,27 +61,22 @@ class DeviceLedger:
         return list(claims.values())
 
     def allocation_of(self, claim: ResourceClaim) -> Allocation | None:
-        return claim.status.allocation or next(iter(self._promises.get(claim.metadata.uid, {}).values()), None)
+        promised = (each.allocation for each in self._promises.on_claim(claim.metadata.uid).values())
+        return claim.status.allocation or next(promised, None)
 
     def consumers_of(self, claim: ResourceClaim) -> set[str]:
         return {consumer.uid for consumer in claim.status.reserved_for}.union(
-            self._promises.get(claim.metadata.uid, ())
+            self._promises.on_claim(claim.metadata.uid)
         )
 
     def promise(self, pod_uid: str, reservations: tuple[ClaimReservation, ...]) -> None:
-        if reservations:
-            self._promised_to[pod_uid] = reservations
+        self._promises.make(pod_uid, {each.claim.metadata.uid: each for each in reservations})
         for reservation in reservations:
-            self._promises.setdefault(reservation.claim.metadata.uid, {})[pod_uid] = reservation.allocation
             self._count(reservation.allocation, +1)
 
     def withdraw(self, pod_uid: str) -> tuple[ClaimReservation, ...]:
-        reservations = self._promised_to.pop(pod_uid, ())
+        reservations = self._promises.withdraw(pod_uid)
         for reservation in reservations:
-            promises = self._promises[reservation.claim.metadata.uid]
-            del promises[pod_uid]
-            if not promises:
-                del self._promises[reservation.claim.metadata.uid]
             self._count(reservation.allocation, -1)
         return reservations
 

@@ -18,6 +18,7 @@ from kwota.placement.changes import ATTACHMENTS, ClusterChange, about
 from kwota.placement.demand import AssignedPod
 from kwota.placement.messages import VolumeBinding
 from kwota.placement.nodes import Host
+from kwota.placement.promises import Promises
 from kwota.placement.volumes.reach import ANYWHERE, ZONE, StorageIndex, telling_labels
 
 T = TypeVar("T", bound=Object)
@@ -39,8 +40,7 @@ class Storage:
         self.promised_volumes: Counter[str] = Counter()
         self._capacities: dict[str, CSIStorageCapacity] = {}
         self._earmarked: dict[str, dict[str, PersistentVolume]] = {}  # by the claim that their `claimRef` names
-        self._promised_to: dict[str, tuple[VolumeBinding, ...]] = {}  # by the pod's uid
-        self._promises: dict[str, dict[str, tuple[Pod, VolumeBinding]]] = {}  # by the claim's uid, then the pod's
+        self._promises: Promises[tuple[Pod, VolumeBinding]] = Promises()
         self._setbacks: dict[str, Counter[tuple[str, str]]] = {}  # by the claim's key, then by node and by zone
 
     def put(self, obj: StorageObject, exists: bool) -> list[ClusterChange]:
@@ -79,23 +79,17 @@ class Storage:
         return (volume for volume in self._earmarked.get(claim.key, {}).values() if volume.names(claim))
 
     def promises_for(self, claim: PersistentVolumeClaim) -> Iterable[tuple[Pod, VolumeBinding]]:
-        return self._promises.get(claim.metadata.uid, {}).values()
+        return self._promises.on_claim(claim.metadata.uid).values()
 
     def promise(self, pod: Pod, bindings: tuple[VolumeBinding, ...]) -> None:
-        if bindings:
-            self._promised_to[pod.metadata.uid] = bindings
+        self._promises.make(pod.metadata.uid, {each.claim.metadata.uid: (pod, each) for each in bindings})
         for binding in bindings:
-            self._promises.setdefault(binding.claim.metadata.uid, {})[pod.metadata.uid] = pod, binding
             if binding.volume:
                 _count(self.promised_volumes, binding.volume.key, +1)
 
     def withdraw(self, pod_uid: str) -> tuple[VolumeBinding, ...]:
-        bindings = self._promised_to.pop(pod_uid, ())
+        bindings = tuple(binding for _, binding in self._promises.withdraw(pod_uid))
         for binding in bindings:
-            promises = self._promises[binding.claim.metadata.uid]
-            del promises[pod_uid]
-            if not promises:
-                del self._promises[binding.claim.metadata.uid]
             if binding.volume:
                 _count(self.promised_volumes, binding.volume.key, -1)
         return bindings
