@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from kwota.api.workload import Workload
 
@@ -37,6 +38,10 @@ def cluster_queue(name, quota, cohort="", metadata=None, **spec):
 
 def local_queue(name, cluster_queue=None, namespace="default", **spec):
     return build(LocalQueue, name, namespace, spec={"clusterQueue": cluster_queue or name, **spec})
+
+
+def queue_policy(name, metadata=None, **spec):
+    return build(QueuePolicy, name, metadata=metadata, spec=spec)
 
 
 def pod_set(requests, pods=1, pod=None, **fields):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from kwota.api.config import Configuration
 from kwota.api.reports import JobFinished, JobStopped, PodsReadiness
 from kwota.api.status import Phase, phase_of
+from kwota.api.users import USER
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
 from kwota.engine.messages import Expire, Save
 from kwota.offline.memory.driver import InMemoryDriver
@@ -100,10 +101,15 @@ class Sim:
         made = objects.cluster_queue(name, quota or {"default": resources}, cohort, **spec)
         return self.apply(made, objects.local_queue(name))
 
-    def make(self, name, queue, priority=0, pods=1, min_pods=None, pod=None, spec=None, **requests):
+    def policy(self, queue, **spec):
+        """The spec is spelt as in a manifest."""
+        return self.apply(objects.queue_policy(queue, **spec))
+
+    def make(self, name, queue, priority=0, pods=1, min_pods=None, pod=None, spec=None, user="", **requests):
         self.now += timedelta(seconds=1)
         pod_sets = [objects.pod_set(requests, pods, pod, minCount=min_pods)]
-        return objects.workload(name, queue, self.now, pod_sets, priority, **(spec or {}))
+        metadata = {"annotations": {USER: user}} if user else None
+        return objects.workload(name, queue, self.now, pod_sets, priority, metadata=metadata, **(spec or {}))
 
     def submit(self, *args, **kwargs):
         return self.apply(self.make(*args, **kwargs))

@@ -5,6 +5,7 @@ from datetime import datetime
 from operator import itemgetter
 
 from kwota.api.config import Configuration
+from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import CohortStatus, QueueStatus
 from kwota.api.workload import Workload
 from kwota.engine.cache import statuses
@@ -116,13 +117,15 @@ class Engine:
         """Whether a simulation with nothing else to come must go on to `wake_at`."""
         return self._clock.has_deadline
 
-    def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | None:
+    def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | QueuePolicyStatus | None:
         if kind == "ClusterQueue" and (queue := self._cache.queues.get(key)) and queue.obj:
             return statuses.queue_status(queue, self.config)
         if kind == "LocalQueue" and (local_queue := self._cache.local_queues.get(key)) and local_queue.obj:
             return self._policies.local_status(local_queue, statuses.local_status(local_queue))
         if kind == "Cohort" and (cohort := self._cache.cohorts.get(key)):
             return statuses.cohort_status(cohort, self.config)
+        if kind == "QueuePolicy" and (queue := self._cache.queues.get(key)) and queue.policy_obj:
+            return self._policies.policy_status(queue, QueuePolicyStatus(conditions=queue.policy_conditions))
         return None
 
     def in_use(self, kind: str, key: str) -> bool:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kwota.api.config import Configuration
+from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import QueueStatus
 from kwota.engine.blockers import Blocker, PolicyBlocker, Promise
 from kwota.engine.model.agenda import Agenda
@@ -52,7 +53,7 @@ class Policy:
     # Settings.
 
     def configure(self, queue: ClusterQueueInfo) -> Effect:
-        """The ClusterQueue was created, edited or deleted.
+        """The ClusterQueue or its QueuePolicy was created, edited or deleted. `queue.policy` is what is in force.
 
         Unless only amounts of quota have changed, all its Workloads are about to be looked at again.
         """
@@ -129,6 +130,10 @@ class Policy:
         """The LocalQueue's status, with what the policy stores there."""
         return status
 
+    def policy_status(self, queue: ClusterQueueInfo, status: QueuePolicyStatus) -> QueuePolicyStatus:
+        """The QueuePolicy's status, with what this rule adds. `agenda.outdate(queue.policy_stale)` has it written."""
+        return status
+
 
 class PolicySet:
     """Asks the enabled policies in the order of their listing. One that leaves a method alone costs nothing there."""
@@ -196,4 +201,9 @@ class PolicySet:
     def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
         for policy in self._all:
             status = policy.local_status(local_queue, status)
+        return status
+
+    def policy_status(self, queue: ClusterQueueInfo, status: QueuePolicyStatus) -> QueuePolicyStatus:
+        for policy in self._all:
+            status = policy.policy_status(queue, status)
         return status

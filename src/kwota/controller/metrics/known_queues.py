@@ -110,7 +110,8 @@ class KnownQueues:
 
     def _engines_status(self, obj: ClusterQueue | LocalQueue | Cohort) -> QueueStatus | CohortStatus | None:
         """A paused step may be in the middle of a what-if."""
-        return self.engine.status_of(obj.kind, obj.key) if self.engine and not self.engine.is_paused else None
+        status = self.engine.status_of(obj.kind, obj.key) if self.engine and not self.engine.is_paused else None
+        return status if isinstance(status, QueueStatus | CohortStatus) else None
 
     async def _stored_line(self, cluster_queue: str) -> list[tuple[Place, Workload]]:
         """A standby's estimate, which leaves out admission fair sharing."""

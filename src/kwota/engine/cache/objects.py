@@ -14,6 +14,7 @@ from kwota.api.devices import DeviceClass, ResourceClaimTemplate, ResourceSlice
 from kwota.api.meta import Object
 from kwota.api.pods import Pod
 from kwota.api.quantity import parse_quantity
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -32,6 +33,7 @@ from kwota.engine.cache.bad_settings import bad_annotation, bad_quantity
 from kwota.engine.cache.devices import DeviceCache
 from kwota.engine.cache.inactive import Dependencies, inactivity_of
 from kwota.engine.cache.nodes import NodeCache
+from kwota.engine.cache.queue_policies import policy_conditions, policy_in_force
 from kwota.engine.messages import Stale
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.clock import Clock
@@ -129,6 +131,8 @@ class Cache:
         match obj:
             case ClusterQueue():
                 self._observe_queue(self.queue(obj.key), obj if present else None)
+            case QueuePolicy():
+                self._observe_policy(self.queue(obj.key), obj if present else None)
             case LocalQueue():
                 self._observe_local_queue(self.local_queue(obj.key), obj if present else None)
             case Cohort():
@@ -179,6 +183,7 @@ class Cache:
             yield from self._settle_local_queue(local_queue, concerned)
         for queue in self._edited_queues():
             queue.conditions = statuses.queue_conditions(queue, self._clock.now)
+            queue.policy_conditions = policy_conditions(queue, self._clock.now)
             if queue in self._refiled:
                 yield from _add_all(queue.holders.values(), concerned)
                 for local_queue in queue.local_queues.values():
@@ -248,13 +253,26 @@ class Cache:
         queue.groups, queue.weight = ((), 1.0) if unreadable else _quota_and_weight(queue.spec)
         queue.bad_setting = unreadable or (bad_annotation(obj) if obj else "")
         queue.annotations = own_settings(obj.metadata.annotations) if obj and not queue.bad_setting else {}
-        queue.effects, queue.rank_of = self._policies.configure(queue)
-        queue.strict = queue.spec.queueing_strategy == "StrictFIFO" and Effect.LETS_PASS not in queue.effects
+        self._configure(queue)
         if before is None and obj:
             queue.conditions = obj.status.conditions
         self._edited[queue] = None
         if filed_by != (_filing_terms(obj), queue.bad_setting):
             self._edit(queue)
+
+    def _observe_policy(self, queue: ClusterQueueInfo, obj: QueuePolicy | None) -> None:
+        before, queue.policy_obj = queue.policy_obj, obj
+        self._agenda.outdate(queue.policy_stale)
+        if _terms(before) != _terms(obj):
+            self._configure(queue)
+            self._edit(queue)
+
+    def _configure(self, queue: ClusterQueueInfo) -> None:
+        queue.policy = policy_in_force(queue)
+        if queue.policy_obj:
+            self._agenda.outdate(queue.policy_stale)
+        queue.effects, queue.rank_of = self._policies.configure(queue)
+        queue.strict = queue.spec.queueing_strategy == "StrictFIFO" and Effect.LETS_PASS not in queue.effects
 
     def _observe_local_queue(self, local_queue: LocalQueueInfo, obj: LocalQueue | None) -> None:
         before, local_queue.obj = local_queue.obj, obj
@@ -335,7 +353,9 @@ class Cache:
 
     def _link(self) -> None:
         self.queues = {
-            name: q for name, q in self.queues.items() if q.obj or q.local_queues or q.holders or q.nominations
+            name: q
+            for name, q in self.queues.items()
+            if q.obj or q.policy_obj or q.local_queues or q.holders or q.nominations
         }
         parents: dict[QuotaNode, str] = {queue: queue.spec.cohort_name for queue in self.queues.values()}
         for cohort in self.cohorts.values():
@@ -372,7 +392,7 @@ def _quota_and_weight(spec: ClusterQueueSpec | CohortSpec) -> tuple[tuple[Resour
     return spec.resource_groups, float(parse_quantity(spec.fair_sharing.weight))
 
 
-def _terms(obj: ClusterQueue | LocalQueue | None) -> object:
+def _terms(obj: ClusterQueue | LocalQueue | QueuePolicy | None) -> object:
     """The parts of a queue that decisions depend on."""
     return obj and (obj.spec, obj.metadata.deletion_timestamp, own_settings(obj.metadata.annotations))
 

@@ -11,6 +11,7 @@ from datetime import datetime
 from enum import Flag, auto
 
 from kwota.api.meta import Conditions
+from kwota.api.queue_policy import QueuePolicy, QueuePolicySpec
 from kwota.api.queues import ClusterQueue, ClusterQueueSpec, LocalQueue
 from kwota.api.workload import Workload
 from kwota.engine.blockers import Blocker, Inactivity
@@ -201,11 +202,15 @@ class ClusterQueueInfo(QuotaNode):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.stale = Stale("ClusterQueue", name)
+        self.policy_stale = Stale("QueuePolicy", name)
         # The Cache's.
         self.obj: ClusterQueue | None = None
         self.spec = ClusterQueueSpec()
         self.annotations: Mapping[str, str] = {}  # those under kwota/, or none if any of its settings is bad
         self.bad_setting = ""
+        self.policy_obj: QueuePolicy | None = None
+        self.policy: QueuePolicySpec | None = None  # the part of it that is in force
+        self.policy_conditions: Conditions = ()
         self.inactive: Inactivity | None = Inactivity("", "")
         self.conditions: Conditions = ()
         self.effects = Effect.NONE
