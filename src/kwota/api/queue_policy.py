@@ -22,9 +22,9 @@ _PER = about("Each of these is counted by itself, over all flavors.")
 
 
 class RunTime(Model, frozen=True, kw_only=True):
-    """How long a job may run, as durations such as 90m, 4h or 3d. Serving kinds are exempt."""
+    """How long a job may run, as durations such as 90m, 4h or 3d."""
 
-    default: Annotated[ShortText, about("The time limit of a job that names none. Unset: max.")] = ""
+    default: Annotated[ShortText, about("The time limit of a job that names none, unless it serves. Unset: max.")] = ""
     max: Annotated[ShortText, about("A job that asks for more is refused.")] = ""
 
 

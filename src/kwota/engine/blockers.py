@@ -211,6 +211,7 @@ class PolicyBlocker(Blocker, frozen=True):
     text: str  # a clause with no capital and no full stop
     remedy: str = ""  # a sentence
     until: datetime | None = None
+    figures: str = ""  # what `kwota explain` says instead of `text`, with the numbers that change as others run
 
     @property
     def code(self) -> str:

@@ -62,7 +62,8 @@ def cause_of(blocker: Blocker, workload: Workload, state: ClusterState) -> Cause
             return Cause(blocker.code, sentence(f"Its devices cannot be counted: {problem}"), remedies=[remedy])
         case PolicyBlocker():
             details = [f"That lasts until {when(blocker.until, state.now)}."] if blocker.until else []
-            return Cause(blocker.code, sentence(blocker.text), details, [blocker.remedy] if blocker.remedy else [])
+            summary = sentence(blocker.figures or blocker.text)
+            return Cause(blocker.code, summary, details, [blocker.remedy] if blocker.remedy else [])
     return Cause(blocker.code, sentence(blocker.message))
 
 
