@@ -22,6 +22,7 @@ from kwota.api.workload import (
 
 ON_HOLD = "OnHold"  # the reason of QuotaReserved
 START_REFUSED = "StartRefused"  # a reason of Evicted
+BY_QUEUE_POLICY = "QueuePolicy"  # likewise. Its underlying cause names the rule.
 END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 

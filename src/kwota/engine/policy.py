@@ -30,6 +30,13 @@ class Veto(NamedTuple):
     avoid: NodeUsage | None = None
 
 
+class Stop(NamedTuple):
+    """Why a policy evicts or deactivates a Workload."""
+
+    cause: str  # such as BudgetSpent
+    message: str
+
+
 class Policy:
     """One rule. It overrides the methods that it needs, and is listed in `policies.POLICIES`.
 
@@ -99,6 +106,20 @@ class Policy:
         """Until when no preemptor may evict this admitted Workload. It goes with `Effect.PROTECTS`."""
         return None
 
+    # Who must stop. Both are asked whenever a Workload is looked at, which `agenda.reconsider` brings about. A failed
+    # write or a restart withdraws the decision and asks again, so the answer must last until it has taken effect.
+
+    def eviction(self, reservation: QuotaReservation) -> Stop | None:
+        """Why this Workload must give its quota back, even if it is protected. It then queues again in its old place.
+
+        Evicted gets the reason QueuePolicy, with the cause as its underlying cause.
+        """
+        return None
+
+    def deactivation(self, info: WorkloadInfo) -> Stop | None:
+        """Why this active, unfinished Workload must be deactivated. The message goes on from "deactivated due to"."""
+        return None
+
     # News.
 
     def before_scan(self, queue: ClusterQueueInfo) -> None:
@@ -144,6 +165,8 @@ class PolicySet:
         self._vetoing = self._overriding(Policy.veto)
         self._classifying = self._overriding(Policy.class_key)
         self._protecting = self._overriding(Policy.protected_until)
+        self._evicting = self._overriding(Policy.eviction)
+        self._deactivating = self._overriding(Policy.deactivation)
         # News needs no answer, so its callers loop over these themselves.
         self.before_scan = [policy.before_scan for policy in self._overriding(Policy.before_scan)]
         self.before_cycle = [policy.before_cycle for policy in self._overriding(Policy.before_cycle)]
@@ -192,6 +215,18 @@ class PolicySet:
     def protected_until(self, info: WorkloadInfo, queue: ClusterQueueInfo, admitted_at: datetime) -> datetime | None:
         ends = [policy.protected_until(info, queue, admitted_at) for policy in self._protecting]
         return max(filter(None, ends), default=None)
+
+    def eviction(self, reservation: QuotaReservation) -> Stop | None:
+        for policy in self._evicting:
+            if stop := policy.eviction(reservation):
+                return stop
+        return None
+
+    def deactivation(self, info: WorkloadInfo) -> Stop | None:
+        for policy in self._deactivating:
+            if stop := policy.deactivation(info):
+                return stop
+        return None
 
     def promise_to(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Promise | None:
         if not queue.tree.looks_ahead:

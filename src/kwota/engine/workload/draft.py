@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kwota.api.concurrent_admission import FLAVOR_MIGRATION
 from kwota.api.meta import LONGEST_MESSAGE, Condition
+from kwota.api.status import BY_QUEUE_POLICY
 from kwota.api.workload import (
     ADMITTED,
     EVICTED,
@@ -28,7 +29,7 @@ from kwota.engine.blockers import Blocker, UncountedDevices
 
 OUTGROWN = "Outgrown"
 INADMISSIBLE = "Inadmissible"
-_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", FLAVOR_MIGRATION, OUTGROWN)
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", FLAVOR_MIGRATION, OUTGROWN, BY_QUEUE_POLICY)
 _PLAIN_REASON = attrgetter("reason")
 _READINESS = {
     "WaitForStart": "Not all pods are ready or succeeded",

@@ -43,6 +43,7 @@ from kwota.engine.workload.draft import Draft
 from kwota.engine.workload.growth import Growth
 from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.lifecycle import Lifecycle
+from kwota.engine.workload.policy_stops import stop_for_policies
 from kwota.engine.workload.reports import apply_report
 from kwota.engine.workload.slices import Slices
 from kwota.engine.workload.unadmitted import complete_conditions, detailed_reason
@@ -235,6 +236,7 @@ class WorkloadTracker:
         if self._unheard is not None and has_quota and not draft.holds(PODS_READY):
             self._unheard[info], excused_until = None, END_OF_TIME
         lifecycle.advance(has_quota, excused_until)
+        stop_for_policies(info, draft, self._policies)
         if slices:
             slices.conclude(info, draft, blockers_of(draft.result(), local_queue, self._cache))
         workload, finished = draft.result(), draft.holds(FINISHED)
