@@ -48,10 +48,25 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 
 
 def test_what_is_left_out_or_may_be_misread_is_noted(read):
-    trace = read(f"{HEADER},User,Remarks\na,main,45730.375,5,ann,fine\n")
+    trace = read(f"{HEADER},User_ID,Remarks\na,main,45730.375,5,ann,fine\n")
     assert trace.rows == [Row("a", 45730.375, 5, None, JobShape("lab", "main", 0, 1, ()))]
-    assert "left out column User, Remarks" in trace.notes[0]
+    assert "left out column User_ID, Remarks" in trace.notes[0]
     assert "if it holds dates" in trace.notes[-1]
+
+
+def test_rows_have_users_and_name_the_rows_that_they_follow(read):
+    trace = read(f"{HEADER},User,after\na,main,0,5,ann,b  c b\nb,main,1,5,,\nc,main,2,5,bob,b\n")
+    assert [(row.user, row.after) for row in trace.rows] == [("ann", ("b", "c")), ("", ()), ("bob", ("b",))]
+
+
+def test_a_row_cannot_follow_one_that_is_not_there(read):
+    with pytest.raises(KwotaError, match="line 3, column after: no row is named 'a,b'; put spaces"):
+        read(f'{HEADER},after\na,main,0,5,\nb,main,1,5,"a,b"\n')
+
+
+def test_swf_has_user_numbers(read):
+    lines = "".join(f"{n} 0 -1 5 1 -1 -1 -1 -1 -1 1 {user} 1 -1 -1 -1 -1 -1\n" for n, user in enumerate((17, -1)))
+    assert [row.user for row in read(lines, "log.swf").rows] == ["17", ""]
 
 
 def test_optional_columns(read):

@@ -10,6 +10,7 @@ import msgspec
 
 from kwota.api.names import suggestion
 from kwota.api.quantity import Amounts, ResourceList, amounts_of
+from kwota.api.users import USER
 
 BACKFILL = "kwota/backfill"
 MIN_RUNTIME = "kwota/min-runtime"
@@ -123,6 +124,11 @@ def _duration_at(annotations: Annotations, key: str) -> timedelta | None:
     return parse_duration(annotations[key]) if key in annotations else None
 
 
+_ANY_JOB = "job of any kind"
+_NO_JOBS = (
+    *("ClusterQueue", "LocalQueue", "Cohort", "ResourceFlavor", "Topology", "WorkloadPriorityClass", "QueuePolicy"),
+    *("AdmissionCheck", "ProvisioningRequestConfig", "MultiKueueCluster", "MultiKueueConfig"),
+)
 _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = {
     BACKFILL: (("ClusterQueue",), backfill),
     MIN_RUNTIME: (("ClusterQueue",), min_runtime),
@@ -132,6 +138,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     POD_REQUESTS: (("Workload",), pod_requests),
     LIVE_PODS: (("Workload",), live_pods),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
+    USER: ((_ANY_JOB,), str),
 }
 
 
@@ -148,7 +155,7 @@ def _problem(kind: str, key: str, annotations: Annotations) -> str | None:
     if key not in _SETTINGS:
         return f"unknown annotation{suggestion(key, _SETTINGS)}"
     homes, parse = _SETTINGS[key]
-    if kind not in homes:
+    if kind not in homes and (_ANY_JOB not in homes or kind in _NO_JOBS):
         return f"has an effect only on a {' or a '.join(homes)}"
     try:
         parse(annotations)

@@ -7,6 +7,7 @@ from kwota.api.annotations import ARRAY_LIMIT, LIVE_PODS, POD_REQUESTS
 from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.status import Phase, holds_quota, phase_of
+from kwota.api.users import USER, user_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSet, PriorityClassRef, Workload, WorkloadSpec
 from kwota.jobs.framework.actions import Action, DeleteWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts, MissingObject
@@ -25,12 +26,15 @@ def new_workload(job: Job) -> Workload:
     annotations = {
         key: value for key, value in meta.annotations.items() if key.startswith(keys.CHECK_PARAMETERS_PREFIX)
     } | {key: meta.annotations[key] for key in job.cluster.config.annotations_to_copy if key in meta.annotations}
+    annotations = {key: value for key, value in (annotations | job.workload_annotations).items() if key != USER}
+    if user := user_of(meta):
+        annotations[USER] = user
     return Workload(
         metadata=ObjectMeta(
             name=job.workload_name,
             namespace=meta.namespace,
             labels=copied | job.workload_labels,
-            annotations=_with_those_of_the_job(annotations | job.workload_annotations, job),
+            annotations=_with_those_of_the_job(annotations, job),
             finalizers=(keys.IN_USE,),
             owner_references=tuple(job.owners),
         ),

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from kwota.api import annotations, keys
 from kwota.api.meta import ObjectMeta
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, parse_count
+from kwota.api.users import USER
 from kwota.api.workload import PodSet, Workload, WorkloadSpec
 from kwota.manifests import Manifest, refuse
 from kwota.offline.simulate.pods import Arrival
 from kwota.offline.traces.rows import Row
 
 START = datetime(2000, 1, 1, tzinfo=UTC)
+_KEPT = (keys.ADMISSION_GATED_BY, USER)  # of a Workload's annotations
 
 
 def arrivals(jobs: Sequence[Manifest], rows: Sequence[Row], priorities: Mapping[str, int]) -> Iterator[Arrival]:
@@ -59,14 +61,14 @@ def _afresh(body: Doc, priorities: Mapping[str, int]) -> Workload:
     meta, spec = workload.metadata, workload.spec
     if (reference := spec.priority_class_ref) and reference.kind == "WorkloadPriorityClass":
         spec = replace(spec, priority=priorities.get(reference.name, spec.priority))
-    gates = {key: value for key, value in meta.annotations.items() if key == keys.ADMISSION_GATED_BY}
-    return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=gates), spec=spec)
+    kept = {key: value for key, value in meta.annotations.items() if key in _KEPT}
+    return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=kept), spec=spec)
 
 
 def _of_row(row: Row, position: int, priorities: Mapping[str, int]) -> Arrival:
-    shape = row.shape
+    shape, notes = row.shape, {USER: row.user} if row.user else {}
     workload = Workload(
-        metadata=ObjectMeta(name=f"{row.name}#{position + 1}", namespace=shape.namespace),  # names may repeat
+        metadata=ObjectMeta(name=f"{row.name}#{position + 1}", namespace=shape.namespace, annotations=notes),
         spec=WorkloadSpec(
             pod_sets=_pod_sets(shape.pods, shape.requests),
             queue_name=shape.queue,

@@ -27,6 +27,8 @@ class Row(msgspec.Struct, gc=False):
     duration: float
     limit: int | None
     shape: JobShape
+    user: str = ""
+    after: tuple[str, ...] = ()  # the names of the rows that must have succeeded
 
 
 class Vocabulary(msgspec.Struct, frozen=True):

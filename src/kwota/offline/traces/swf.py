@@ -1,6 +1,7 @@
 """The Standard Workload Format of the Parallel Workloads Archive. Each processor becomes a pod of one CPU."""
 
 import math
+import sys
 from collections.abc import Iterable
 
 from kwota.errors import KwotaError
@@ -9,6 +10,7 @@ from kwota.offline.wording import counted
 
 _FIELD_COUNT = 18
 _STATUS_COLUMN = 11
+_USER_COLUMN = 12
 _PART_OF_A_RUN = ("2", "3", "4")  # of a job that was swapped out, and that has another line for its whole run
 _READ = (  # column, name, largest value
     (2, "submit time", MAX_SECONDS),
@@ -40,7 +42,9 @@ def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: s
             shapes[pods] = JobShape(namespace, queue, 0, pods, (("cpu", "1"),))
         # The log says how long the job really ran, so a limit that it overran was not enforced.
         allowed = math.ceil(max(limit, duration)) if limit > 0 else None
-        rows.append(Row(f"job-{fields[0]}", submit, duration, allowed, shapes[pods]))
+        user = fields[_USER_COLUMN - 1]
+        known_user = "" if user.startswith("-") else sys.intern(user)
+        rows.append(Row(f"job-{fields[0]}", submit, duration, allowed, shapes[pods], known_user))
     left_out = (
         (skipped, "job", "whose submit time, run time or processors are unknown"),
         (parts, "line", "whose status, 2 to 4, marks a part of a job's run"),

@@ -4,6 +4,7 @@ import csv
 import difflib
 import math
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from itertools import islice
@@ -28,8 +29,8 @@ from kwota.offline.wording import some_of
 T = TypeVar("T")
 
 _REQUIRED = ("name", "queue", "submit", "duration")
-_OPTIONAL = ("namespace", "limit", "priority", "pods")
-_PER_JOB = ("name", "submit", "duration", "limit")
+_OPTIONAL = ("namespace", "limit", "priority", "pods", "user", "after")
+_PER_JOB = ("name", "submit", "duration", "limit", "user", "after")
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _SHORT_FOR = {"mem": "memory", "ram": "memory", "cores": "cpu", "prio": "priority"}
 _TITLE_LINES = 20
@@ -118,7 +119,7 @@ def _columns(place: str, titles: list[str], vocabulary: Vocabulary) -> dict[str,
 def _resembling(title: str, known: Collection[str]) -> str | None:
     """A column that is nearly right must not be left out: without `gpus`, every job would seem to need none."""
     words = {_SHORT_FOR.get(word, word).removesuffix("s") for word in re.findall("[a-z]+", title)}
-    wanted = [name for name in known if name not in _REQUIRED]
+    wanted = [name for name in known if name not in (*_REQUIRED, "user", "after")]  # exports have user_id and the like
     named = [name for name in wanted if name.rpartition("/")[2].removesuffix("s") in words]
     return next(iter(named + difflib.get_close_matches(title, wanted, 1, 0.75)), None)
 
@@ -137,6 +138,7 @@ class _Table:
         self._shape_positions = [position for name, position in columns.items() if name not in _PER_JOB]
         self.shapes: dict[tuple[str, ...], JobShape] = {}
         self._rows: list[Row] = []
+        self._first_awaited_in: dict[str, int] = {}  # a line, for each name in the column after
         self._clock = ""
         self._line = 0
         self._record: list[str] = []
@@ -153,9 +155,12 @@ class _Table:
         shape = self.shapes.get(alike) or self.shapes.setdefault(alike, self._shape())
         duration = self._read("duration", lambda text: cells.seconds(text, self._decimal_commas))
         limit = self._read("limit", self._limit)
-        self._rows.append(Row(self._read("name", str), self._read("submit", self._submit), duration, limit, shape))
+        user, after = self._read("user", sys.intern), self._read("after", self._after)
+        name, submit = self._read("name", str), self._read("submit", self._submit)
+        self._rows.append(Row(name, submit, duration, limit, shape, user, after))
 
     def finish(self) -> list[Row]:
+        self._check_awaited_names()
         if self._clock.startswith("a timestamp"):
             start = min(row.submit for row in self._rows)
             for row in self._rows:
@@ -164,6 +169,19 @@ class _Table:
                     problem = f"job {row.name[:60]!r} comes more than 100 years after the first"
                     raise KwotaError(f"{self._source}, column submit: {problem}")
         return self._rows
+
+    def _after(self, text: str) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(text.split()))
+        for name in names:
+            self._first_awaited_in.setdefault(name, self._line)
+        return names
+
+    def _check_awaited_names(self) -> None:
+        known = {row.name for row in self._rows} if self._first_awaited_in else set()
+        for name, self._line in self._first_awaited_in.items():
+            if name not in known:
+                hint = "; put spaces between names, and no commas" if "," in name else ""
+                raise self._error("after", f"no row is named {name[:60]!r}{hint}")
 
     def _read(self, column: str, parse: Callable[[str], T]) -> T:
         text = self._record[self._columns[column]] if column in self._columns else ""
