@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from operator import attrgetter
 
@@ -18,19 +18,20 @@ from kwota.manifests import Manifest, refuse
 from kwota.offline.simulate.pods import Arrival
 from kwota.offline.traces.rows import Row
 
-START = datetime(2000, 1, 1, tzinfo=UTC)
 _KEPT = (keys.ADMISSION_GATED_BY, USER)  # of a Workload's annotations
 
 
-def arrivals(jobs: Sequence[Manifest], rows: Sequence[Row], priorities: Mapping[str, int]) -> Iterator[Arrival]:
+def arrivals(
+    jobs: Sequence[Manifest], rows: Sequence[Row], priorities: Mapping[str, int], start: datetime
+) -> Iterator[Arrival]:
     """In order of time, then in file order. A trace's Workloads are made only as they are needed."""
     problem = f"metadata.annotations[{annotations.DURATION}]: a simulation needs it, to know how long the job runs"
     refuse([f"{job}: {problem}" for job in jobs if _duration(job) is None])
     problem = f"metadata.annotations[{keys.SLICE_REPLACEMENT_FOR}]: a simulated job keeps one size, so remove this"
     refuse([f"{job}: {problem}" for job in jobs if keys.SLICE_REPLACEMENT_FOR in annotations_of(job.body)])
     when = attrgetter("at")
-    traced = (_of_row(row, position, priorities) for position, row in enumerate(rows))
-    return heapq.merge(sorted((_of_manifest(job, priorities) for job in jobs), key=when), traced, key=when)
+    traced = (_of_row(row, position, priorities, start) for position, row in enumerate(rows))
+    return heapq.merge(sorted((_of_manifest(job, priorities, start) for job in jobs), key=when), traced, key=when)
 
 
 def _duration(job: Manifest) -> timedelta | None:
@@ -44,11 +45,11 @@ def _duration(job: Manifest) -> timedelta | None:
     return annotations.NEVER if annotations.ready_after(stated) == annotations.NEVER else None
 
 
-def _of_manifest(job: Manifest, priorities: Mapping[str, int]) -> Arrival:
+def _of_manifest(job: Manifest, priorities: Mapping[str, int], start: datetime) -> Arrival:
     stated = annotations_of(job.body)
     return Arrival(
         name=job.body["metadata"]["name"],
-        at=START + (annotations.submit_at(stated) or timedelta()),
+        at=start + (annotations.submit_at(stated) or timedelta()),
         job=job.body if job.kind == "Job" else _afresh(job.body, priorities),
         duration=_duration(job) or timedelta(),
         ready_after=annotations.ready_after(stated) or timedelta(),
@@ -65,7 +66,7 @@ def _afresh(body: Doc, priorities: Mapping[str, int]) -> Workload:
     return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=kept), spec=spec)
 
 
-def _of_row(row: Row, position: int, priorities: Mapping[str, int]) -> Arrival:
+def _of_row(row: Row, position: int, priorities: Mapping[str, int], start: datetime) -> Arrival:
     shape, notes = row.shape, {USER: row.user} if row.user else {}
     workload = Workload(
         metadata=ObjectMeta(name=f"{row.name}#{position + 1}", namespace=shape.namespace, annotations=notes),
@@ -76,7 +77,7 @@ def _of_row(row: Row, position: int, priorities: Mapping[str, int]) -> Arrival:
             maximum_execution_time_seconds=row.limit,
         ),
     )
-    return Arrival(row.name, START + timedelta(seconds=row.submit), workload, timedelta(seconds=row.duration))
+    return Arrival(row.name, start + timedelta(seconds=row.submit), workload, timedelta(seconds=row.duration))
 
 
 @lru_cache(maxsize=4096)

@@ -15,8 +15,9 @@ from kwota.errors import KwotaError
 from kwota.manifests import Manifest
 from kwota.offline.results import Simulation
 from kwota.offline.setup import Setup, build_setup, is_job, read_files
-from kwota.offline.simulate.arrivals import START, arrivals
+from kwota.offline.simulate.arrivals import arrivals
 from kwota.offline.simulate.autoscaler import provisioning_notes
+from kwota.offline.simulate.calendar import start_of
 from kwota.offline.simulate.playback import Playback
 from kwota.offline.traces.read import read_trace
 from kwota.offline.traces.rows import Trace, Vocabulary
@@ -64,8 +65,9 @@ class Study:
         trace = self._trace
         classes = _priorities(self.setup) | _priorities(setup)
         setup.add_namespaces({row.shape.namespace for row in trace.rows})
-        playback = Playback(_config_for(setup), setup.objects, START, on_done)
-        result = playback.play(arrivals(setup.jobs, trace.rows, classes))
+        start = start_of(setup, trace)
+        playback = Playback(_config_for(setup), setup.objects, start, on_done)
+        result = playback.play(arrivals(setup.jobs, trace.rows, classes, start))
         return replace(result, notes=setup.notes + trace.notes + result.notes)
 
 

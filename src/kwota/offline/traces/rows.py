@@ -1,5 +1,7 @@
 """What a trace holds, whatever its format."""
 
+from datetime import datetime
+
 import msgspec
 
 MAX_JOBS = 2_000_000
@@ -42,3 +44,4 @@ class Vocabulary(msgspec.Struct, frozen=True):
 class Trace(msgspec.Struct, frozen=True):
     rows: list[Row]
     notes: list[str] = []
+    start: datetime | None = None  # the first timestamp, if it has any

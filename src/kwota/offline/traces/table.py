@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import TypeVar
 
@@ -34,6 +34,8 @@ _PER_JOB = ("name", "submit", "duration", "limit", "user", "after")
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _SHORT_FOR = {"mem": "memory", "ram": "memory", "cores": "cpu", "prio": "priority"}
 _TITLE_LINES = 20
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LATEST_START = 70 * MAX_SECONDS  # leaves a simulation its thousand years
 _SPREADSHEET_DAYS = range(32_874, 54_789)  # 1990 to 2049, as a spreadsheet numbers them
 
 
@@ -73,7 +75,7 @@ def read_table(
     notes += (f"{source}: {doubt}" for doubt in _doubts(table.shapes.values(), vocabulary))
     if all(int(row.submit) in _SPREADSHEET_DAYS for row in rows) and any(row.submit % 1 for row in rows):
         notes.append(f"{source}: column submit is read as seconds; if it holds dates, save them as 2025-03-31 14:05")
-    return Trace(rows, notes)
+    return Trace(rows, notes, table.start)
 
 
 def _doubts(shapes: Collection[JobShape], vocabulary: Vocabulary) -> Iterator[str]:
@@ -140,6 +142,7 @@ class _Table:
         self._rows: list[Row] = []
         self._first_awaited_in: dict[str, int] = {}  # a line, for each name in the column after
         self._clock = ""
+        self.start: datetime | None = None
         self._line = 0
         self._record: list[str] = []
 
@@ -163,6 +166,7 @@ class _Table:
         self._check_awaited_names()
         if self._clock.startswith("a timestamp"):
             start = min(row.submit for row in self._rows)
+            self.start = _EPOCH + timedelta(seconds=min(max(start, 0), _LATEST_START))
             for row in self._rows:
                 row.submit = round(row.submit - start, 6)
                 if row.submit > MAX_SECONDS:
