@@ -20,6 +20,8 @@ READY_AFTER = "kwota/ready-after"
 POD_REQUESTS = "kwota/pod-requests"
 ARRAY_LIMIT = "kwota/array-limit"
 LIVE_PODS = "kwota/live-pods"
+DEFAULT_TIME_LIMIT = "kwota/default-time-limit"
+SERVING = "kwota/serving"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -137,6 +139,8 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     READY_AFTER: (("Job", "Workload", "ProvisioningRequestConfig"), ready_after),
     POD_REQUESTS: (("Workload",), pod_requests),
     LIVE_PODS: (("Workload",), live_pods),
+    DEFAULT_TIME_LIMIT: (("Workload",), lambda annotations: None),
+    SERVING: (("Workload",), lambda annotations: None),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
     USER: ((_ANY_JOB,), str),
 }

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from kwota.api.annotations import DEFAULT_TIME_LIMIT
 from kwota.api.reports import JobFinished, Report
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc
@@ -38,6 +39,10 @@ class _Flight:
     save: Save
     patch: Doc
     doubted_at: float | None = None
+
+    @property
+    def is_for_the_spec(self) -> bool:
+        return "spec" in self.patch
 
 
 class Saves:
@@ -108,8 +113,9 @@ class Saves:
         if self._overtaken(key, flight):
             self._start_afresh(key)
             return
+        subresource = "" if flight.is_for_the_spec else "status"
         try:
-            answer = await self._manager.client.merge(WORKLOADS.at(key, "status"), flight.patch)
+            answer = await self._manager.client.merge(WORKLOADS.at(key, subresource), flight.patch)
         except ApiError as error:
             await self._failed(key, flight, error)
         else:
@@ -120,10 +126,11 @@ class Saves:
         if not save or not base or key in self._stored.undecodable:
             return None
         status = difference(base.status, save.workload.status)
-        if not status:
+        defaults = _new_defaults(base, save.workload)
+        if not status and not defaults:
             self._send(Saved(save.workload))
             return None
-        flight = self._flights[key] = _Flight(base, save, if_unchanged(base, status=status))
+        flight = self._flights[key] = _Flight(base, save, if_unchanged(base, status=status, **defaults))
         return flight
 
     def _overtaken(self, key: str, flight: _Flight) -> bool:
@@ -132,6 +139,10 @@ class Saves:
     def _landed(self, key: str, flight: _Flight, answer: bytes) -> None:
         if self._flights.get(key) is not flight:
             return  # deleted meanwhile
+        if flight.is_for_the_spec:  # the API server has ignored the status, so that is decided afresh
+            self._stored.offer(answer)
+            self._start_afresh(key)
+            return
         self._send(Saved(flight.save.workload))  # before the listeners react to the stored status
         self._stored.offer(answer)
         del self._flights[key]
@@ -175,3 +186,12 @@ class Saves:
             log.warning("status refused by the API server", workload=key, error=str(error))
             self._manager.recorder.record(WORKLOADS, key, base.metadata.uid, "WriteRefused", note, warning=True)
         return not flight.save.urgent
+
+
+def _new_defaults(stored: Workload, decided: Workload) -> Doc:
+    """The only edit that the engine makes outside the status."""
+    seconds = decided.spec.maximum_execution_time_seconds
+    if seconds == stored.spec.maximum_execution_time_seconds:
+        return {}
+    mark = {DEFAULT_TIME_LIMIT: decided.metadata.annotations.get(DEFAULT_TIME_LIMIT)}
+    return {"metadata": {"annotations": mark}, "spec": {"maximumExecutionTimeSeconds": seconds}}

@@ -10,12 +10,14 @@ from typing import ClassVar, NamedTuple
 import msgspec
 
 from kwota.api import stored_messages
+from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.quantity import format_amount
 from kwota.api.selectors import LabelSelector
 from kwota.api.status import Withheld
 from kwota.api.workload import Workload
 
 ADMISSION_REFUSED = "AdmissionRefused"  # a code with no Blocker: only the controller hears what the API server refuses
+AT_LIMIT, EXCEEDS_LIMIT, EXCEEDS_RUN_TIME = "AtLimit", "ExceedsLimit", "ExceedsRunTime"
 # The codes that last until somebody acts: to mend a mistake, or to lift a stop.
 MISTAKES = (
     ADMISSION_REFUSED,
@@ -220,6 +222,12 @@ class PolicyBlocker(Blocker, frozen=True):
     @property
     def message(self) -> str:
         return self.text
+
+
+class LimitBlocker(PolicyBlocker, frozen=True, kw_only=True):
+    """It waits for the end of other jobs of this account."""
+
+    account: PolicyAccount
 
 
 class ExclusionKind(Enum):

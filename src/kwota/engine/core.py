@@ -66,7 +66,7 @@ class Engine:
         queues = QueueManager(cache, agenda, policies)
         self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues)
         self._failed_nodes = FailedNodes(clock, cache, nodes, ledger, tracker)
-        self._claimants = Claimants(cache, nodes, ledger, tracker) if config.counts_devices else None
+        self._claimants = Claimants(policies, cache, nodes, ledger, tracker) if config.counts_devices else None
         self._second_pass = SecondPass(clock, agenda, cache, nodes, ledger, tracker)
         self._admitter = admitter = Admitter(config, clock, agenda, policies, ledger, queues, tracker)
         self._scheduler = QuotaScheduler(config, agenda, policies, admitter)

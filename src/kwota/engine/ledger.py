@@ -66,6 +66,8 @@ class Ledger:
         reservation = self._open_for(info, assignment, Stage.NOMINATED)
         self.nominations[info.uid] = reservation, assignment
         reservation.queue.nominations[info.key] = reservation
+        for tell in self._policies.on_nominated:
+            tell(reservation, 1)
         self._hold_for_nominee(info.uid)
         if reservation.queue.tree.looks_ahead:
             self._agenda.wake_reclaimers(reservation.queue)
@@ -131,6 +133,8 @@ class Ledger:
             self._count_planned(reservation, -1)
         if reservation.stage is Stage.NOMINATED:
             del self.nominations[info.uid], queue.nominations[info.key]
+            for tell in self._policies.on_nominated:
+                tell(reservation, -1)
         else:
             self._remove_holder(reservation)
 

@@ -51,6 +51,8 @@ class Save(msgspec.Struct, frozen=True):
     """Store this Workload's status, provided that nobody else has changed the Workload.
 
     It replaces an earlier `Save` of that Workload. What is not `urgent` only explains, and can wait.
+    A QueuePolicy may have added a default time limit, with its annotation. A store that cannot take that together with
+    the status stores it first, and reports the result as `Observed`.
     """
 
     workload: Workload

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kwota.api.config import Configuration
 from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import QueueStatus
+from kwota.api.workload import Workload
 from kwota.engine.blockers import Blocker, PolicyBlocker, Promise
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.assignment import Assignment
@@ -15,11 +16,14 @@ from kwota.engine.model.infos import (
     ClusterQueueInfo,
     CohortTree,
     Effect,
+    EquivalenceClass,
     LocalQueueInfo,
     QuotaReservation,
+    Screen,
     WorkloadInfo,
 )
 from kwota.engine.quota.capacity import NodeUsage
+from kwota.engine.quota.tree import Usage
 from kwota.engine.work import Work
 
 
@@ -98,6 +102,21 @@ class Policy:
         """All that `veto` and `rank` tell Workloads apart by, besides their size and order."""
         return None
 
+    def screen(self, eq_class: EquivalenceClass) -> Screen | None:
+        """For a hold that comes and goes with usage, and would cost too much one Workload at a time.
+
+        Asked when a class gets its first Workload. Only one policy can have a screen there.
+        """
+        return None
+
+    def may_grow(self, reservation: QuotaReservation, usage: Usage) -> bool:
+        """Whether a job whose pods have turned out larger may hold this instead. If not, it is evicted."""
+        return True
+
+    def with_defaults(self, workload: Workload, queue: ClusterQueueInfo) -> Workload:
+        """The Workload, which holds no quota, with what the queue's QueuePolicy adds to its spec."""
+        return workload
+
     def rank(self, local_queue: LocalQueueInfo) -> float:
         """The lowest goes first in line, and is the last to give victims. Asked only with `Effect.RANKS`."""
         return 0.0
@@ -132,6 +151,9 @@ class Policy:
     def on_assumed(self, reservation: QuotaReservation, sign: int) -> None:
         """The scheduler has given out quota, or with -1 it has gone back without ever being stored."""
 
+    def on_nominated(self, reservation: QuotaReservation, sign: int) -> None:
+        """A Workload has been promised quota, or with -1 has got it or lost the promise."""
+
     def on_reserved(self, reservation: QuotaReservation, sign: int) -> None:
         """A Workload has begun to hold quota, or with -1 has ceased to. After a restart it hears of each again."""
 
@@ -164,6 +186,8 @@ class PolicySet:
         self._holding = self._overriding(Policy.hold)
         self._vetoing = self._overriding(Policy.veto)
         self._classifying = self._overriding(Policy.class_key)
+        self._screening = self._overriding(Policy.screen)
+        self._defaulting = self._overriding(Policy.with_defaults)
         self._protecting = self._overriding(Policy.protected_until)
         self._evicting = self._overriding(Policy.eviction)
         self._deactivating = self._overriding(Policy.deactivation)
@@ -171,6 +195,7 @@ class PolicySet:
         self.before_scan = [policy.before_scan for policy in self._overriding(Policy.before_scan)]
         self.before_cycle = [policy.before_cycle for policy in self._overriding(Policy.before_cycle)]
         self.on_assumed = [policy.on_assumed for policy in self._overriding(Policy.on_assumed)]
+        self.on_nominated = [policy.on_nominated for policy in self._overriding(Policy.on_nominated)]
         self.on_reserved = [policy.on_reserved for policy in self._overriding(Policy.on_reserved)]
         self.on_admitted = [policy.on_admitted for policy in self._overriding(Policy.on_admitted)]
         self.after_scheduling = [policy.after_scheduling for policy in self._overriding(Policy.after_scheduling)]
@@ -211,6 +236,17 @@ class PolicySet:
 
     def class_key(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Hashable:
         return tuple([policy.class_key(info, queue) for policy in self._classifying]) if self._classifying else None
+
+    def screen(self, eq_class: EquivalenceClass) -> Screen | None:
+        return next(filter(None, (policy.screen(eq_class) for policy in self._screening)), None)
+
+    def may_grow(self, reservation: QuotaReservation, usage: Usage) -> bool:
+        return all(policy.may_grow(reservation, usage) for policy in self._all)
+
+    def with_defaults(self, workload: Workload, queue: ClusterQueueInfo) -> Workload:
+        for policy in self._defaulting:
+            workload = policy.with_defaults(workload, queue)
+        return workload
 
     def protected_until(self, info: WorkloadInfo, queue: ClusterQueueInfo, admitted_at: datetime) -> datetime | None:
         ends = [policy.protected_until(info, queue, admitted_at) for policy in self._protecting]

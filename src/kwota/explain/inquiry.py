@@ -6,6 +6,7 @@ from itertools import islice
 
 from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
+from kwota.api.policy_accounts import account_of
 from kwota.api.queues import LocalQueue
 from kwota.api.slices import replaces
 from kwota.api.status import Phase, admitted_pods, awaits_placement, holds_quota, phase_of
@@ -17,6 +18,7 @@ from kwota.engine.blockers import (
     Blocker,
     ClusterQueueInactive,
     ClusterQueueMissing,
+    LimitBlocker,
     WouldBePreempted,
 )
 from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
@@ -266,7 +268,13 @@ class Inquiry:
     def _holders_in_the_way(self, view: WorkloadView, cause: Cause) -> list[WorkloadView]:
         if cause.code == "TopologyFull":
             return [each for each in self._inspector.workloads() if each.on_nodes]
-        return self._inspector.holders(view.cluster_queue) if view.in_line and view.cluster_queue is not None else []
+        if not view.in_line or view.cluster_queue is None:
+            return []
+        holders, [blocker] = self._inspector.holders(view.cluster_queue), self._inspector.blockers(view.workload.key)
+        if not isinstance(blocker, LimitBlocker):
+            return holders
+        neighbours = (each for each in holders if each.cluster_queue == view.cluster_queue)
+        return [each for each in neighbours if account_of(blocker.account.per, each.workload) == blocker.account]
 
     def _is_behind_one_that_never_fits(self, view: WorkloadView) -> bool:
         head = self._inspector.strict_head_before(view.workload.key) if view.in_line else None

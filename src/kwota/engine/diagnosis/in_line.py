@@ -25,6 +25,8 @@ def blocker_in_line(
     info: WorkloadInfo, eq_class: EquivalenceClass, config: Configuration, policies: PolicySet, ledger: Ledger
 ) -> Blocker:
     """The scheduler must be at rest. Victims are not sought: had there been any, it would have preempted them."""
+    if eq_class.screen and (screened := eq_class.screen.blocker(info)):
+        return screened
     assigner, queue = FlavorAssigner(info, eq_class, config, policies), eq_class.queue
     assignment = assigner.assign()
     if not assignment.possible:

@@ -38,7 +38,7 @@ class Reasons:
             self._classes = [eq_class for queue in self._cache.queues.values() for eq_class in queue.classes.values()]
         while self._classes:
             eq_class = self._classes[-1]
-            if (info := eq_class.first(self._cursor)) is None:
+            if (info := eq_class.members.first(self._cursor)) is None:
                 self._classes.pop()
                 self._cursor = ()
             elif count:
@@ -81,7 +81,7 @@ class Reasons:
                 for position in range(len(request.resources))
             ]
             cursor: Order = ()
-            while info := eq_class.first_beyond(cursor, partial(covers, limits)):
+            while info := eq_class.members.first_beyond(cursor, partial(covers, limits)):
                 self._agenda.to_explain[info], cursor = None, (*info.order, 0)
                 yield
 

@@ -148,6 +148,22 @@ class QuotaReservation:
         return frozenset(account.key[0] for account in self.usage)
 
 
+class Screen(Index[WorkloadInfo]):
+    """All the Workloads of an equivalence class, of which a policy puts only some in it for the scheduler to see.
+
+    Those that it keeps back are still in line, but block and preempt nobody. It may also keep back one that is no
+    smaller than one before it that is seen. A subclass acts on `add` and `remove`.
+    """
+
+    def blocker(self, info: WorkloadInfo) -> Blocker | None:
+        """Why it could not start even if it were first in line and had quota."""
+        raise NotImplementedError
+
+    def mind_time_limits(self) -> None:
+        """One was vetoed, so from now on a shorter run-time limit makes a Workload smaller too."""
+        raise NotImplementedError
+
+
 class EquivalenceClass(Index[WorkloadInfo]):
     """Workloads in line that differ only in size and order. If one cannot start, no larger one behind it can.
 
@@ -157,10 +173,16 @@ class EquivalenceClass(Index[WorkloadInfo]):
     def __init__(self, queue: ClusterQueueInfo, key: Hashable, requests: tuple[GroupRequest, ...]) -> None:
         super().__init__()
         self.queue, self.key, self.requests = queue, key, requests
+        self.screen: Screen | None = None
         # In the order of a size, if there is no flavor to choose.
         self.only_accounts = None
         if all(len(request.options) == 1 for request in requests):
             self.only_accounts = [account for request in requests for account in request.options[0].accounts]
+
+    @property
+    def members(self) -> Index[WorkloadInfo]:
+        """With those that its screen keeps back."""
+        return self.screen or self
 
 
 class Tally:

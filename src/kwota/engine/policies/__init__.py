@@ -7,6 +7,8 @@ from kwota.engine.policy import Policy
 _NAMES = [
     "admission_fair_sharing.AdmissionFairSharing",
     "array_limit.ArrayLimits",
+    "run_time.RunTimes",
+    "limits.Limits",
     "min_runtime.MinRuntime",
     "backfill.Backfill",
 ]

@@ -45,7 +45,9 @@ class QueueManager:
         policy_key = self._policies.class_key(info, queue)
         eq_class = info.eq_class = class_for(queue, info.demand, policy_key, self._cache.flavors, self._cache.config)
         info.min_size = min_size(eq_class, info.demand, time_left(workload))
-        eq_class.add(info)
+        if eq_class.key not in queue.classes:
+            eq_class.screen = self._policies.screen(eq_class)
+        eq_class.members.add(info)
         if info.local_queue:
             info.local_queue.in_line += 1
         queue.classes[eq_class.key] = eq_class
@@ -65,11 +67,12 @@ class QueueManager:
     def pop(self, info: WorkloadInfo) -> None:
         """It leaves the line with a quota reservation. It is pending until that is confirmed."""
         if eq_class := info.eq_class:
-            eq_class.remove(info)
+            eq_class.members.remove(info)
             if info.local_queue:
                 info.local_queue.in_line -= 1
             info.eq_class = None
-            if not eq_class.count:
+            if not eq_class.members.count:
+                eq_class.screen = None  # or the two would end as a reference cycle
                 del eq_class.queue.classes[eq_class.key]
 
     def remove(self, info: WorkloadInfo) -> None:

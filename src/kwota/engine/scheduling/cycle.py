@@ -104,6 +104,8 @@ class Cycle:
         assignment = assigner.assign()
         if assigner.veto_ends:
             self._admitter.wake_at(min(assigner.veto_ends), eq_class.queue)
+        if assigner.veto and eq_class.screen and not assignment.possible:
+            eq_class.screen.mind_time_limits()
         # A larger one can have other victims: when it lacks more kinds of quota, or this one needed none.
         larger_may_differ = eq_class.queue.preempts and (assigner.veto or len(assignment.short) < len(assignment.usage))
         if finder.restrained or (larger_may_differ and scan.idle_cycles_left > 0):

@@ -13,7 +13,7 @@ from kwota.engine.model.assignment import Assignment, Mode
 from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.preemption.finder import VictimFinder
-from kwota.engine.queue.classes import class_for
+from kwota.engine.queue.classes import class_for, head_of
 from kwota.engine.quota.measures import HELD, NOW, PLANNED
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.flavors import FlavorAssigner
@@ -71,7 +71,7 @@ class Migrations:
 
     def _may_move_any(self, queue: ClusterQueueInfo) -> bool:
         """Not while it could not start again at once, or the room may be kept for a strict lender."""
-        return not (queue.inactive or self._ledger.unready or any(each.classes for each in queue.tree.strict_lenders))
+        return not (queue.inactive or self._ledger.unready or any(map(head_of, queue.tree.strict_lenders)))
 
     def _standing(self, queue: ClusterQueueInfo) -> Hashable:
         """Differs after any change to quota, nodes or protection that could let one of its Workloads move."""

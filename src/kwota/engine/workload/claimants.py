@@ -11,6 +11,7 @@ from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.cache.objects import Cache
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.infos import WorkloadInfo
+from kwota.engine.policy import PolicySet
 from kwota.engine.views import Stage
 from kwota.engine.work import Work
 from kwota.engine.workload.charges import InvalidPodSpec, demand_of
@@ -25,9 +26,11 @@ class Claimants:
     A template cannot be edited, but it can be deleted and created again, and later pods then get what the new one says.
     """
 
-    def __init__(self, cache: Cache, nodes: NodeCache, ledger: Ledger, tracker: WorkloadTracker) -> None:
+    def __init__(
+        self, policies: PolicySet, cache: Cache, nodes: NodeCache, ledger: Ledger, tracker: WorkloadTracker
+    ) -> None:
         self._cache, self._devices, self._tracker = cache, cache.devices, tracker
-        self._growth = Growth(cache, nodes, ledger)
+        self._growth = Growth(cache, nodes, ledger, policies)
         # All by their keys.
         self._templates_of: dict[str, tuple[str, ...]] = {}
         self._claimants_of: dict[str, dict[str, None]] = {}

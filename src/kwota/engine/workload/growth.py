@@ -13,6 +13,7 @@ from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.cache.objects import Cache
 from kwota.engine.ledger import Ledger
 from kwota.engine.model.infos import QuotaReservation
+from kwota.engine.policy import PolicySet
 from kwota.engine.quota.capacity import NodeUsage, has_space
 from kwota.engine.quota.demand import PodSetDemand
 from kwota.engine.quota.measures import HELD, NOW, PLANNED
@@ -27,8 +28,8 @@ _NOTHING_TO_LOSE = timedelta(minutes=1)
 class Growth:
     """Gives such a job the rest if that is free, and else evicts it, so that it queues at its true size."""
 
-    def __init__(self, cache: Cache, nodes: NodeCache, ledger: Ledger) -> None:
-        self._cache, self._nodes, self._ledger = cache, nodes, ledger
+    def __init__(self, cache: Cache, nodes: NodeCache, ledger: Ledger, policies: PolicySet) -> None:
+        self._cache, self._nodes, self._ledger, self._policies = cache, nodes, ledger, policies
 
     def follow(self, reservation: QuotaReservation, draft: Draft, already_runs: bool) -> None:
         """What `already_runs`, and has for a while, is charged even past the quota: it may be Kueue's doing."""
@@ -60,7 +61,7 @@ class Growth:
         node_usage = node_usage_of(grown, self._cache, self._nodes)
         more = {account: extra for account, n in usage.items() if (extra := n - reservation.usage.get(account, 0)) > 0}
         is_free = has_room(more, PLANNED) and has_room(more, HELD) and has_space(_beyond(node_usage, reservation), NOW)
-        if not (is_free or anyway):
+        if not (anyway or (is_free and self._policies.may_grow(reservation, usage))):
             return False
         if admission != workload.status.admission:
             draft.change(admission=admission)

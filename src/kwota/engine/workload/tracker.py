@@ -30,7 +30,7 @@ from kwota.engine.messages import Deactivate, Decision, Expire, Failed, Save
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.assignment import Assignment
 from kwota.engine.model.clock import Clock
-from kwota.engine.model.infos import LocalQueueInfo, QuotaReservation, WorkloadInfo
+from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.manager import QueueManager
 from kwota.engine.quota.capacity import covering
@@ -68,7 +68,7 @@ class WorkloadTracker:
         self._config, self._clock, self._agenda, self._policies = cache.config, clock, agenda, policies
         self._cache, self._nodes, self._ledger, self._queues = cache, nodes, ledger, queues
         self.infos: dict[str, WorkloadInfo] = {}
-        self._growth = Growth(cache, nodes, ledger)
+        self._growth = Growth(cache, nodes, ledger, policies)
         self.slices = Slices(agenda, cache, nodes, ledger, self.infos)
         self._arrivals = count()
         self._is_detailed = self._config.enabled("UnadmittedWorkloadsObservability")
@@ -229,6 +229,8 @@ class WorkloadTracker:
         given = draft.result()
         local_queue, has_quota = self._local_queue_of(given), holds_quota(given)
         queue = info.reservation.queue if has_quota and info.reservation else local_queue.queue
+        if queue and queue.policy and not (info.reservation or has_quota or draft.holds(FINISHED)):
+            given = self._add_defaults(info, draft, queue)
         lifecycle = Lifecycle(draft, local_queue, queue, self._config, self._clock)
         if info.urgent and has_quota:  # its job cannot take back a "not ready" that it has yet to see stored
             self._excuse_if_overdue(info)
@@ -337,6 +339,12 @@ class WorkloadTracker:
         info.workload = draft.result()
         info.urgent |= draft.urgent
         self._changed[info] = None
+
+    def _add_defaults(self, info: WorkloadInfo, draft: Draft, queue: ClusterQueueInfo) -> Workload:
+        if (completed := self._policies.with_defaults(info.workload, queue)) is not info.workload:
+            info.workload = draft.workload = completed
+            info.urgent, self._changed[info] = True, None
+        return draft.result()
 
     def _expect_pods(self, draft: Draft) -> None:
         if self._config.wait_for_pods_ready and draft.workload.metadata.owner_references:

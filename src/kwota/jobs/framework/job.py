@@ -68,6 +68,13 @@ class Job(ABC):
         return parse_count(text) if text else None
 
     @property
+    def is_serving_pod(self) -> bool:
+        marks = self.metadata.annotations
+        return self.target.kind.kind == "Pod" and (
+            keys.SUSPENDING_PARENT in marks or marks.get(keys.GROUP_SERVING) == "true"
+        )
+
+    @property
     def prebuilt(self) -> str:
         """The name of a Workload that somebody else makes for this job."""
         return named_by(self.metadata, keys.PREBUILT_WORKLOAD)

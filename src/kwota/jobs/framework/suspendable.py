@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api import keys
+from kwota.api.run_time import own_limit
 from kwota.api.slices import is_elastic
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
 from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload
@@ -138,7 +139,7 @@ class SuspendableJob(Job):
         return min(role.min_count, count)
 
     def fits(self, workload: Workload) -> bool:
-        if workload.spec.maximum_execution_time_seconds != self.time_limit:
+        if own_limit(workload) != self.time_limit:
             return False
         if self._is_fixed(workload) or self._roles_fit(self._roles, workload):
             return True

@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.annotations import ARRAY_LIMIT, LIVE_PODS, POD_REQUESTS
+from kwota.api.annotations import ARRAY_LIMIT, DEFAULT_TIME_LIMIT, LIVE_PODS, POD_REQUESTS, SERVING
 from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
+from kwota.api.run_time import without_default_limit
 from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.api.users import USER, user_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSet, PriorityClassRef, Workload, WorkloadSpec
@@ -29,6 +30,8 @@ def new_workload(job: Job) -> Workload:
     annotations = {key: value for key, value in (annotations | job.workload_annotations).items() if key != USER}
     if user := user_of(meta):
         annotations[USER] = user
+    if job.is_serving_pod:
+        annotations[SERVING] = "true"
     return Workload(
         metadata=ObjectMeta(
             name=job.workload_name,
@@ -89,7 +92,8 @@ def adopt(job: Job, workload: Workload) -> list[Action]:
 def rebuild(job: Job, workload: Workload) -> list[Action]:
     """Make a Workload that holds no quota ask for what the job now asks. It keeps its place in the queue."""
     spec = replace(new_workload(job).spec, active=workload.spec.active)
-    notes = {key: value for key, value in workload.metadata.annotations.items() if key not in (POD_REQUESTS, LIVE_PODS)}
+    outdated = (POD_REQUESTS, LIVE_PODS, DEFAULT_TIME_LIMIT)
+    notes = {key: value for key, value in workload.metadata.annotations.items() if key not in outdated}
     note = Notify(job.target, "UpdatedWorkload", f"Updated Workload {workload.key} to match the job")
     return [
         UpdateWorkload(workload, replace(workload, spec=spec, metadata=replace(workload.metadata, annotations=notes))),
@@ -103,7 +107,10 @@ def follow_labels(job: Job, workload: Workload) -> list[Action]:
     notes: list[Action] = []
     reserved = workload.status.admission is not None
     if not reserved and spec.queue_name != job.queue:
-        spec = replace(spec, queue_name=job.queue)
+        moved = without_default_limit(workload)  # that was the old queue's
+        meta, spec = moved.metadata, replace(moved.spec, queue_name=job.queue)
+    if not reserved and job.is_serving_pod and SERVING not in meta.annotations:  # Kueue made it, or a release before
+        meta = replace(meta, annotations=meta.annotations | {SERVING: "true"})
     if not job.prebuilt:
         if (annotations := _with_those_of_the_job(meta.annotations, job)) != meta.annotations:
             meta = replace(meta, annotations=annotations)

@@ -10,6 +10,7 @@ from kwota.api import keys
 from kwota.api.charges import unpaid
 from kwota.api.meta import OwnerReference
 from kwota.api.reports import JobCondition, JobStopped
+from kwota.api.run_time import own_limit
 from kwota.api.unstructured import Doc, parse_count, true_condition
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, PodSet, Workload
 from kwota.jobs.framework.actions import TERMINATION_TARGET, Action, DeletePod, Notify, Target
@@ -229,7 +230,7 @@ class LabelledPodGroup(PodGroup):
 
     def fits(self, workload: Workload) -> bool:
         roles = {pod_set.name for pod_set in workload.spec.pod_sets}
-        same_limit = self.running or workload.spec.maximum_execution_time_seconds == self.time_limit
+        same_limit = self.running or own_limit(workload) == self.time_limit
         return same_limit and any(pod.role in roles for pod in self._members)
 
     def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:

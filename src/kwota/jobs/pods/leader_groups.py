@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
+from kwota.api.run_time import own_limit
 from kwota.api.unstructured import Doc, annotations_of, labels_of, parse_count
 from kwota.api.workload import Workload
 from kwota.jobs.framework.cluster import ClusterFacts
@@ -56,7 +57,7 @@ class LeaderGroup(TemplatedGroup):
         pod_sets = workload.spec.pod_sets
         if [(role.name, role.count) for role in self._roles] != [(each.name, each.count) for each in pod_sets]:
             return False
-        same_limit = self.running or workload.spec.maximum_execution_time_seconds == self.time_limit
+        same_limit = self.running or own_limit(workload) == self.time_limit
         return same_limit and all(
             covers(pod_set, self._template(role), running=self.running)
             for role, pod_set in zip(self._roles, pod_sets, strict=True)

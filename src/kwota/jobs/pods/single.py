@@ -10,6 +10,7 @@ from kwota.api.config import Configuration
 from kwota.api.device_claims import claimed_templates
 from kwota.api.pods import Pod, PodSpec, held_requests, pod_requests
 from kwota.api.quantity import Amounts
+from kwota.api.run_time import own_limit
 from kwota.api.unstructured import Doc, annotations_of, dig, merge_patch, metadata_of, put, true_condition
 from kwota.api.workload import PodSet, Workload
 from kwota.jobs.catalogue import enabled_kinds
@@ -196,7 +197,7 @@ class SinglePod(Job):
         if self.running and workload.status.admission:
             return True
         steering = () if self.prebuilt or workload.status.admission else ("nodeSelector", "affinity", "tolerations")
-        same_limit = workload.spec.maximum_execution_time_seconds == self.time_limit
+        same_limit = own_limit(workload) == self.time_limit
         return same_limit and same_fields(self._pod.doc, template_of(pod_set), steering)
 
     def start(self, workload: Workload) -> list[Action]:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from kwota.api import keys
+from kwota.api.run_time import own_limit
 from kwota.api.workload import Workload
 from kwota.jobs.framework.actions import Action, Notify
 from kwota.jobs.kind import Role
@@ -39,7 +40,7 @@ class StatefulSetJob(TemplatedGroup):
     def fits(self, workload: Workload) -> bool:
         """`kubectl scale` passes no webhook. Pods that serve are not stopped for it; further ones stay gated."""
         pod_set = workload.spec.pod_sets[0]
-        as_queued = (pod_set.count, workload.spec.maximum_execution_time_seconds) == (self._size, self.time_limit)
+        as_queued = (pod_set.count, own_limit(workload)) == (self._size, self.time_limit)
         return covers(pod_set, self._template(self._roles[0]), running=self.running) and (as_queued or self.running)
 
     def remarks(self, workload: Workload) -> list[Action]:
