@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 import durationpy
 import msgspec
 
+from kwota.api.job_names import AFTER, AFTER_ANY, check_names
 from kwota.api.names import suggestion
 from kwota.api.quantity import Amounts, ResourceList, amounts_of
 from kwota.api.users import USER
@@ -22,6 +24,7 @@ ARRAY_LIMIT = "kwota/array-limit"
 LIVE_PODS = "kwota/live-pods"
 DEFAULT_TIME_LIMIT = "kwota/default-time-limit"
 SERVING = "kwota/serving"
+DEPENDENCIES = "kwota/dependencies"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -143,6 +146,9 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     SERVING: (("Workload",), lambda annotations: None),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
     USER: ((_ANY_JOB,), str),
+    AFTER: ((_ANY_JOB,), partial(check_names, key=AFTER)),
+    AFTER_ANY: ((_ANY_JOB,), partial(check_names, key=AFTER_ANY)),
+    DEPENDENCIES: (("Workload",), str),
 }
 
 

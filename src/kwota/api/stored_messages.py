@@ -6,6 +6,7 @@ They are a stored format, and Kueue writes them alike. This is the only module t
 import re
 from typing import NamedTuple
 
+from kwota.api.meta import Condition
 from kwota.api.workload import PREEMPTED, QUOTA_RESERVED, Workload
 
 IN_QUEUE = "InClusterQueue"
@@ -60,6 +61,16 @@ def nomination_message(lack: str, victims: int) -> str:
 
 def is_nominated(workload: Workload) -> bool:
     return _NOMINATED in waiting_message(workload)
+
+
+def group_outcome_message(succeeded: int, size: int) -> str:
+    return f"Pods succeeded: {succeeded}/{size}."
+
+
+def has_failed_pods(finished: Condition) -> bool:
+    """A pod group that may not be retried finishes with the reason Succeeded, however its pods have ended."""
+    found = re.fullmatch(r"Pods succeeded: (\d+)/(\d+)\.", finished.message)
+    return found is not None and int(found[1]) < int(found[2])
 
 
 def is_refused(workload: Workload) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
+from kwota.api.dependencies import DEPENDENCY_FAILED, DEPENDENCY_MISSING
 from kwota.api.meta import Condition
 from kwota.api.slices import REPLACED
 from kwota.api.status import is_on_hold, waiting_since
@@ -24,6 +25,7 @@ from kwota.kube.events import Recorder
 from kwota.kube.resources import WORKLOADS, Resource
 
 _LOGGED = (QUOTA_RESERVED, ADMITTED, EVICTED, REQUEUED, DEACTIVATION_TARGET, FINISHED)
+_TOLD_DEACTIVATIONS = ("MaximumExecutionTimeExceeded", DEPENDENCY_FAILED, DEPENDENCY_MISSING)
 
 log = structlog.get_logger()
 
@@ -114,7 +116,7 @@ def _event(condition: Condition, before: Workload, after: Workload) -> _Event | 
         return _Event(kind, condition.message)
     if kind == DEACTIVATION_TARGET and condition.reason == "AdmissionCheck":
         return _Event("AdmissionCheckRejected", f"Deactivated due to {condition.message}", warning=True)
-    if kind == DEACTIVATION_TARGET and condition.reason == "MaximumExecutionTimeExceeded":
+    if kind == DEACTIVATION_TARGET and condition.reason in _TOLD_DEACTIVATIONS:
         return _Event(condition.reason, condition.message, warning=True)
     return None
 

@@ -23,6 +23,7 @@ MISTAKES = (
     ADMISSION_REFUSED,
     "ClusterQueueInactive",
     "ClusterQueueMissing",
+    "DependencyCycle",
     "InvalidPods",
     "LocalQueueInactive",
     "LocalQueueMissing",

@@ -65,6 +65,7 @@ class Engine:
         self._ledger = ledger = Ledger(config, clock, agenda, policies, nodes)
         queues = QueueManager(cache, agenda, policies)
         self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues)
+        policies.show(tracker.infos)
         self._failed_nodes = FailedNodes(clock, cache, nodes, ledger, tracker)
         self._claimants = Claimants(policies, cache, nodes, ledger, tracker) if config.counts_devices else None
         self._second_pass = SecondPass(clock, agenda, cache, nodes, ledger, tracker)
@@ -241,6 +242,8 @@ class Engine:
             assert isinstance(event.obj, Workload)
             if self._claimants:
                 self._claimants.observe(event.obj, present=isinstance(event, Observed))
+            for tell in self._policies.on_observed:
+                tell(event.obj, isinstance(event, Observed))
             (self._tracker.observe if isinstance(event, Observed) else self._tracker.delete)(event.obj)
         elif isinstance(event, PodChanged):
             self._nodes.move_pod(event.before, event.after)

@@ -1,6 +1,6 @@
 """The protocol for a rule on top of quota. docs/contributing.md shows how to write one."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class Policy:
 
     def __init__(self, config: Configuration, clock: Clock, agenda: Agenda) -> None:
         self.config, self.clock, self.agenda = config, clock, agenda
+        self.workloads: Mapping[str, WorkloadInfo] = {}  # all of them, by key, from the first step on
         self.start()
 
     @classmethod
@@ -141,6 +142,9 @@ class Policy:
 
     # News.
 
+    def on_observed(self, workload: Workload, present: bool) -> None:
+        """The engine is about to take in that somebody else has created, changed or deleted this Workload."""
+
     def before_scan(self, queue: ClusterQueueInfo) -> None:
         """The scheduler is about to look at the queue."""
 
@@ -192,6 +196,7 @@ class PolicySet:
         self._evicting = self._overriding(Policy.eviction)
         self._deactivating = self._overriding(Policy.deactivation)
         # News needs no answer, so its callers loop over these themselves.
+        self.on_observed = [policy.on_observed for policy in self._overriding(Policy.on_observed)]
         self.before_scan = [policy.before_scan for policy in self._overriding(Policy.before_scan)]
         self.before_cycle = [policy.before_cycle for policy in self._overriding(Policy.before_cycle)]
         self.on_assumed = [policy.on_assumed for policy in self._overriding(Policy.on_assumed)]
@@ -199,6 +204,10 @@ class PolicySet:
         self.on_reserved = [policy.on_reserved for policy in self._overriding(Policy.on_reserved)]
         self.on_admitted = [policy.on_admitted for policy in self._overriding(Policy.on_admitted)]
         self.after_scheduling = [policy.after_scheduling for policy in self._overriding(Policy.after_scheduling)]
+
+    def show(self, workloads: Mapping[str, WorkloadInfo]) -> None:
+        for policy in self._all:
+            policy.workloads = workloads
 
     def _overriding(self, method: Callable[..., object]) -> list[Policy]:
         return [policy for policy in self._all if getattr(type(policy), method.__name__) is not method]

@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 
 from kwota.api import keys
+from kwota.api.dependencies import Ending, ending_of
 from kwota.api.slices import JOB_RUNNING, replaces
 from kwota.api.status import Phase, phase_of, run_deadline
 from kwota.api.workload import FINISHED, Workload
 from kwota.engine.views import WorkloadView
+from kwota.explain.predecessors import ForecastEndings
 from kwota.offline.memory.bare_jobs import BareJob, PodSetTemplate
 from kwota.offline.memory.cluster import InMemoryCluster
 from kwota.offline.memory.driver import InMemoryDriver
@@ -32,16 +34,17 @@ class Forecast:
             for key, each in driver.workloads.items()
             if (named := each.metadata.annotations.get(keys.SLICE_REPLACEMENT_FOR))
         }
-        self._cluster = InMemoryCluster(driver)
+        self._cluster = InMemoryCluster(driver, knows_endings=True)
+        self._endings = ForecastEndings(driver)
         driver.watch(self._workload_changed)
         self._attach_jobs(self._relevant_queues(wanted))
         self._run()
 
     def _relevant_queues(self, wanted: Collection[WorkloadView]) -> set[str] | None:
-        """Those of their cohort trees. None stands for all, where trees meet on nodes or in waiting for ready pods."""
+        """Those of their cohort trees. None stands for all, where trees meet on nodes or in what jobs wait for."""
         rules = self._driver.config.wait_for_pods_ready
         queues = [self._inspector.queue(name) for name in {view.cluster_queue for view in wanted} if name is not None]
-        if (rules and rules.block_admission) or any(queue.tree_has_topology for queue in queues):
+        if self._endings or (rules and rules.block_admission) or any(queue.tree_has_topology for queue in queues):
             return None
         return {name for queue in queues for name in queue.tree}
 
@@ -56,8 +59,14 @@ class Forecast:
             elif view.stage:
                 self._workload_changed(None, workload, urgent=True)
 
-    def _run(self) -> None:
+    def _settle(self) -> None:
+        self._endings.record()
         self._cluster.settle()
+        while self._endings.record():
+            self._cluster.settle()
+
+    def _run(self) -> None:
+        self._settle()
         while self._awaited and (now := self._next_instant()):
             if time.monotonic() >= self._give_up_at:
                 self.cut_short = True
@@ -67,10 +76,11 @@ class Forecast:
                 end, _, key = heapq.heappop(self._coming_ends)
                 if self._ends.get(key) == end:
                     self._end_job(self._driver.workloads[key])
-            self._cluster.settle()
+            self._settle()
 
     def _end_job(self, workload: Workload) -> None:
         """A growth that it was waiting for goes with it."""
+        self._endings.note(workload, Ending.SUCCEEDED)
         self._driver.delete(workload)
         successor = self._driver.workloads.get(self._successors.get(workload.key, ""))
         if successor and replaces(successor, workload):
@@ -86,6 +96,8 @@ class Forecast:
         return min(filter(None, (coming[0][0] if coming else None, engine.wake_at)))
 
     def _workload_changed(self, before: Workload | None, after: Workload | None, urgent: bool) -> None:
+        if after and urgent and self._endings:
+            self._endings.note(after, ending_of(after))
         if after is None:
             assert before
             self._stop(before.key)

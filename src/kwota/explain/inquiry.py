@@ -6,6 +6,7 @@ from itertools import islice
 
 from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
+from kwota.api.dependencies import DEPENDENCY, DEPENDENCY_CODES, DEPENDENCY_CYCLE, DEPENDENCY_MISSING
 from kwota.api.policy_accounts import account_of
 from kwota.api.queues import LocalQueue
 from kwota.api.slices import replaces
@@ -29,6 +30,7 @@ from kwota.explain.forecast import Forecast
 from kwota.explain.holding import HoldingCauses, PodNews, not_acted_on
 from kwota.explain.in_line import LineCauses
 from kwota.explain.phrases import job_name, job_names, peer, sentence, when
+from kwota.explain.predecessors import with_names_looked_up
 from kwota.explain.rbac_gaps import RbacGaps
 from kwota.explain.shortfalls import NEVER_FITS
 from kwota.offline.memory.driver import InMemoryDriver, without_retention
@@ -45,6 +47,7 @@ class Inquiry:
 
     def __init__(self, state: ClusterState, drafts: Sequence[Workload] = ()) -> None:
         self._state = state
+        drafts = with_names_looked_up(drafts, state.of_type(Workload), state.now)
         self._stored = {workload.key: workload for workload in (*state.of_type(Workload), *drafts)}
         self._drafts = {workload.key for workload in drafts}
         self._driver = driver = InMemoryDriver(without_retention(state.config), state.now, whole_seconds=True)
@@ -163,7 +166,7 @@ class Inquiry:
         if view.set_aside_for is None:
             return None
         first = next((each for each in self._inspector.blockers(view.workload.key) if self._is_sure(each)), None)
-        if isinstance(first, inadmissible.OWN_BLOCKERS):
+        if first and (isinstance(first, inadmissible.OWN_BLOCKERS) or first.code in DEPENDENCY_CODES):
             return inadmissible.cause_of(first, view.workload, self._state)
         return None
 
@@ -229,6 +232,10 @@ class Inquiry:
             why = None  # what others hold is in their queues' statuses, and nothing else matters
         if cause.code in NEVER_FITS:
             why = "It cannot start unless the job or the queue is changed."
+        elif cause.code == DEPENDENCY_CYCLE:
+            why = "It cannot start unless the cycle is broken."
+        elif cause.code == DEPENDENCY_MISSING:
+            why = "Nothing says when the job that it waits for will come."
         elif cause.code == ADMISSION_REFUSED:
             why = "Nothing says when the API server will take its admission."
         elif cause.code in (REPORTED, HIDDEN):
@@ -261,6 +268,8 @@ class Inquiry:
         holders = self._holders_in_the_way(view, final)
         if holders and final.code not in NEVER_FITS and not self._is_behind_one_that_never_fits(view):
             return _open_ended([each.workload for each in holders], final)
+        if final.code == DEPENDENCY:
+            return f"{final.summary.removesuffix('.')}, and no run-time limit says when that will be."
         if final.code == present.code:
             return "No job's end would change this: somebody has to act."
         return f"This would still hold it back: {final.summary}"

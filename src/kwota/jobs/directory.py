@@ -179,7 +179,7 @@ class Directory:
             if owner is owners[0] and self._services.is_cluster_of_a_service(kind, stored):
                 return self._services.plan_cluster(stored, owner)
             needs_no_admission = self._exempt(owner) or cleans_up(job.metadata, owners[0])
-            return [] if needs_no_admission else reconcile_child(job, self._controlled_by(owner.uid))
+            return [] if needs_no_admission else reconcile_child(job, self.controlled_by(owner.uid))
         if job.leaving and self._services.awaits_cleanup(kind, stored.uid):
             return []
         return self._run(job) if is_listed(kind, self.cluster.config) or self._controlled[stored.uid] else []
@@ -204,14 +204,14 @@ class Directory:
         found = ((kind, objects.get(f"{owner.namespace}/{owner.name}")) for kind, objects in self._objects.items())
         return any(stored and stored.uid == owner.uid and kind.exempt(stored.read()) for kind, stored in found)
 
-    def _controlled_by(self, uid: str) -> list[Workload]:
+    def controlled_by(self, uid: str) -> list[Workload]:
         return [self._workloads[key] for key in self._controlled[uid]]
 
     def _run(self, job: Job, *, controls: bool = True) -> list[Action]:
         key = f"{job.metadata.namespace}/{job.workload_name}"
         if key in self._unreadable and key not in self._workloads:
             return []
-        workloads = self._controlled_by(job.metadata.uid) if controls else []
+        workloads = self.controlled_by(job.metadata.uid) if controls else []
         if key in self._workloads and not any(workload.key == key for workload in workloads):
             workloads.append(self._workloads[key])
         return reconcile(job, workloads)

@@ -57,6 +57,7 @@ class Submission:
     array: Array | None = None
     earlier_tasks: int = 0  # of the array that these join
     kept_seconds: int | None = None  # after its end
+    dependencies: Mapping[str, str] = field(default_factory=dict)  # as annotations
 
     def jobs(self) -> Iterator[Doc]:
         """Each task is a Job of its own, so that it gets quota, fails and is preempted by itself."""
@@ -65,10 +66,7 @@ class Submission:
             return
         labels = {ARRAY_LABEL: self.name, ARRAY_SIZE_LABEL: str(self.earlier_tasks + len(self.array.indexes))}
         for index in self.array.indexes:
-            job = self._job(f"{self.name}-{index}", labels, {**self.env, INDEX_VARIABLE: str(index)})
-            if self.array.at_once:
-                job["metadata"]["annotations"] = {ARRAY_LIMIT: str(ArrayLimit(self.name, self.array.at_once))}
-            yield job
+            yield self._job(f"{self.name}-{index}", labels, {**self.env, INDEX_VARIABLE: str(index)})
 
     def _job(self, name: str, labels: Mapping[str, str], env: Mapping[str, str]) -> Doc:
         limit = str(self.seconds) if self.seconds else ""
@@ -84,7 +82,7 @@ class Submission:
         return {
             "apiVersion": JOB.api_version,
             "kind": JOB.kind,
-            "metadata": {"name": name, "labels": _without_empty(queueing) | dict(labels)},
+            "metadata": {"name": name, "labels": _without_empty(queueing) | dict(labels)} | self._annotations(),
             "spec": {
                 "suspend": True,  # even if no webhook is there to do it
                 "backoffLimit": self.retries,
@@ -93,6 +91,11 @@ class Submission:
                 "template": {"spec": {"restartPolicy": "Never", "containers": [_without_empty(container)]}},
             },
         }
+
+    def _annotations(self) -> Doc:
+        at_once = self.array.at_once if self.array else None
+        limit = {ARRAY_LIMIT: str(ArrayLimit(self.name, at_once))} if at_once else {}
+        return _without_empty({"annotations": {**limit, **self.dependencies}})
 
     def _requests_and_limits(self) -> Doc:
         """A limit on CPU would only throttle it beside idle cores."""

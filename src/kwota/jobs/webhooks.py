@@ -15,6 +15,7 @@ from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
 from kwota.api.unstructured import Doc, dig, labels_of, metadata_of, parse_count, path_text, put
 from kwota.jobs.catalogue import enabled_kinds, is_listed, is_ours_to_start, is_queueable, queued_owner
+from kwota.jobs.dependencies.rules import dependency_problems, with_dependencies_passed_on
 from kwota.jobs.elastic.rules import elastic_problems, with_gates
 from kwota.jobs.framework.job import named_by, path_of_name
 from kwota.jobs.framework.topology import role_problems
@@ -44,7 +45,7 @@ def mutate(
         claimable = old is None or keys.QUEUE in labels_of(old)  # a replaced manifest never had the default's label
         prioritize = default_priority and _may_get_default_priority(old, config)
         obj = _mutate(kind, obj, config, default_queue and claimable, prioritize, chain)
-        return with_gates(kind, obj, chain, config)
+        return with_gates(kind, with_dependencies_passed_on(kind, obj, old), chain, config)
     except MALFORMED:
         return obj  # validation refuses it, with the reason
 
@@ -145,6 +146,7 @@ def _metadata_problems(kind: Kind, meta: ObjectMeta) -> Iterator[str]:
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: {limit!r} must be {expected}"
     if kind.has_own_settings(meta):
         yield from annotation_problems(kind.kind, meta.annotations)
+        yield from dependency_problems(meta)
 
 
 def _role_problems(adapter: Adapter, obj: Doc, config: Configuration, *, created: bool) -> Iterator[str]:

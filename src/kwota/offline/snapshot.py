@@ -22,6 +22,7 @@ from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put, t
 from kwota.api.workload import ADMITTED, FINISHED, PODS_READY
 from kwota.config_file import CONFIG_GROUP
 from kwota.offline.snapshot_checks import with_playable_checks
+from kwota.offline.snapshot_dependencies import with_dependencies
 from kwota.offline.wording import counted, some_of
 
 _OF_OBJECT = ("apiVersion", "kind", "spec", "value", "globalDefault", "overhead")
@@ -64,7 +65,7 @@ def copy_workloads(workloads: Iterable[Doc], now: datetime) -> Copies:
             duration = ran + typical.get(_queue(workload), typical[None])
             guessed += 1
         docs.append(_copy_workload(workload, (_submitted(workload) - start).total_seconds(), ready_after, duration))
-    notes = []
+    docs, notes = with_dependencies(docs, kept)
     if guessed:
         notes.append(f"{annotations.DURATION} is a guess for {counted(guessed, 'unfinished workload')} with no limit")
     if growths or any(true_condition(each, slices.JOB_RUNNING) for each in kept):

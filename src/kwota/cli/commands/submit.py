@@ -48,6 +48,12 @@ def submit(
     array: Annotated[
         str, typer.Option(metavar="INDEXES", help="Such as 0-99%8: a Job for each JOB_COMPLETION_INDEX, 8 at once.")
     ] = "",
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Start once these jobs or arrays have succeeded.")
+    ] = None,
+    after_any: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Start once these have ended, in whatever way.")
+    ] = None,
     retries: Annotated[int, typer.Option(min=0, max=1000, metavar="N", help="Further tries after a failure.")] = 0,
     env: Annotated[
         list[str] | None, typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="With no value, your own.")
@@ -68,7 +74,10 @@ def submit(
 
     gc.freeze()
     gc.enable()
-    flags = SubmitFlags(command, name, queue, gpus, cpus, memory, time, priority, array, retries, env or [], image)
+    order = after or (), after_any or ()
+    flags = SubmitFlags(
+        command, name, queue, gpus, cpus, memory, time, priority, array, retries, env or [], image, *order
+    )
     submit_jobs(Place(kubeconfig, context, namespace), flags.submission(), output, dry_run=dry_run)
 
 

@@ -40,6 +40,10 @@ def submit_jobs(place: Place, submission: Submission, form: Format | None, *, dr
 async def _submit(session: Session, submission: Submission, form: Format | None) -> None:
     _check_where(session, submission)
     await _check_references(session, submission)
+    if submission.dependencies:
+        from kwota.cli.everyday.predecessors import with_arrays_spelt_out
+
+        submission = replace(submission, dependencies=await with_arrays_spelt_out(session, submission.dependencies))
     submission = replace(submission, earlier_tasks=len(await _check_name(session, submission)))
     submission = replace(submission, queue=submission.queue or await _usual_queue(session))
     jobs = submission.jobs()
@@ -158,7 +162,7 @@ async def _news_of(session: Session, job: Doc) -> list[str]:
     name = name_of(job)
     try:
         has_started, workload = await verdict(session, job)
-        if has_started:
+        if has_started and (workload is None or workload.spec.active):
             return [f"{name} has started."]
         from kwota.cli.everyday.waiting import why_it_waits
 

@@ -4,11 +4,13 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from kwota.api.annotations import parse_duration
+from kwota.api.job_names import AFTER, AFTER_ANY, check_names, names_in
 from kwota.api.names import dns_label_problem, label_value_problem
 from kwota.api.quantity import parse_quantity
 from kwota.errors import KwotaError
@@ -38,6 +40,8 @@ class SubmitFlags:
     retries: int
     env: list[str]
     image: str
+    after: Sequence[str] = ()
+    after_any: Sequence[str] = ()
 
     def submission(self) -> Submission:
         """With no image it is for this machine, and so takes the present folder and environment along."""
@@ -62,7 +66,18 @@ class SubmitFlags:
             kept_seconds=None if self.image else _KEPT_SECONDS,
             env=env,
             array=array,
+            dependencies=self._dependencies(),
         )
+
+    def _dependencies(self) -> dict[str, str]:
+        annotations: dict[str, str] = {}
+        for flag, key, typed in (("--after", AFTER, self.after), ("--after-any", AFTER_ANY, self.after_any)):
+            if not all(map(names_in, typed)):  # as when the submission that was to print the name has failed
+                raise KwotaError(f"{flag}: the name is empty")
+            if typed:
+                annotations[key] = ",".join(typed)
+                read_flag(flag, partial(check_names, annotations), key)
+        return annotations
 
     def _name(self, array: Array | None) -> str:
         name = self.name or f"{_name_after(self.command)}-{secrets.token_hex(3)}"

@@ -13,9 +13,12 @@ from kwota.api.unstructured import Doc, dig, labels_of
 from kwota.api.unusable_quota import unusable_quota
 from kwota.checks.provisioning.activity import reference_problem
 from kwota.cli.kueuectl.claim_check import uncountable_claims
+from kwota.cli.kueuectl.dependency_check import unmet_dependencies
 from kwota.jobs.references import LEVEL, Names, Referent, references_of
 from kwota.manifests import Manifest
 from kwota.offline.wording import counted
+
+THE_CLUSTER = "the cluster"
 
 _QUEUE_KINDS = ("ClusterQueue", "Cohort", "LocalQueue")
 _MOST_JOBS_SHOWN = 10  # for each missing object
@@ -40,6 +43,7 @@ class CrossCheck:
         settings = {(each.kind, each.key): each for each in self.sound if _is_setting(each)}
         objects = [decode(each.body) for each in settings.values()]
         yield from self._dangling(objects, config)
+        yield from unmet_dependencies(self.sound, self.others, are_stored=self.where == THE_CLUSTER)
         if configured:
             yield from uncountable_claims(list(_without_parts(self.sound)), config)
         for check in (obj for obj in objects if isinstance(obj, AdmissionCheck)):

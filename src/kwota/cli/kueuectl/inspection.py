@@ -16,7 +16,7 @@ from kwota.api.gates import HONOURED, gate_problems, parse_gates
 from kwota.api.kinds import GROUP
 from kwota.api.unstructured import Doc, annotations_of, dig, true_condition
 from kwota.builtin_fields import shape_problems
-from kwota.cli.kueuectl.cross_check import CrossCheck
+from kwota.cli.kueuectl.cross_check import THE_CLUSTER, CrossCheck
 from kwota.cli.kueuectl.session import Session
 from kwota.config_file import CONFIG_GROUP, resolve
 from kwota.documents import parse_documents
@@ -78,7 +78,7 @@ class Inspection:
             self._read_settings([("cluster", obj) for obj in found], feature_gates)
         if not self.configured:
             self.warnings.append(f"cluster: no Configuration in {session.namespace}; use -n or --config to check yours")
-        everywhere, whole = replace(session, namespace=""), CrossCheck("the cluster")
+        everywhere, whole = replace(session, namespace=""), CrossCheck(THE_CLUSTER)
         for resource in (await served_kinds(session.client, GROUP)).values():
             for obj in await self._list(everywhere, resource, whole=whole):
                 self._judge_stored(*accept(obj, self.config), whole)

@@ -19,6 +19,7 @@ from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
 from kwota.api.reports import JobFinished, Report
 from kwota.api.runtimes import Runtime
 from kwota.api.workload import Workload
+from kwota.controller.jobs.dependencies import DependencyRecords
 from kwota.controller.jobs.writes import JobWrites, key_of
 from kwota.controller.metrics.transitions import Transitions
 from kwota.jobs.catalogue import watched_kinds, worth_following
@@ -82,6 +83,9 @@ class JobRunner:
         objects = {kind: informer.objects for kind, informer in self._informers.items()}
         self._directory = Directory(self._cluster, objects, workloads.objects, workloads.undecodable)
         self._writes = JobWrites(manager.client, workloads, self._informers, self._job_pods)
+        self._dependencies = DependencyRecords(
+            manager.writer, self._writes, self._directory, self._informers, workloads, self._workload_changed
+        )
         self._owners = Owners(manager.client, config)
         self._reconciler = Reconciler("jobs", manager.writer, self._run, self._plan)
         self._leading = False
@@ -103,6 +107,7 @@ class JobRunner:
             await surrounding.replay_and_subscribe(self._surrounding_changed)
         for kind, informer in self._informers.items():
             await informer.replay_and_subscribe(functools.partial(self._object_changed, kind))
+        await self._dependencies.lead()
         self._leading = True
         await self._mark_many(self._marked_early)
         self._marked_early.clear()
@@ -177,7 +182,7 @@ class JobRunner:
             return None  # whether it is managed depends on its namespace, whose arrival brings it back
         if self._has_owner(job_key):
             return Plan(Priority.NORMAL)  # its owners have to be read first
-        actions = self._directory.plan(job_key)
+        actions = self._dependencies.amend(self._directory.plan(job_key))
         if any(map(_blames_absence, actions)):
             return Plan(Priority.NORMAL)  # and so has a job that seems to be gone
         if not any(isinstance(action, Write) for action in actions):
@@ -203,7 +208,7 @@ class JobRunner:
         workload = self._workloads.objects.get(job_key.key) if job_key.is_workload else None
         if workload and (owner := self._directory.controller_of(workload)):
             await self._informers[owner[0]].refresh(owner[1])  # its watch may only be behind
-        return self._directory.plan(job_key, owners)
+        return self._dependencies.amend(self._directory.plan(job_key, owners))
 
     async def _settle_doubts(self, job_key: JobKey) -> None:
         """A start that got no answer may land after we have called the job stopped. Repeating it rules that out."""

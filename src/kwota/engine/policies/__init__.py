@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from kwota.engine.policy import Policy
 
 _NAMES = [
+    "dependencies.Dependencies",
     "admission_fair_sharing.AdmissionFairSharing",
     "array_limit.ArrayLimits",
     "run_time.RunTimes",

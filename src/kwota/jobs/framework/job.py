@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from kwota.api import keys
 from kwota.api.config import Configuration
+from kwota.api.job_names import dependency_annotations
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.slices import is_marked_elastic
 from kwota.api.status import holds_quota
@@ -96,6 +97,11 @@ class Job(ABC):
     @property
     def workload_annotations(self) -> dict[str, str]:
         return {}
+
+    @property
+    def dependency_annotations(self) -> dict[str, str]:
+        is_its_own = self.target.kind.has_own_settings(self.metadata)
+        return dependency_annotations(self.metadata.annotations) if is_its_own else {}
 
     def owns(self, workload: Workload) -> bool:
         controller = workload.metadata.controller

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.annotations import ARRAY_LIMIT, DEFAULT_TIME_LIMIT, LIVE_PODS, POD_REQUESTS, SERVING
+from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.run_time import without_default_limit
@@ -70,8 +71,12 @@ def _with_those_of_the_job(annotations: dict[str, str], job: Job) -> dict[str, s
     followed = (
         (ARRAY_LIMIT, keys.ADMISSION_GATED_BY) if job.cluster.config.enabled("AdmissionGatedBy") else (ARRAY_LIMIT,)
     )
-    others = {key: value for key, value in annotations.items() if key not in followed}
-    return others | {key: value for key in followed if (value := job.metadata.annotations.get(key))}
+    others = {key: value for key, value in annotations.items() if key not in (*followed, AFTER, AFTER_ANY)}
+    return (
+        others
+        | job.dependency_annotations
+        | {key: value for key in followed if (value := job.metadata.annotations.get(key))}
+    )
 
 
 def adopt(job: Job, workload: Workload) -> list[Action]:
@@ -102,7 +107,7 @@ def rebuild(job: Job, workload: Workload) -> list[Action]:
 
 
 def follow_labels(job: Job, workload: Workload) -> list[Action]:
-    """Carry over a new queue, priority class, array limit or admission gates, as far as the Workload's state allows."""
+    """Carry over a new queue, priority class or followed annotation, as far as the Workload's state allows."""
     meta, spec = workload.metadata, workload.spec
     notes: list[Action] = []
     reserved = workload.status.admission is not None

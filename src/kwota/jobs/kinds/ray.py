@@ -105,6 +105,10 @@ class RayCluster(Adapter):
     def is_cleaned_up_by(self, child: ObjectMeta) -> bool:
         return child.labels.get("ray.io/node-type") == "redis-cleanup"
 
+    def has_own_settings(self, metadata: ObjectMeta) -> bool:
+        """KubeRay copies a RayService's annotations to each cluster that it makes."""
+        return metadata.controller is None or metadata.controller.kind != "RayService"
+
     def active(self, doc: Doc) -> bool:
         """`state` does not show pods that are still starting. The condition, where the operator sets it, does."""
         if any(each.get("type") == "RayClusterSuspended" for each in dig(doc, "status", "conditions", default=())):

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.charges import unpaid
+from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.meta import OwnerReference
 from kwota.api.reports import JobCondition, JobStopped
 from kwota.api.run_time import own_limit
+from kwota.api.stored_messages import group_outcome_message
 from kwota.api.unstructured import Doc, parse_count, true_condition
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, PodSet, Workload
 from kwota.jobs.framework.actions import TERMINATION_TARGET, Action, DeletePod, Notify, Target
@@ -182,7 +184,7 @@ class LabelledPodGroup(PodGroup):
         succeeded = len(self._succeeded)
         final = any(pod.metadata.annotations.get(keys.RETRIABLE_IN_GROUP) == "false" for pod in self._members)
         if final or succeeded >= self._size > 0:
-            return Outcome(True, f"Pods succeeded: {succeeded}/{self._size}.")
+            return Outcome(True, group_outcome_message(succeeded, self._size))
         return None
 
     def pod_sets(self) -> tuple[PodSet, ...]:
@@ -227,6 +229,13 @@ class LabelledPodGroup(PodGroup):
         copied = self.cluster.config.annotations_to_copy
         notes = [pod.metadata.annotations for pod in self._members if pod.live]
         return {key: each[key] for key in copied for each in notes if key in each} | super().workload_annotations
+
+    @property
+    def dependency_annotations(self) -> dict[str, str]:
+        """It waits for whatever any of its pods names."""
+        notes = [pod.metadata.annotations for pod in self._members]
+        texts = {key: sorted({each[key] for each in notes if key in each}) for key in (AFTER, AFTER_ANY)}
+        return {key: ",".join(each) for key, each in texts.items() if each}
 
     def fits(self, workload: Workload) -> bool:
         roles = {pod_set.name for pod_set in workload.spec.pod_sets}

@@ -14,6 +14,9 @@ from kwota.api.unstructured import Doc, dig, metadata_of, patched
 from kwota.api.workload import Workload
 from kwota.engine.messages import Expire
 from kwota.jobs.catalogue import MAX_OWNER_DEPTH, kind_of, watched_kinds
+from kwota.jobs.dependencies.finder import JobFinder
+from kwota.jobs.dependencies.handover import Handover
+from kwota.jobs.dependencies.resolver import Resolver
 from kwota.jobs.directory import Directory
 from kwota.jobs.framework.actions import (
     Action,
@@ -43,9 +46,12 @@ class InMemoryCluster:
     """Stores jobs and pods beside the driver's objects, and does what their life cycles ask.
 
     Its caller plays the operators and kubelets. `on_action` hears of each action once it is carried out.
+    It keeps the records of dependencies unless the caller, who has the Workloads but not their jobs, `knows_endings`.
     """
 
-    def __init__(self, driver: InMemoryDriver, on_action: Callable[[Action], None] = lambda _: None) -> None:
+    def __init__(
+        self, driver: InMemoryDriver, on_action: Callable[[Action], None] = lambda _: None, knows_endings: bool = False
+    ) -> None:
         self.driver, self._on_action = driver, on_action
         self.facts = ClusterFacts(driver.config)
         self.docs: dict[str, Doc] = {}  # jobs and pods, by UID
@@ -58,7 +64,14 @@ class InMemoryCluster:
         self._due: dict[JobKey | BareJob, None] = {}  # dicts stand in for sets, whose order would vary between runs
         for obj in driver.objects.values():
             self.facts.observe(obj)
+        self._start_resolving()
         driver.watch(self._workload_changed)
+        if not knows_endings:
+            driver.watch(lambda before, after, urgent: self.resolver.workload_changed(before, after))
+
+    def _start_resolving(self) -> None:
+        self.resolver = Resolver(JobFinder(self._directory, self._watched, self.driver.workloads))
+        self._handover = Handover(self.resolver, self.driver.workloads)
 
     def apply(self, obj: Object) -> None:
         """Create or replace one of the administrator's objects."""
@@ -86,9 +99,9 @@ class InMemoryCluster:
             before = self._watched[kind].pop(stored.key, None)
             if not gone:
                 self._watched[kind][stored.key] = stored
-            self._mark(
-                self._directory.object_changed(kind, before or (stored if gone else None), None if gone else stored)
-            )
+            change = before or (stored if gone else None), None if gone else stored
+            self._mark(self._directory.object_changed(kind, *change))
+            self.resolver.object_changed(kind, *change)
 
     def _store_job_pod(self, uid: str, after: JobPod | None) -> None:
         before = self._job_pods.pop(uid, None)
@@ -126,6 +139,12 @@ class InMemoryCluster:
         for kind, objects in self._watched.items():
             for stored in objects.values():
                 self._mark(self._directory.object_changed(kind, None, stored))
+        self._start_resolving()
+        for workload in self.driver.workloads.values():
+            self.resolver.workload_changed(None, workload)
+        for kind, objects in self._watched.items():
+            for stored in objects.values():
+                self.resolver.object_changed(kind, None, stored)
 
     def settle(self) -> None:
         self.run_life_cycles()
@@ -142,6 +161,7 @@ class InMemoryCluster:
 
     def run_life_cycles(self) -> None:
         """Until they ask for nothing more. The engine hears of it all in its next step."""
+        self._record_dependencies()
         while self._due:
             due, self._due = self._due, {}
             for job in due:
@@ -149,6 +169,16 @@ class InMemoryCluster:
                 for action in self._plan(job):
                     if not self._refused:
                         self.carry_out(action)
+            self._record_dependencies()
+
+    def _record_dependencies(self) -> None:
+        while due := self.resolver.take_due():
+            for uid in due:
+                self.resolver.settle_doubts(uid)
+                for write in self.resolver.plan(uid, self.driver.now):
+                    self.carry_out(write)
+        for workload in self._handover.take_released():
+            self._workload_changed(workload, workload, urgent=True)
 
     def refuse(self, write: Write, message: str) -> None:
         """For a `carry_out` that plays an API server which refuses this write. The actions after it are dropped."""
@@ -179,7 +209,8 @@ class InMemoryCluster:
 
     def _plan(self, job: JobKey | BareJob) -> list[Action]:
         if isinstance(job, JobKey):
-            return self._directory.plan(job, self._owners_of(self._directory.suspendable(job)))
+            actions = self._directory.plan(job, self._owners_of(self._directory.suspendable(job)))
+            return self._handover.amend(actions, self.driver.now)
         workload = self.driver.workloads.get(job.key)
         return reconcile(job, (workload,)) if workload else []
 

@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Protocol
 
 from kwota.api.config import Configuration
+from kwota.api.dependencies import Ending, Link, ending_of
 from kwota.api.meta import Object
 from kwota.api.queues import QueueStatus
 from kwota.api.status import awaits_placement
 from kwota.api.stored_messages import waiting_message
 from kwota.api.unstructured import Doc, dig
-from kwota.api.workload import EVICTED, FINISHED, Workload
+from kwota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, Workload
 from kwota.engine.blockers import ClusterQueueInactive, LocalQueueInactive
 from kwota.engine.messages import RefreshReasons
 from kwota.jobs.catalogue import enabled_kinds
@@ -21,6 +22,7 @@ from kwota.jobs.kinds.batch import JOB, pods_at_once
 from kwota.offline.memory.bare_jobs import BareJob, Pods, PodSetTemplate
 from kwota.offline.memory.cluster import InMemoryCluster
 from kwota.offline.memory.driver import InMemoryDriver, without_retention
+from kwota.offline.memory.predecessors import Awaited, Predecessors
 from kwota.offline.memory.provisioner import InMemoryProvisioner
 
 
@@ -37,7 +39,10 @@ class PlayedPods(Pods, Protocol):
 class PlayedJob(ABC):
     """A job, its pods and its Workload as it is stored."""
 
-    def __init__(self, name: str, pods: PlayedPods) -> None:
+    kind: str
+
+    def __init__(self, name: str, key: str, pods: PlayedPods) -> None:
+        self.key = key
         self.name = name  # unique: the UID of a Job, or the key of a Workload that stands alone
         self.pods = pods
         self.workload: Workload | None = None
@@ -54,6 +59,16 @@ class PlayedJob(ABC):
     def operate(self, cluster: InMemoryCluster) -> None:
         """Do what its operator would, now that the job or its pods have changed."""
 
+    @property
+    def uid(self) -> str:
+        return self.name
+
+    @property
+    def ending(self) -> Ending | None:
+        if outcome := self.pods.outcome:
+            return Ending.SUCCEEDED if outcome.succeeded else Ending.FAILED
+        return ending_of(self.workload) if self.workload else None
+
     def delete(self, cluster: InMemoryCluster) -> None:
         if self.workload:
             cluster.driver.delete(self.workload)
@@ -69,10 +84,12 @@ class PlayedJob(ABC):
 class PlayedBatchJob(PlayedJob):
     """A batch/v1 Job, whose pods follow `spec.suspend`."""
 
+    kind = JOB.kind
     started = False
 
     def __init__(self, doc: Doc, pods: PlayedPods) -> None:
-        super().__init__(doc["metadata"]["uid"], pods)
+        meta = doc["metadata"]
+        super().__init__(meta["uid"], f"{meta['namespace']}/{meta['name']}", pods)
         self.doc = doc
 
     def submit(self, cluster: InMemoryCluster) -> None:
@@ -99,11 +116,16 @@ class PlayedBatchJob(PlayedJob):
 class PlayedWorkload(PlayedJob):
     """A job that is known only by its Workload."""
 
+    kind = Workload.kind
     _job: BareJob | None = None
 
     def __init__(self, workload: Workload, pods: PlayedPods) -> None:
-        super().__init__(workload.key, pods)
+        super().__init__(workload.key, workload.key, pods)
         self.workload = workload
+
+    @property
+    def uid(self) -> str:
+        return self.workload.metadata.uid if self.workload else ""
 
     @property
     def started(self) -> bool:
@@ -126,7 +148,7 @@ class Player:
     `on_change` hears of each new state of a job's Workload, with the one before, ahead of the job itself.
     `on_leave` hears of a job that has ended or been deactivated.
     If `terse`, waiting Workloads get their reasons only from `refresh_reasons`.
-    Without a `provisioner`, nothing answers a provisioning check.
+    Without a `provisioner`, nothing answers a provisioning check. `awaited` are the jobs that others depend on.
     """
 
     def __init__(
@@ -138,6 +160,7 @@ class Player:
         on_leave: Callable[[PlayedJob], None],
         terse: bool = False,
         provisioner: Callable[[InMemoryDriver], InMemoryProvisioner] | None = None,
+        awaited: Iterable[Awaited] = (),
     ) -> None:
         self._driver = InMemoryDriver(without_retention(config), now, terse=terse)
         self.engine = self._driver.engine
@@ -145,6 +168,7 @@ class Player:
             self._driver.apply(obj)
         self._driver.watch(self._workload_changed)
         self._cluster = InMemoryCluster(self._driver, self._acted)
+        self._predecessors = Predecessors(self._cluster.resolver, awaited)
         self._provisioner = provisioner(self._driver) if provisioner else None
         self._on_change, self._on_leave = on_change, on_leave
         self._jobs: dict[str, PlayedJob] = {}
@@ -186,6 +210,8 @@ class Player:
             return job.warning or "It is suspended and names no queue, so nothing starts it"
         if (finished := workload.condition(FINISHED)) and finished.holds:
             return finished.message
+        if target := workload.condition(DEACTIVATION_TARGET):  # one that holds no quota leaves before it is evicted
+            return f"The workload is deactivated due to {target.message}"
         if not workload.spec.active and (evicted := workload.condition(EVICTED)):
             return evicted.message
         unanswered = [check.name for check in workload.status.admission_checks if check.state != "Ready"]
@@ -220,6 +246,7 @@ class Player:
                 if job.name not in self._jobs:
                     continue
                 if job.is_over:
+                    self._note_ending(job)
                     self._on_leave(job)
                     job.delete(self._cluster)
                     del self._jobs[job.name]
@@ -235,8 +262,14 @@ class Player:
         if job is not None:
             job.workload = after
             self._on_change(job, before)
+            if after and not after.status.admission:
+                self._note_ending(job)
             if urgent and job.is_over:
                 self._touched[job] = None
+
+    def _note_ending(self, job: PlayedJob) -> None:
+        if job.key in self._predecessors and (ending := job.ending):
+            self._predecessors.note_ending(job.key, Link(job.kind, job.uid, ending))
 
     def _acted(self, action: Action) -> None:
         if isinstance(action, PatchJob | Notify) and (job := self._jobs.get(action.target.metadata.uid)):

@@ -19,6 +19,7 @@ from kwota.api.unstructured import annotations_of, labels_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, Workload
 from kwota.manifests import Manifest
 from kwota.offline.memory.player import PlayedJob, Player
+from kwota.offline.memory.predecessors import awaited_by
 from kwota.offline.run.batch import JobPods, Machine
 from kwota.offline.run.gpus import Gpus
 from kwota.offline.run.processes import Supervisor
@@ -61,7 +62,10 @@ class Runner:
         self._by_played: dict[PlayedJob, LocalJob] = {job.pods.played: job for job in self.jobs}
         self._coming = deque(sorted(self.jobs, key=lambda job: job.due))
         self._signals: list[int] = []
-        self.player: Player = Player(setup.config, setup.objects, self._start, self._changed, self._left)
+        awaited = awaited_by(job.body for job in setup.jobs)
+        self.player: Player = Player(
+            setup.config, setup.objects, self._start, self._changed, self._left, awaited=awaited
+        )
 
     def run(self, on_tick: Callable[[], None]) -> None:
         _allow_a_pipe_for_each_container()

@@ -10,15 +10,17 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api import annotations, keys
+from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.meta import ObjectMeta
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, parse_count
 from kwota.api.users import USER
 from kwota.api.workload import PodSet, Workload, WorkloadSpec
 from kwota.manifests import Manifest, refuse
 from kwota.offline.simulate.pods import Arrival
+from kwota.offline.simulate.row_links import RowLinks, workload_name
 from kwota.offline.traces.rows import Row
 
-_KEPT = (keys.ADMISSION_GATED_BY, USER)  # of a Workload's annotations
+_KEPT = (keys.ADMISSION_GATED_BY, USER, AFTER, AFTER_ANY)  # of a Workload's annotations
 
 
 def arrivals(
@@ -29,8 +31,8 @@ def arrivals(
     refuse([f"{job}: {problem}" for job in jobs if _duration(job) is None])
     problem = f"metadata.annotations[{keys.SLICE_REPLACEMENT_FOR}]: a simulated job keeps one size, so remove this"
     refuse([f"{job}: {problem}" for job in jobs if keys.SLICE_REPLACEMENT_FOR in annotations_of(job.body)])
-    when = attrgetter("at")
-    traced = (_of_row(row, position, priorities, start) for position, row in enumerate(rows))
+    when, links = attrgetter("at"), RowLinks(rows)
+    traced = (_of_row(row, position, priorities, start, links) for position, row in enumerate(rows))
     return heapq.merge(sorted((_of_manifest(job, priorities, start) for job in jobs), key=when), traced, key=when)
 
 
@@ -66,10 +68,13 @@ def _afresh(body: Doc, priorities: Mapping[str, int]) -> Workload:
     return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=kept), spec=spec)
 
 
-def _of_row(row: Row, position: int, priorities: Mapping[str, int], start: datetime) -> Arrival:
+def _of_row(row: Row, position: int, priorities: Mapping[str, int], start: datetime, links: RowLinks) -> Arrival:
     shape, notes = row.shape, {USER: row.user} if row.user else {}
+    if row.after:
+        notes[AFTER] = links.annotation(position)
+    name = workload_name(row, position)
     workload = Workload(
-        metadata=ObjectMeta(name=f"{row.name}#{position + 1}", namespace=shape.namespace, annotations=notes),
+        metadata=ObjectMeta(name=name, uid=name, namespace=shape.namespace, annotations=notes),
         spec=WorkloadSpec(
             pod_sets=_pod_sets(shape.pods, shape.requests),
             queue_name=shape.queue,

@@ -16,6 +16,7 @@ from kwota.api.workload import Workload
 from kwota.checks.provisioning.activity import provisions
 from kwota.errors import KwotaError
 from kwota.offline.memory.player import PlayedJob, Player
+from kwota.offline.memory.predecessors import Awaited
 from kwota.offline.results import JobResult, Simulation, State
 from kwota.offline.simulate.alarms import Alarms
 from kwota.offline.simulate.autoscaler import simulated_provisioner
@@ -38,6 +39,7 @@ class Playback:
         objects: Iterable[Object],
         start: datetime,
         on_done: Callable[[], None] | None = None,
+        awaited: Iterable[Awaited] = (),
     ) -> None:
         """`on_done` is called as each job leaves, to show progress."""
         objects = list(objects)
@@ -45,7 +47,7 @@ class Playback:
         is_provisioned = any(isinstance(obj, AdmissionCheck) and provisions(obj) for obj in objects)
         provisioner = partial(simulated_provisioner, self._alarms) if is_provisioned else None
         self.player: Player = Player(
-            config, objects, start, self._changed, self._left, terse=True, provisioner=provisioner
+            config, objects, start, self._changed, self._left, terse=True, provisioner=provisioner, awaited=awaited
         )
         has_nodes = any(isinstance(obj, Node) for obj in objects)
         self._nodes = SimulatedNodes(objects, lambda: self._alarms.now) if has_nodes else None

@@ -13,12 +13,14 @@ from kwota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from kwota.api.unstructured import annotations_of
 from kwota.errors import KwotaError
 from kwota.manifests import Manifest
+from kwota.offline.memory.predecessors import awaited_by
 from kwota.offline.results import Simulation
 from kwota.offline.setup import Setup, build_setup, is_job, read_files
 from kwota.offline.simulate.arrivals import arrivals
 from kwota.offline.simulate.autoscaler import provisioning_notes
 from kwota.offline.simulate.calendar import start_of
 from kwota.offline.simulate.playback import Playback
+from kwota.offline.simulate.row_links import RowLinks
 from kwota.offline.traces.read import read_trace
 from kwota.offline.traces.rows import Trace, Vocabulary
 from kwota.offline.wording import counted
@@ -66,7 +68,8 @@ class Study:
         classes = _priorities(self.setup) | _priorities(setup)
         setup.add_namespaces({row.shape.namespace for row in trace.rows})
         start = start_of(setup, trace)
-        playback = Playback(_config_for(setup), setup.objects, start, on_done)
+        awaited = [*awaited_by(job.body for job in setup.jobs), *RowLinks(trace.rows).awaited()]
+        playback = Playback(_config_for(setup), setup.objects, start, on_done, awaited)
         result = playback.play(arrivals(setup.jobs, trace.rows, classes, start))
         return replace(result, notes=setup.notes + trace.notes + result.notes)
 

@@ -182,8 +182,9 @@ class _Table:
 
     def _check_awaited_names(self) -> None:
         known = {row.name for row in self._rows} if self._first_awaited_in else set()
-        for name, self._line in self._first_awaited_in.items():
+        for name, line in self._first_awaited_in.items():
             if name not in known:
+                self._line = line
                 hint = "; put spaces between names, and no commas" if "," in name else ""
                 raise self._error("after", f"no row is named {name[:60]!r}{hint}")
 
