@@ -8,6 +8,7 @@ from kwota.api.config import Configuration
 from kwota.api.queues import CohortStatus, QueueStatus
 from kwota.api.workload import Workload
 from kwota.engine.cache import statuses
+from kwota.engine.cache.edits import Edits
 from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.cache.objects import Cache
 from kwota.engine.diagnosis.inspector import Inspector as Inspector
@@ -38,6 +39,7 @@ from kwota.engine.views import Place
 from kwota.engine.work import Work
 from kwota.engine.workload.claimants import Claimants
 from kwota.engine.workload.failed_nodes import FailedNodes
+from kwota.engine.workload.outbox import Outbox
 from kwota.engine.workload.second_pass import SecondPass
 from kwota.engine.workload.tracker import WorkloadTracker
 
@@ -60,10 +62,12 @@ class Engine:
             each(config, clock, agenda) for each in POLICIES if each.is_enabled(config)
         )
         self._nodes = nodes = NodeCache(agenda)
-        self._cache = cache = Cache(config, clock, agenda, policies, nodes)
+        self._cache = cache = Cache(config, nodes)
+        self._edits = Edits(clock, agenda, policies, cache, nodes)
         self._ledger = ledger = Ledger(config, clock, agenda, policies, nodes)
         queues = QueueManager(cache, agenda, policies)
-        self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues)
+        self._outbox = Outbox(config)
+        self._tracker = tracker = WorkloadTracker(clock, agenda, policies, cache, nodes, ledger, queues, self._outbox)
         self._failed_nodes = FailedNodes(clock, cache, nodes, ledger, tracker)
         self._claimants = Claimants(cache, nodes, ledger, tracker) if config.counts_devices else None
         self._second_pass = SecondPass(clock, agenda, cache, nodes, ledger, tracker)
@@ -186,8 +190,8 @@ class Engine:
             if not agenda.calls_for_cycles:  # it does if a Workload that could not be explained has left its line
                 break
         self._reasons.end_step()
-        if self._tracker.has_decisions:
-            for decision in self._tracker.take_decisions():
+        if self._outbox.has_decisions:
+            for decision in self._outbox.take_decisions():
                 self._decisions.append(decision)
                 yield
         if self._second_pass.is_awaited:
@@ -201,13 +205,13 @@ class Engine:
         others = []
         for event in events:
             if isinstance(event, _ABOUT_AN_OBJECT) and not isinstance(event.obj, Workload):
-                self._cache.observe(event.obj, present=isinstance(event, Observed))
+                self._edits.observe(event.obj, present=isinstance(event, Observed))
             else:
                 others.append(event)
             yield
         concerned: dict[WorkloadInfo, None] = {}
-        if self._cache.is_edited:
-            yield from self._cache.settle(concerned)
+        if self._edits.is_edited:
+            yield from self._edits.settle(concerned)
         if self._claimants:
             yield from self._claimants.recount(concerned)
         for info in concerned:  # all leave first, so that no equivalence class outlives the terms it was made under
