@@ -24,13 +24,13 @@ LONGEST_BACK_OFF = timedelta(minutes=61)
 
 class Simulation:
     setup_class, server_class, judge_class, kubelet_class = Setup, Server, Judge, Kubelet
-    people_class = People
+    people_class, driver_class = People, LateDriver
 
     def __init__(self, seed, *, is_told=False):
         self._pick = pick = random.Random(seed)
         self._setup = setup = self.setup_class(pick, may_provision=seed % 2 == 1)
         take_a_share_of_seeds(setup, seed)
-        self._driver = LateDriver(setup.config, START)
+        self._driver = self.driver_class(setup.config, START)
         self.story = Story(self._driver, is_told)
         self._server = server = self.server_class(self._driver, self.story)
         self._jobs = {}  # by name

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
-from kwota.api.fields import Count, DnsLabel, LabelKey, ObjectName, ShortText, about, keyed, sized
+from kwota.api.fields import Count, DnsLabel, LabelKey, ObjectName, ShortText, Text, about, keyed, sized
 from kwota.api.meta import Conditions, Model, Object
 from kwota.api.quantity import ResourceList
 
@@ -47,6 +47,17 @@ class Budget(Model, frozen=True, kw_only=True):
     strict: Annotated[bool, about("Start a job only if the hours left cover its time limit.")] = False
 
 
+class Grant(Model, frozen=True, kw_only=True):
+    """Extra hours for one account, or a fresh start, under each budget with this per and resource."""
+
+    per: Per
+    account: Annotated[Text, about("The user, or the LocalQueue as NAMESPACE/NAME. Unset for the ClusterQueue.")] = ""
+    resource: LabelKey
+    at: Annotated[datetime, about("It counts in the day, week or month that this time falls in.")]
+    hours: Annotated[float, about(minimum=0, maximum=10**18)] = 0
+    reset: Annotated[bool, about("Forgive what has been spent, once, as soon as that time has come.")] = False
+
+
 class Window(Model, frozen=True, kw_only=True):
     """The queue's nominal quota in one flavor for a stretch of time."""
 
@@ -61,6 +72,7 @@ class QueuePolicySpec(Model, frozen=True, kw_only=True):
     run_time: RunTime = RunTime()
     limits: Annotated[tuple[Limit, ...], sized(most=16)] = ()
     budgets: Annotated[tuple[Budget, ...], sized(most=16)] = ()
+    grants: Annotated[tuple[Grant, ...], sized(most=1000)] = ()
     windows: Annotated[tuple[Window, ...], keyed("name", most=256)] = ()
 
 
@@ -71,6 +83,7 @@ class BudgetStatus(Model, frozen=True, kw_only=True):
     resource: str
     period: Period
     spent_hours: Annotated[float, about("By all its accounts together.")]
+    spent_accounts: Annotated[Count, about("So many have no hours left.")]
     renews_at: datetime
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kwota.api.annotations import parse_duration
 from kwota.api.names import label_key_problem, suggestion
 from kwota.api.quantity import ResourceList, parse_quantity
-from kwota.api.queue_policy import Budget, Limit, QueuePolicySpec, RunTime, Window
+from kwota.api.queue_policy import Budget, Grant, Limit, QueuePolicySpec, RunTime, Window
 from kwota.api.queues import ClusterQueueSpec
 
 _LONGEST_RUN = timedelta(seconds=2**31 - 1)  # what a Workload's field holds
@@ -29,6 +29,7 @@ def vet(spec: QueuePolicySpec, queue: ClusterQueueSpec | None = None) -> Vetted:
         run_time=vetter.run_time(spec.run_time),
         limits=tuple(vetter.limits(spec.limits)),
         budgets=tuple(vetter.budgets(spec.budgets)),
+        grants=tuple(vetter.grants(spec.grants, spec.budgets)),
         windows=tuple(vetter.windows(spec.windows)),
     )
     return Vetted(in_force, vetter.problems)
@@ -65,12 +66,16 @@ class _Vetter:
         seen: dict[tuple[str, str, str], int] = {}
         for index, budget in enumerate(budgets):
             path = f"spec.budgets[{index}]"
-            self.problems.append(f"{path}: budgets are not supported yet")
             first = seen.setdefault((budget.per, budget.resource, budget.period), index)
             if first != index:
                 self.problems.append(f"{path}: has the same per, resource and period as budgets[{first}]")
             elif self._passes(f"{path}.resource", self._resource_problem(budget.resource)):
                 yield budget
+
+    def grants(self, grants: Sequence[Grant], budgets: Sequence[Budget]) -> Iterator[Grant]:
+        for index, grant in enumerate(grants):
+            if self._passes(f"spec.grants[{index}]", _grant_problem(grant, budgets)):
+                yield grant
 
     def windows(self, windows: Sequence[Window]) -> Iterator[Window]:
         sound: list[Window] = []
@@ -123,6 +128,18 @@ def _amount_problem(amount: str | float) -> str | None:
         return f"{amount} is negative" if parse_quantity(amount) < 0 else None
     except ValueError as error:
         return str(error)
+
+
+def _grant_problem(grant: Grant, budgets: Sequence[Budget]) -> str | None:
+    if not any((budget.per, budget.resource) == (grant.per, grant.resource) for budget in budgets):
+        return f"there is no budget of {grant.resource} per {grant.per}"
+    if grant.per == "LocalQueue" and grant.account.count("/") != 1:
+        return "account must be a LocalQueue, as NAMESPACE/NAME"
+    if grant.per == "ClusterQueue" and grant.account:
+        return "a budget per ClusterQueue has only one account, so name none"
+    if grant.at.tzinfo is None:
+        return "at needs a time zone, as in 2027-03-06T08:00:00Z"
+    return None if grant.hours or grant.reset else "needs hours or reset"
 
 
 def _time_problem(window: Window) -> str | None:

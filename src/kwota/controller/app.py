@@ -72,7 +72,7 @@ class Controller:
             engine, workloads = Engine(config, whole_seconds=True), workload_informer(manager)
             observability = Observability(config, manager, workloads, client, registration, replica)
             driver = self._driver = EngineDriver(engine, manager, observability.transitions)
-            jobs = JobRunner(config, manager, workloads, driver.report, observability.transitions)
+            jobs = JobRunner(config, manager, workloads, driver.report, observability.transitions, driver.holds_back)
             provisioning = ProvisioningRunner(config, manager, workloads, driver.report)
             recovery = FailureRecovery(manager) if config.enabled("FailureRecoveryPolicy") else None
             await stack.enter_async_context(observability.serve())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import structlog
 
 from kwota.api.reports import Report
+from kwota.api.spending import QueueSpending
 from kwota.api.workload import Workload
 from kwota.controller.compact import compact_workload
 from kwota.controller.loop import EngineLoop
@@ -13,11 +14,12 @@ from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.queue_objects import QueueObjects
 from kwota.controller.retention import Retention
 from kwota.controller.saves import Saves
+from kwota.controller.spending import SpendingRecords
 from kwota.controller.topology.feed import NodeFeed
 from kwota.controller.unreadable import Unreadable
-from kwota.controller.workload_events import WorkloadEvents
+from kwota.controller.workload_events import WorkloadEvents, record_warning
 from kwota.engine.core import Engine
-from kwota.engine.messages import Decision, Failed, RefreshReasons, ReportsAwaited, Save, Stale, Unplaced
+from kwota.engine.messages import Decision, Failed, RefreshReasons, ReportsAwaited, Save, Stale, Unplaced, Warn
 from kwota.engine.views import Place
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
@@ -41,10 +43,12 @@ class EngineDriver:
         self._workloads = workloads = workload_informer(manager)
         self._loop = loop = EngineLoop(engine, self._carry_out, self._step_taken)
         self._reserved = 0  # by the step under way
-        self._saves = Saves(manager, workloads, loop.send)
+        self._spending = SpendingRecords(manager, engine, loop, workloads)
+        self.holds_back = self._spending.holds_back
+        self._saves = Saves(manager, workloads, loop.send, self.holds_back)
         self._nodes = NodeFeed(engine.config, manager, workloads, loop.send, transitions)
         self._queue_objects = QueueObjects(manager, engine, loop, self._nodes.delays)
-        self._retention = Retention(engine.config, manager, workloads, self._saves, loop.at_rest)
+        self._retention = Retention(engine.config, manager, workloads, self._saves, loop.at_rest, self.holds_back)
 
     def cached_objects(self) -> int:
         return self._manager.informers.cached_objects() + self._nodes.cached_objects
@@ -63,6 +67,7 @@ class EngineDriver:
         self._loop.send(ReportsAwaited(True))
         await self._workloads.replay_and_subscribe(self._saves.changed)
         await self._workloads.replay_and_subscribe(WorkloadEvents(self._manager.recorder).changed)
+        await self._spending.start()
         await self._queue_objects.start()
         await self._nodes.start()
         for informer in (self._workloads, *self._queue_objects.informers.values()):
@@ -84,6 +89,8 @@ class EngineDriver:
             self._saves.save(decision)
             if decision.workload.status.admission and (before := self._workloads.objects.get(decision.workload.key)):
                 self._reserved += not before.status.admission
+        elif isinstance(decision, Stale) and decision.kind == QueueSpending.kind:
+            self._spending.mark(decision.key)
         elif isinstance(decision, Stale):
             self._queue_objects.mark(decision.kind, decision.key)
         elif isinstance(decision, Failed):
@@ -91,6 +98,8 @@ class EngineDriver:
         elif isinstance(decision, Unplaced):
             key, uid = decision.workload.key, decision.workload.metadata.uid
             self._manager.recorder.record(WORKLOADS, key, uid, "SecondPassFailed", decision.why, warning=True)
+        elif isinstance(decision, Warn):
+            record_warning(self._manager.recorder, decision)
         else:
             self._retention.carry_out(decision)
 

@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 import structlog
+from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.config import Configuration
+from kwota.api.spending_gate import HoldsBack
 from kwota.api.workload import Workload
 from kwota.controller.saves import Saves
 from kwota.engine.messages import Deactivate, Expire
@@ -33,8 +35,9 @@ class Retention:
         workloads: Informer[Workload],
         saves: Saves,
         at_rest: Callable[[], Awaitable[None]],
+        holds_back: HoldsBack,
     ) -> None:
-        self._at_rest = at_rest
+        self._at_rest, self._holds_back = at_rest, holds_back
         self._config, self._manager, self._workloads, self._saves = config, manager, workloads, saves
         self._decisions: dict[str, Deactivate | Expire] = {}  # the latest for each Workload
         self._reconciler = Reconciler("retention", manager.writer, self._write)
@@ -70,6 +73,8 @@ class Retention:
 
     async def _delete(self, workload: Workload) -> None:
         client, meta = self._manager.client, workload.metadata
+        if self._holds_back(workload, replace(workload, metadata=replace(meta, finalizers=()))):
+            raise Conflict("its run must be charged first")
         with contextlib.suppress(NotFound):
             if keys.IN_USE in meta.finalizers:
                 others = (name for name in meta.finalizers if name != keys.IN_USE)

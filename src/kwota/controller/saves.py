@@ -13,6 +13,7 @@ import structlog
 
 from kwota.api.annotations import DEFAULT_TIME_LIMIT
 from kwota.api.reports import JobFinished, Report
+from kwota.api.spending_gate import HoldsBack
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc
 from kwota.api.workload import QUOTA_RESERVED, Workload
@@ -48,8 +49,10 @@ class _Flight:
 class Saves:
     """Writes the engine's Saves, and tells it of everybody else's writes to Workloads."""
 
-    def __init__(self, manager: Manager, workloads: Informer[Workload], send: Callable[[Event], None]) -> None:
-        self._manager, self._stored, self._send = manager, workloads, send
+    def __init__(
+        self, manager: Manager, workloads: Informer[Workload], send: Callable[[Event], None], holds_back: HoldsBack
+    ) -> None:
+        self._manager, self._stored, self._send, self._holds_back = manager, workloads, send, holds_back
         self._reconciler = Reconciler("status", manager.writer, self._write)
         self._wanted: dict[str, Save] = {}
         self._flights: dict[str, _Flight] = {}
@@ -85,6 +88,8 @@ class Saves:
             self._send(Deleted(before))
         elif before is not after and after.key not in self._flights and not self._refusals.stands(after):
             self._observe(after)
+        elif before is after and (held_back := self._wanted.get(after.key)):
+            self.save(held_back)
 
     def _observe(self, workload: Workload) -> None:
         self._drop_wanted(workload.key)
@@ -124,6 +129,9 @@ class Saves:
     def _take_off(self, key: str) -> _Flight | None:
         save, base = self._wanted.pop(key, None), self._stored.objects.get(key)
         if not save or not base or key in self._stored.undecodable:
+            return None
+        if self._holds_back(base, save.workload):
+            self._wanted[key] = save
             return None
         status = difference(base.status, save.workload.status)
         defaults = _new_defaults(base, save.workload)

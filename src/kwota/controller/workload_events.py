@@ -21,6 +21,7 @@ from kwota.api.workload import (
     REQUEUED,
     Workload,
 )
+from kwota.engine.messages import Warn
 from kwota.kube.events import Recorder
 from kwota.kube.resources import WORKLOADS, Resource
 
@@ -82,6 +83,16 @@ class WorkloadEvents:
         note = f"Preempted workload {victim.key} (UID: {victim.metadata.uid}){place}; preemptee job: {victim.job_key}"
         uid = preemptor.metadata.uid
         self._recorder.record(WORKLOADS, preemptor.key, uid, "PreemptedWorkload", note, related=victim.key)
+
+
+def record_warning(recorder: Recorder, warning: Warn) -> None:
+    """One about a Workload goes to its job too, where its owner looks."""
+    about = warning.about
+    targets = [(Resource(about.api_version, about.kind, about.plural), about.key, about.metadata.uid)]
+    if isinstance(about, Workload) and (job := about.metadata.controller):
+        targets.append((Resource(job.api_version, job.kind, plural=""), about.job_key, job.uid))
+    for target in targets:
+        recorder.record(*target, warning.reason, warning.message, warning=True, related=warning.subject)
 
 
 def _naming(preemptor: Workload, note: str) -> str:

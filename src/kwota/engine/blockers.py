@@ -12,6 +12,7 @@ import msgspec
 from kwota.api import stored_messages
 from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.quantity import format_amount
+from kwota.api.queue_policy import Budget
 from kwota.api.selectors import LabelSelector
 from kwota.api.status import Withheld
 from kwota.api.workload import Workload
@@ -229,6 +230,12 @@ class LimitBlocker(PolicyBlocker, frozen=True, kw_only=True):
     """It waits for the end of other jobs of this account."""
 
     account: PolicyAccount
+
+
+class UncoveredBlocker(PolicyBlocker, frozen=True, kw_only=True):
+    """Under this strict budget, the jobs of its account would have to end early to leave it enough hours."""
+
+    budget: Budget
 
 
 class ExclusionKind(Enum):

@@ -7,6 +7,7 @@ from operator import itemgetter
 from kwota.api.config import Configuration
 from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import CohortStatus, QueueStatus
+from kwota.api.spending import QueueSpending, QueueSpendingSpec
 from kwota.api.workload import Workload
 from kwota.engine.cache import statuses
 from kwota.engine.cache.edits import Edits
@@ -26,6 +27,7 @@ from kwota.engine.messages import (
     ReportsAwaited,
     Saved,
     Stale,
+    Warn,
 )
 from kwota.engine.model.agenda import Agenda
 from kwota.engine.model.clock import Clock
@@ -79,6 +81,7 @@ class Engine:
         self._migrations = Migrations(agenda, policies, cache, nodes, ledger, tracker) if migrates else None
         self._reasons = Reasons(agenda, policies, cache, ledger, tracker, terse)
         self.inspector = Inspector(clock, policies, cache, ledger, tracker)
+        self._is_first_step = True
         self._work: Work | None = None  # what is left of a paused step
         self._decisions: list[Decision] = []
         self._next_events: list[Event] = []  # that came during the pause
@@ -133,6 +136,14 @@ class Engine:
             return self._policies.policy_status(queue, QueuePolicyStatus(conditions=queue.policy_conditions))
         return None
 
+    def has_budgets(self, cluster_queue: str) -> bool:
+        queue = self._cache.queues.get(cluster_queue)
+        return bool(queue and queue.policy and queue.policy.budgets)
+
+    def spending_of(self, cluster_queue: str, now: datetime) -> QueueSpendingSpec | None:
+        """What to store, if it has ever had a budget. Every event up to `now` must have been stepped through."""
+        return self._policies.spending(cluster_queue, now)
+
     def in_use(self, kind: str, key: str) -> bool:
         """Whether the object must keep its finalizer."""
         return self._cache.in_use(kind, key)
@@ -170,7 +181,9 @@ class Engine:
         if not self._superseded:
             return decisions
         return [
-            each for each in decisions if isinstance(each, Stale | Failed) or each.workload.key not in self._superseded
+            each
+            for each in decisions
+            if isinstance(each, Stale | Failed | Warn) or each.workload.key not in self._superseded
         ]
 
     def _run(self, now: datetime, events: list[Event]) -> Work:
@@ -200,6 +213,9 @@ class Engine:
                 yield
         if self._second_pass.is_awaited:
             self._decisions += self._second_pass.take_reminders()
+        if agenda.warnings:
+            self._decisions += agenda.warnings
+            agenda.warnings.clear()
         for stale in agenda.take_stale():
             self._decisions.append(stale)
             yield
@@ -208,7 +224,10 @@ class Engine:
         """The administrator's objects come first, whatever their place among the events."""
         others = []
         for event in events:
-            if isinstance(event, _ABOUT_AN_OBJECT) and not isinstance(event.obj, Workload):
+            if isinstance(event, Observed) and isinstance(event.obj, QueueSpending):
+                for tell in self._policies.observe_spending:
+                    tell(event.obj)
+            elif isinstance(event, _ABOUT_AN_OBJECT) and not isinstance(event.obj, Workload):
                 self._edits.observe(event.obj, present=isinstance(event, Observed))
             else:
                 others.append(event)
@@ -216,6 +235,8 @@ class Engine:
         concerned: dict[WorkloadInfo, None] = {}
         if self._edits.is_edited:
             yield from self._edits.settle(concerned)
+        if self._is_first_step:
+            yield from self._recover(others)
         if self._claimants:
             yield from self._claimants.recount(concerned)
         for info in concerned:  # all leave first, so that no equivalence class outlives the terms it was made under
@@ -239,6 +260,17 @@ class Engine:
             self._tracker.look_again(info)
             yield
 
+    def _recover(self, events: list[Event]) -> Work:
+        """One that was deleted while the events were being gathered has still held its quota."""
+        self._is_first_step = False
+        stored: dict[str, Workload] = {}
+        for event in events:
+            if isinstance(event, Observed) and isinstance(event.obj, Workload) and event.obj.status.admission:
+                stored[event.obj.key] = event.obj
+            yield
+        for tell in self._policies.recover:
+            yield from tell(stored)
+
     def _apply(self, event: Event) -> None:
         if isinstance(event, Saved):
             self._tracker.saved(event.workload)
@@ -256,6 +288,8 @@ class Engine:
 
     def _schedule(self) -> Work:
         agenda = self._agenda
+        for tell in self._policies.before_scheduling:
+            tell()
         while True:
             if agenda.to_update:
                 for info in agenda.take_reconsidered():

@@ -9,6 +9,7 @@ import msgspec
 from kwota.api.events import Deleted as Deleted
 from kwota.api.events import Observed as Observed
 from kwota.api.node_pods import NodePod
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
 
@@ -73,7 +74,7 @@ class Expire(msgspec.Struct, frozen=True):
 
 
 class Stale(msgspec.Struct, frozen=True):
-    """`Engine.status_of` or `Engine.in_use` may have a new answer for this object since the last step."""
+    """`Engine.status_of`, `in_use` or `spending_of` may have a new answer for this object since the last step."""
 
     kind: str
     key: str
@@ -93,4 +94,13 @@ class Unplaced(msgspec.Struct, frozen=True):
     why: str
 
 
-Decision = Save | Deactivate | Expire | Stale | Failed | Unplaced
+class Warn(msgspec.Struct, frozen=True):
+    """Record a warning Event about this Workload or QueuePolicy. Those that differ in `subject` are all wanted."""
+
+    about: Workload | QueuePolicy
+    reason: str
+    message: str
+    subject: str = ""
+
+
+Decision = Save | Deactivate | Expire | Stale | Failed | Unplaced | Warn

@@ -1,12 +1,15 @@
 """The protocol for a rule on top of quota. docs/contributing.md shows how to write one."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from kwota.api.allowances import Allowance
 from kwota.api.config import Configuration
+from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import QueueStatus
+from kwota.api.spending import QueueSpending, QueueSpendingSpec
 from kwota.api.workload import Workload
 from kwota.engine.blockers import Blocker, PolicyBlocker, Promise
 from kwota.engine.model.agenda import Agenda
@@ -73,6 +76,19 @@ class Policy:
 
     def configure_local(self, local_queue: LocalQueueInfo) -> None:
         """Likewise for a LocalQueue."""
+
+    # What cannot be worked out from the Workloads, since they go.
+
+    def observe_spending(self, record: QueueSpending) -> None:
+        """This is stored. In the first step it is what an earlier engine left, and later what `spending` gave."""
+
+    def recover(self, stored: Mapping[str, Workload]) -> Work:
+        """Once, in the first step: after the settings and records, and before any Workload is looked at."""
+        return iter(())
+
+    def spending(self, queue: str, now: datetime) -> QueueSpendingSpec | None:
+        """What to store for this ClusterQueue, at a time no earlier than the last step's."""
+        return None
 
     # Who may start.
 
@@ -145,6 +161,12 @@ class Policy:
     def on_observed(self, workload: Workload, present: bool) -> None:
         """The engine is about to take in that somebody else has created, changed or deleted this Workload."""
 
+    def before_scheduling(self) -> None:
+        """The step's events and timers have taken effect. Those that it reconsiders now are in line in time."""
+
+    def on_set_aside(self, info: WorkloadInfo) -> None:
+        """The Workload was looked at, and `info.set_aside_for` keeps it out of line."""
+
     def before_scan(self, queue: ClusterQueueInfo) -> None:
         """The scheduler is about to look at the queue."""
 
@@ -173,6 +195,10 @@ class Policy:
         """The start that the policy has promised to this Workload in line."""
         return None
 
+    def allowances(self, queue: str, accounts: Collection[PolicyAccount] | None) -> list[Allowance]:
+        """Under the budgets of this ClusterQueue. None stands for all the accounts that have spent anything."""
+        return []
+
     def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
         """The LocalQueue's status, with what the policy stores there."""
         return status
@@ -197,6 +223,10 @@ class PolicySet:
         self._deactivating = self._overriding(Policy.deactivation)
         # News needs no answer, so its callers loop over these themselves.
         self.on_observed = [policy.on_observed for policy in self._overriding(Policy.on_observed)]
+        self.observe_spending = [policy.observe_spending for policy in self._overriding(Policy.observe_spending)]
+        self.recover = [policy.recover for policy in self._overriding(Policy.recover)]
+        self.before_scheduling = [policy.before_scheduling for policy in self._overriding(Policy.before_scheduling)]
+        self.on_set_aside = [policy.on_set_aside for policy in self._overriding(Policy.on_set_aside)]
         self.before_scan = [policy.before_scan for policy in self._overriding(Policy.before_scan)]
         self.before_cycle = [policy.before_cycle for policy in self._overriding(Policy.before_cycle)]
         self.on_assumed = [policy.on_assumed for policy in self._overriding(Policy.on_assumed)]
@@ -277,6 +307,12 @@ class PolicySet:
         if not queue.tree.looks_ahead:
             return None
         return next(filter(None, (policy.promise_to(info, queue) for policy in self._all)), None)
+
+    def spending(self, queue: str, now: datetime) -> QueueSpendingSpec | None:
+        return next(filter(None, (policy.spending(queue, now) for policy in self._all)), None)
+
+    def allowances(self, queue: str, accounts: Collection[PolicyAccount] | None) -> list[Allowance]:
+        return [each for policy in self._all for each in policy.allowances(queue, accounts)]
 
     def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
         for policy in self._all:

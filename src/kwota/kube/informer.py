@@ -329,9 +329,9 @@ class Informers:
 
     async def relist(self) -> None:
         """Make every cache at least as new as this moment, however many attempts it takes."""
-        await asyncio.gather(*(self._relist(informer) for informer in self._all.values()))
+        await asyncio.gather(*(self.relist_one(informer) for informer in self._all.values()))
 
-    async def _relist(self, informer: Informer[Any]) -> None:
+    async def relist_one(self, informer: Informer[Any]) -> None:
         for failures in itertools.count(1):
             try:
                 await informer.relist()

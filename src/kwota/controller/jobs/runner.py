@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import msgspec
 
@@ -18,13 +18,14 @@ from kwota.api.pods import Pod
 from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
 from kwota.api.reports import JobFinished, Report
 from kwota.api.runtimes import Runtime
+from kwota.api.spending_gate import HoldsBack
 from kwota.api.workload import Workload
 from kwota.controller.jobs.dependencies import DependencyRecords
 from kwota.controller.jobs.writes import JobWrites, key_of
 from kwota.controller.metrics.transitions import Transitions
 from kwota.jobs.catalogue import watched_kinds, worth_following
 from kwota.jobs.directory import Directory
-from kwota.jobs.framework.actions import Action, CreateWorkload, DeletePod, Notify, PatchJob, Write
+from kwota.jobs.framework.actions import Action, CreateWorkload, DeletePod, Notify, PatchJob, UpdateWorkload, Write
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job_pods import JOB_POD_LABELS, JobPod, job_pod_of
 from kwota.jobs.framework.refusals import after_refusal
@@ -68,9 +69,10 @@ class JobRunner:
         workloads: Informer[Workload],
         report: Callable[[Report], None],
         transitions: Transitions,
+        holds_back: HoldsBack,
     ) -> None:
         self._config, self._manager, self._workloads = config, manager, workloads
-        self._report, self._transitions = report, transitions
+        self._report, self._transitions, self._holds_back = report, transitions, holds_back
         self._cluster = ClusterFacts(config)
         self._informers = {kind: self._watch(kind) for kind in watched_kinds(self._cluster.config)}
         self._job_pods = manager.informers.of(PODS, _WatchedPod, labels=JOB_POD_LABELS, decode=_decode_job_pod)
@@ -219,6 +221,7 @@ class JobRunner:
         self._in_doubt.pop(job_key, None)
 
     async def _carry_out(self, job_key: JobKey, actions: list[Action]) -> None:
+        actions = list(takewhile(self._may_go_ahead, actions))
         if not any(isinstance(action, Write) for action in actions):
             self._explain(job_key, actions)
             return
@@ -227,6 +230,10 @@ class JobRunner:
                 await self._side_by_side(job_key, [list(chain) for _, chain in groupby(stretch, key=_pod_of)])
             else:
                 await self._in_order(job_key, stretch)
+
+    def _may_go_ahead(self, action: Action) -> bool:
+        """If not, the life cycle runs again once its Workload's run has been charged."""
+        return not (isinstance(action, UpdateWorkload) and self._holds_back(action.old, action.new))
 
     async def _side_by_side(self, job_key: JobKey, chains: list[list[Action]]) -> None:
         """One pod that cannot be written holds up no other."""

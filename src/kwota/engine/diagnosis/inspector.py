@@ -1,9 +1,12 @@
 """Answers questions about the engine's state, and about what would happen if things were otherwise."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from kwota.api.allowances import Allowance
+from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.queues import Preemption
 from kwota.api.status import END_OF_TIME
 from kwota.api.workload import Workload
@@ -147,6 +150,10 @@ class Inspector:
         largest = tuple((_view(reservation.info), amount) for reservation, amount in holders[:_HOLDERS_LISTED])
         used, free = account.used[PLANNED], account.free(PLANNED)
         return QuotaView(account.quota, used, free, bound_of(account), largest, len(holders))
+
+    def allowances(self, name: str, accounts: Collection[PolicyAccount] | None = None) -> list[Allowance]:
+        """Of these accounts under each of its budgets, or else of all that have spent anything."""
+        return self._policies.allowances(name, accounts)
 
     def holders(self, name: str) -> list[WorkloadView]:
         """All that hold quota in its cohort tree."""

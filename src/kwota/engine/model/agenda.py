@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kwota.engine.messages import Stale
+from kwota.engine.messages import Stale, Warn
 from kwota.engine.model.index import Order
 from kwota.engine.model.infos import ClusterQueueInfo, CohortTree, EquivalenceClass, WorkloadInfo
 from kwota.engine.quota.tree import Usage
@@ -20,6 +20,7 @@ class Agenda:
         self.to_explain: dict[WorkloadInfo, None] = {}
         self.to_place: dict[WorkloadInfo, None] = {}  # have quota, and have yet to get their places in a topology
         self.to_check_sizes: dict[ClusterQueueInfo, Usage] = {}  # whose quota was edited, with their old capacities
+        self.warnings: list[Warn] = []
         self._stale: dict[Stale, None] = {}
         self._woken: dict[ClusterQueueInfo, None] = {}
         self._reclaimable: dict[ClusterQueueInfo, None] = {}

@@ -10,6 +10,7 @@ _NAMES = [
     "array_limit.ArrayLimits",
     "run_time.RunTimes",
     "limits.Limits",
+    "budgets.Budgets",
     "min_runtime.MinRuntime",
     "backfill.Backfill",
 ]

@@ -55,4 +55,6 @@ class Waiting:
             self._queues.count_as_pending(info)
         if not is_on_hold(draft.result()):  # that reason is all that records it
             draft.explain(blocker)
+        for tell in self._policies.on_set_aside:
+            tell(info)
         return blocker.until if isinstance(blocker, PolicyBlocker) else None

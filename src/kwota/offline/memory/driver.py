@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from kwota.api import keys
 from kwota.api.cluster import PriorityClass
 from kwota.api.config import Configuration, RetentionPolicies
-from kwota.api.meta import Object
+from kwota.api.meta import Object, ObjectMeta
 from kwota.api.provisioning import ProvisioningRequestConfig
-from kwota.api.queues import WorkloadPriorityClass
+from kwota.api.queues import ClusterQueue, WorkloadPriorityClass
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
+from kwota.api.spending import QueueSpending
 from kwota.api.workload import DEACTIVATION_TARGET, Workload
 from kwota.engine.core import Engine
 from kwota.engine.messages import Deactivate, Decision, Deleted, Event, Expire, Failed, Observed, Save, Saved
@@ -88,9 +89,16 @@ class InMemoryDriver:
 
     def restart(self) -> None:
         """A new engine, which knows only what is stored."""
+        self.store_spending()
         self.engine, self._receipts = self._new_engine(), []
         stored = (*filter(_concerns_the_engine, self.objects.values()), *self.workloads.values())
         self._events = [Observed(obj) for obj in stored]
+
+    def store_spending(self) -> None:
+        """On a cluster that is done before a Workload forgets a run. Here nobody reads it but a new engine."""
+        for name in sorted({key for kind, key in self.objects if kind in (ClusterQueue.kind, QueueSpending.kind)}):
+            if spec := self.engine.spending_of(name, self.now):
+                self.apply(QueueSpending(metadata=ObjectMeta(name=name), spec=spec))
 
     @property
     def is_at_rest(self) -> bool:
