@@ -18,6 +18,7 @@ VALID = "Valid"
 
 Per = Literal["User", "LocalQueue", "ClusterQueue"]
 Period = Literal["Day", "Week", "Month"]
+WindowState = Literal["Upcoming", "Open", "Closing", "Over"]
 _PER = about("Each of these is counted by itself, over all flavors.")
 
 
@@ -87,9 +88,15 @@ class BudgetStatus(Model, frozen=True, kw_only=True):
     renews_at: datetime
 
 
+class WindowStatus(Model, frozen=True, kw_only=True):
+    name: str
+    state: Annotated[WindowState, about("Closing: a raise has ended, and what no longer fits has yet to stop.")]
+
+
 class QueuePolicyStatus(Model, frozen=True, kw_only=True):
     conditions: Conditions = ()
     budgets: Annotated[tuple[BudgetStatus, ...], sized(most=16)] = ()
+    windows: Annotated[tuple[WindowStatus, ...], sized(most=256)] = ()
 
 
 class QueuePolicy(Object, frozen=True, kw_only=True):

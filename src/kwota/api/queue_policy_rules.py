@@ -81,7 +81,6 @@ class _Vetter:
         sound: list[Window] = []
         for index, window in enumerate(windows):
             path = f"spec.windows[{index}]"
-            self.problems.append(f"{path}: windows are not supported yet")
             if not self._passes(path, _time_problem(window) or _overlap_problem(window, sound)):
                 continue
             if self._knows_queue and window.flavor not in self._flavors:

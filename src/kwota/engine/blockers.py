@@ -238,6 +238,12 @@ class UncoveredBlocker(PolicyBlocker, frozen=True, kw_only=True):
     budget: Budget
 
 
+class ReachesIntoWindow(PolicyBlocker, frozen=True, kw_only=True):
+    """A window leaves it too little quota from the time that `begins` on, and its time limit reaches past that."""
+
+    begins: datetime
+
+
 class ExclusionKind(Enum):
     """Why a flavor is no option, however much room it has."""
 

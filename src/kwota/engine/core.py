@@ -192,6 +192,8 @@ class Engine:
         yield from self._take_in(events)
         while self._clock.fire_next_timer():
             yield
+        if agenda.to_configure:
+            yield from self._take_in([])
         if self._claimants:
             yield from self._claimants.charge_for_swaps()
         if self._nodes.suspects:

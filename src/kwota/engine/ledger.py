@@ -298,6 +298,8 @@ class Ledger:
     def _count_planned(self, reservation: QuotaReservation, sign: int) -> None:
         count_as_planned(reservation, sign)
         reservation.queue.tree.revision += 1
+        for tell in self._policies.on_planned:
+            tell(reservation, sign)
         if self._fair_sharing:  # statuses show shares, which follow planned usage
             for node in reservation.queue.lineage():
                 assert isinstance(node, ClusterQueueInfo | CohortInfo)

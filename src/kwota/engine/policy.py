@@ -8,7 +8,7 @@ from kwota.api.allowances import Allowance
 from kwota.api.config import Configuration
 from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.queue_policy import QueuePolicyStatus
-from kwota.api.queues import QueueStatus
+from kwota.api.queues import QueueStatus, ResourceGroup
 from kwota.api.spending import QueueSpending, QueueSpendingSpec
 from kwota.api.workload import Workload
 from kwota.engine.blockers import Blocker, PolicyBlocker, Promise
@@ -18,6 +18,7 @@ from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import (
     ClusterQueueInfo,
     CohortTree,
+    Deferral,
     Effect,
     EquivalenceClass,
     LocalQueueInfo,
@@ -42,6 +43,14 @@ class Stop(NamedTuple):
 
     cause: str  # such as BudgetSpent
     message: str
+
+
+class Start(NamedTuple):
+    """A way of starting, and when."""
+
+    info: WorkloadInfo
+    assignment: Assignment
+    time: datetime
 
 
 class Policy:
@@ -90,6 +99,10 @@ class Policy:
         """What to store for this ClusterQueue, at a time no earlier than the last step's."""
         return None
 
+    def quota(self, queue: ClusterQueueInfo, groups: tuple[ResourceGroup, ...]) -> tuple[ResourceGroup, ...]:
+        """Its resource groups with the amounts that are in force. `agenda.reconfigure` has it asked again."""
+        return groups
+
     # Who may start.
 
     def hold(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> PolicyBlocker | None:
@@ -114,6 +127,20 @@ class Policy:
         the scheduler skips those without asking.
         """
         return None
+
+    # These three are asked only in a cohort tree where some queue has `Effect.DEFERS`.
+
+    def deferral(self, info: WorkloadInfo, eq_class: EquivalenceClass) -> Deferral | None:
+        """Why one in line, which `veto` would not let start in any way, must not keep others waiting as a head does."""
+        return None
+
+    def turns(self, tree: CohortTree) -> Iterable[datetime]:
+        """The coming times at which `allows` may change its answer."""
+        return ()
+
+    def allows(self, start: Start, passer: Start | None) -> bool:
+        """Whether a later start may be promised, even beside the `passer`. Planned usage is as it will be then."""
+        return True
 
     def class_key(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Hashable:
         """All that `veto` and `rank` tell Workloads apart by, besides their size and order."""
@@ -183,6 +210,9 @@ class Policy:
     def on_reserved(self, reservation: QuotaReservation, sign: int) -> None:
         """A Workload has begun to hold quota, or with -1 has ceased to. After a restart it hears of each again."""
 
+    def on_planned(self, reservation: QuotaReservation, sign: int) -> None:
+        """The reservation has entered planned usage, or with -1 has left it."""
+
     def on_admitted(self, reservation: QuotaReservation, sign: int) -> None:
         """The reservation is about to count, or with -1 to cease to count, as admitted usage of its queues."""
 
@@ -218,6 +248,7 @@ class PolicySet:
         self._classifying = self._overriding(Policy.class_key)
         self._screening = self._overriding(Policy.screen)
         self._defaulting = self._overriding(Policy.with_defaults)
+        self._deferring = self._overriding(Policy.deferral)
         self._protecting = self._overriding(Policy.protected_until)
         self._evicting = self._overriding(Policy.eviction)
         self._deactivating = self._overriding(Policy.deactivation)
@@ -232,6 +263,7 @@ class PolicySet:
         self.on_assumed = [policy.on_assumed for policy in self._overriding(Policy.on_assumed)]
         self.on_nominated = [policy.on_nominated for policy in self._overriding(Policy.on_nominated)]
         self.on_reserved = [policy.on_reserved for policy in self._overriding(Policy.on_reserved)]
+        self.on_planned = [policy.on_planned for policy in self._overriding(Policy.on_planned)]
         self.on_admitted = [policy.on_admitted for policy in self._overriding(Policy.on_admitted)]
         self.after_scheduling = [policy.after_scheduling for policy in self._overriding(Policy.after_scheduling)]
 
@@ -256,6 +288,11 @@ class PolicySet:
         for policy in self._all:
             policy.configure_local(local_queue)
 
+    def quota(self, queue: ClusterQueueInfo, groups: tuple[ResourceGroup, ...]) -> tuple[ResourceGroup, ...]:
+        for policy in self._all:
+            groups = policy.quota(queue, groups)
+        return groups
+
     def hold(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> PolicyBlocker | None:
         for policy in self._holding:
             if blocker := policy.hold(info, queue):
@@ -272,6 +309,17 @@ class PolicySet:
             if veto := policy.veto(info, assignment):
                 return veto
         return None
+
+    def deferral(self, info: WorkloadInfo, eq_class: EquivalenceClass) -> Deferral | None:
+        return next(filter(None, (policy.deferral(info, eq_class) for policy in self._deferring)), None)
+
+    def turns(self, tree: CohortTree) -> list[datetime]:
+        return [moment for policy in self._deferring for moment in policy.turns(tree)] if tree.deferral else []
+
+    def allows(self, start: Start, passer: Start | None = None) -> bool:
+        if not start.assignment.eq_class.queue.tree.deferral:
+            return True
+        return all(policy.allows(start, passer) for policy in self._deferring)
 
     def class_key(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Hashable:
         return tuple([policy.class_key(info, queue) for policy in self._classifying]) if self._classifying else None

@@ -52,7 +52,8 @@ class Edits:
 
     @property
     def is_edited(self) -> bool:
-        return bool(self._edited or self._affected or self._flavors_edited or self._references_edited)
+        is_edited = self._edited or self._affected or self._flavors_edited or self._references_edited
+        return bool(is_edited or self._agenda.to_configure)
 
     def observe(self, obj: Object, present: bool) -> None:
         match obj:
@@ -95,6 +96,11 @@ class Edits:
 
     def settle(self, concerned: dict[WorkloadInfo, None]) -> Work:
         """Act on a batch of edits, and add the Workloads that must be filed afresh to `concerned`."""
+        while self._agenda.to_configure:
+            queue, _ = self._agenda.to_configure.popitem()
+            self._configure(queue)
+            self._edited[queue] = None
+            yield
         if self._references_edited:
             self._references_edited = False
             for queue in self._cache.queues.values():
@@ -197,6 +203,8 @@ class Edits:
         if queue.policy_obj:
             self._agenda.outdate(queue.policy_stale)
         queue.effects, queue.rank_of = self._policies.configure(queue)
+        if queue.groups:
+            queue.groups = self._policies.quota(queue, queue.spec.resource_groups)
         queue.strict = queue.spec.queueing_strategy == "StrictFIFO" and Effect.LETS_PASS not in queue.effects
 
     def _observe_local_queue(self, local_queue: LocalQueueInfo, obj: LocalQueue | None) -> None:
@@ -255,10 +263,14 @@ class Edits:
     def _total_up(self, root: QuotaNode) -> Work:
         yield from root.total_up()
         tree = CohortTree(root)
+        if any(Effect.DEFERS in queue.effects for queue in tree.queues):
+            tree.deferral = self._policies.deferral
         for node in root.subtree():
             assert isinstance(node, ClusterQueueInfo | CohortInfo)
             self._agenda.outdate(node.stale)
         for queue in tree.queues:
+            if bool(queue.tree.deferral) != bool(tree.deferral):  # the keys of its classes may depend on that
+                self._edit(queue)
             queue.tree = tree
             self._agenda.wake(queue)
             if (inactive := self._cache.inactivity(queue)) != queue.inactive:

@@ -30,6 +30,8 @@ def blocker_in_line(
     assigner, queue = FlavorAssigner(info, eq_class, config, policies), eq_class.queue
     assignment = assigner.assign()
     if not assignment.possible:
+        if queue.tree.deferral and (deferral := queue.tree.deferral(info, eq_class)):
+            return deferral.blocker
         return assigner.veto or NoFit(_obstacles(info, assignment), policies.promise_to(info, queue))
     if first := strict_head_before(info, queue):
         return Behind(queue.name, first.workload)

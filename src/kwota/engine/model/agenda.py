@@ -21,6 +21,7 @@ class Agenda:
         self.to_place: dict[WorkloadInfo, None] = {}  # have quota, and have yet to get their places in a topology
         self.to_check_sizes: dict[ClusterQueueInfo, Usage] = {}  # whose quota was edited, with their old capacities
         self.warnings: list[Warn] = []
+        self.to_configure: dict[ClusterQueueInfo, None] = {}
         self._stale: dict[Stale, None] = {}
         self._woken: dict[ClusterQueueInfo, None] = {}
         self._reclaimable: dict[ClusterQueueInfo, None] = {}
@@ -69,7 +70,8 @@ class Agenda:
         queue.scanned_at = self._wakings
 
     def arrived(self, info: WorkloadInfo, eq_class: EquivalenceClass) -> None:
-        if not eq_class.queue.strict or eq_class.head() is info:  # one behind a strict queue's head changes nothing
+        queue = eq_class.queue
+        if not queue.strict or queue.tree.deferral or eq_class.head() is info:  # one behind a head changes nothing
             self._arrivals[eq_class] = min(info.order, self._arrivals.get(eq_class, info.order))
         self.to_explain[info] = None
 
@@ -80,6 +82,10 @@ class Agenda:
     def reconsider(self, info: WorkloadInfo) -> None:
         """Have the policies asked afresh whether they hold or protect this Workload."""
         self.to_update[info] = None
+
+    def reconfigure(self, queue: ClusterQueueInfo) -> None:
+        """For a timer: have the policies asked afresh for the queue's effects and quota."""
+        self.to_configure[queue] = None
 
     def outdate(self, stale: Stale) -> None:
         self._stale[stale] = None

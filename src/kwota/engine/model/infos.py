@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime
 from enum import Flag, auto
+from typing import NamedTuple
 
 from kwota.api.meta import Conditions
 from kwota.api.queue_policy import QueuePolicy, QueuePolicySpec
@@ -185,6 +186,13 @@ class EquivalenceClass(Index[WorkloadInfo]):
         return self.screen or self
 
 
+class Deferral(NamedTuple):
+    """Why a Workload in line is not its queue's head. Nor are those behind it that are as large as `rules_out`."""
+
+    blocker: Blocker
+    rules_out: Size
+
+
 class Tally:
     """How many Workloads hold quota, and how much."""
 
@@ -206,6 +214,7 @@ class Effect(Flag):
     RANKS = auto()  # `Policy.rank` orders its LocalQueues
     PROTECTS = auto()  # `Policy.protected_until` shields its Workloads
     LOOKS_AHEAD = auto()  # its vetoes depend on all of the cohort tree, so any change there calls for a new look
+    DEFERS = auto()  # `Policy.deferral` is asked in all of the cohort tree
 
 
 class CohortInfo(QuotaNode):
@@ -319,6 +328,8 @@ class CohortTree:
         self.protects = any(Effect.PROTECTS in queue.effects for queue in self.queues)
         # A preemptor that waits for protection to end is planned for too.
         self.looks_ahead = self.protects or any(Effect.LOOKS_AHEAD in queue.effects for queue in self.queues)
+        # The Cache's. It is set if a policy may defer Workloads here.
+        self.deferral: Callable[[WorkloadInfo, EquivalenceClass], Deferral | None] | None = None
         # The Agenda's.
         self.has_yielded = False  # something waits only because a strict lender's head does
         self.woken_at = 0  # the number of its last waking

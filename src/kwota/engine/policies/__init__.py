@@ -12,6 +12,7 @@ _NAMES = [
     "limits.Limits",
     "budgets.Budgets",
     "min_runtime.MinRuntime",
+    "windows.Windows",
     "backfill.Backfill",
 ]
 POLICIES: list[type[Policy]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES]

@@ -19,7 +19,7 @@ from kwota.engine.model.infos import (
 )
 from kwota.engine.policies.backfill_planner import BackfillPlanner, Standing
 from kwota.engine.policies.backfill_reservation import UNKNOWN, BackfillReservation, Departures, end_if_admitted
-from kwota.engine.policy import Policy, PolicySet, Veto
+from kwota.engine.policy import Policy, PolicySet, Start, Veto
 from kwota.engine.quota.capacity import has_space
 from kwota.engine.quota.measures import PLANNED
 from kwota.engine.quota.tree import has_room
@@ -33,6 +33,7 @@ class Backfill(Policy):
 
     def start(self) -> None:
         self._plans: WeakKeyDictionary[CohortTree, _Plan] = WeakKeyDictionary()
+        self._policies = PolicySet(())  # that the plans heed
 
     def configure(self, queue: ClusterQueueInfo) -> Effect:
         return Effect.LETS_PASS | Effect.LOOKS_AHEAD if backfill(queue.annotations) else Effect.NONE
@@ -48,7 +49,7 @@ class Backfill(Policy):
         yield from planner.plan()
         for reservation in planner.reservations:
             plan.add(reservation)
-        self._plans[tree] = plan
+        self._plans[tree], self._policies = plan, policies
         for info in (*before.earliest, *plan.earliest):
             self.agenda.to_explain[info] = None
 
@@ -73,9 +74,16 @@ class Backfill(Policy):
                     [each for each in assignment.victims if _is_planned(each) and each not in gone.members]
                 )
                 for reservation in reservations:
-                    if reservation.loses_room_to(assignment):
+                    if reservation.loses_room_to(assignment) or self._is_barred_by(reservation, info, assignment):
                         return Veto(WouldDelayReservation(reservation.promise), avoid=reservation.assignment.node_usage)
         return None
+
+    def _is_barred_by(self, reservation: BackfillReservation, info: WorkloadInfo, theirs: Assignment) -> bool:
+        """A policy may leave too little for both later on, although there is room at the promised time."""
+        if reservation.start == UNKNOWN or not theirs.eq_class.queue.tree.deferral:
+            return False
+        promised = Start(reservation.info, reservation.assignment, reservation.start)
+        return not self._policies.allows(promised, Start(info, theirs, self.clock.now))
 
     def promise_to(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> Promise | None:
         plan = self._plans.get(queue.tree)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from kwota.api.annotations import backfill
 from kwota.api.config import Configuration
@@ -10,9 +10,9 @@ from kwota.api.status import run_deadline
 from kwota.engine.model.assignment import Assignment
 from kwota.engine.model.infos import ClusterQueueInfo, CohortTree, EquivalenceClass, QuotaReservation, WorkloadInfo
 from kwota.engine.policies.backfill_reservation import UNKNOWN, BackfillReservation, Departures, end_if_admitted
-from kwota.engine.policy import PolicySet
+from kwota.engine.policy import PolicySet, Start
 from kwota.engine.preemption.finder import VictimFinder
-from kwota.engine.queue.classes import at_any_length, line_up
+from kwota.engine.queue.classes import at_any_length, first_in_turn, line_up
 from kwota.engine.queue.loans import Loans
 from kwota.engine.queue.scan import QueueScan, fits_planned, within
 from kwota.engine.quota.what_if import WhatIf
@@ -40,7 +40,7 @@ class BackfillPlanner:
         for queue in self._tree.queues:
             if not queue.classes:
                 continue
-            if head := _head(queue):
+            if head := backfill_head(queue):
                 reservation = self._standing.get((head, False)) or self._if_it_fits(head, self._now, Departures())
                 if reservation:
                     self.reservations.append(reservation)
@@ -58,12 +58,17 @@ class BackfillPlanner:
         assert head.eq_class
         if not fits_planned(head.eq_class)(head.min_size) or head.predecessor_in(head.eq_class.queue) in gone.members:
             return None
-        assignment = FlavorAssigner(head, head.eq_class, self._config, self._policies).assign()
+        is_barred = partial(self._is_barred, head, start) if self._tree.deferral else None
+        assignment = FlavorAssigner(head, head.eq_class, self._config, self._policies, is_kept=is_barred).assign()
         return BackfillReservation(head, assignment, start, gone) if assignment.possible else None
+
+    def _is_barred(self, info: WorkloadInfo, start: datetime, assignment: Assignment) -> bool:
+        """To be asked in a what-if from which all have gone that will have by then."""
+        return start != UNKNOWN and not self._policies.allows(Start(info, assignment, start))
 
     def _plan_for_heads(self, heads: list[WorkloadInfo]) -> Work:
         """Each starts as soon as enough jobs have reached their limits."""
-        by_end: dict[datetime, list[QuotaReservation]] = {}
+        by_end: dict[datetime, list[QuotaReservation]] = {turn: [] for turn in self._policies.turns(self._tree)}
         for queue in self._tree.queues:
             for running in queue.planned:
                 by_end.setdefault(self._end(running), []).append(running)
@@ -133,21 +138,27 @@ class BackfillPlanner:
 
     def _at_the_first_of(
         self, ends: list[datetime], info: WorkloadInfo, eq_class: EquivalenceClass
-    ) -> BackfillReservation:
+    ) -> BackfillReservation | None:
         """It is known to be possible at the last."""
         first = bisect_left(ends, True, hi=len(ends) - 1, key=lambda end: self._assign_at(info, eq_class, end).possible)
         assignment = self._assign_at(info, eq_class, ends[first])
+        with WhatIf() as what_if:
+            what_if.remove_all(assignment.victims)
+            if self._is_barred(info, ends[first], assignment):
+                return None
         return BackfillReservation(info, assignment, ends[first], Departures(assignment.victims))
 
     def _assign_at(self, info: WorkloadInfo, eq_class: EquivalenceClass, moment: datetime) -> Assignment:
         return FlavorAssigner(info, eq_class, self._config, self._policies, VictimFinder(self._config, moment)).assign()
 
 
-def _head(queue: ClusterQueueInfo) -> WorkloadInfo | None:
+def backfill_head(queue: ClusterQueueInfo) -> WorkloadInfo | None:
     """The first that could ever fit, in a queue that asks for backfill."""
     if not backfill(queue.annotations):
         return None
-    firsts = [each.first((), within(each, lambda account: account.max_capacity)) for each in queue.classes.values()]
+    firsts = [
+        first_in_turn(each, within(each, lambda account: account.max_capacity)) for each in queue.classes.values()
+    ]
     return min((each for each in firsts if each and not _grows_too_large(each, queue)), key=line_up, default=None)
 
 

@@ -117,6 +117,8 @@ class _LimitScreen(Screen):
         if not self.count:
             self._jobs = _jobs_added(entry)
             self._places = len(entry.min_size) - 1  # all but the run-time limit
+            if self._eq_class.queue.tree.deferral:  # for which one may be deferred without ever being vetoed
+                self._places += 1
         super().add(entry)
         outlet: Outlet = self._eq_class
         for path in self._paths(entry):

@@ -1,13 +1,13 @@
 """Sorts the Workloads of a queue into equivalence classes, and says which of them goes first."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from kwota.api.charges import ignores_undeclared
 from kwota.api.config import Configuration
 from kwota.api.queues import ResourceFlavor, ResourceFlavorSpec
 from kwota.api.selectors import untolerated
 from kwota.engine.blockers import Exclusion, ExclusionKind
-from kwota.engine.model.index import Order, Size
+from kwota.engine.model.index import Order, Size, covers
 from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, WorkloadInfo
 from kwota.engine.model.requests import FlavorOption, GroupRequest
 from kwota.engine.queue.topology import placement_key, placement_size, topology_exclusions, unplaceable
@@ -26,8 +26,21 @@ def line_up(info: WorkloadInfo) -> tuple[float, Order]:
 
 
 def head_of(queue: ClusterQueueInfo) -> WorkloadInfo | None:
-    heads = [head for eq_class in queue.classes.values() if (head := eq_class.head())]
+    first = first_in_turn if queue.tree.deferral else EquivalenceClass.head
+    heads = [head for eq_class in queue.classes.values() if (head := first(eq_class))]
     return heads[0] if len(heads) == 1 else min(heads, key=line_up, default=None)
+
+
+def first_in_turn(eq_class: EquivalenceClass, wanted: Callable[[Size], bool] = lambda _: True) -> WorkloadInfo | None:
+    """The first of a wanted size that no policy defers."""
+    defer, found = eq_class.queue.tree.deferral, eq_class.first((), wanted)
+    ruled_out: list[Size] = []
+    while found and defer and (deferral := defer(found, eq_class)):
+        ruled_out.append(deferral.rules_out)
+        found = eq_class.first(
+            (*found.order, 0), lambda size: wanted(size) and not any(covers(size, each) for each in ruled_out)
+        )
+    return found
 
 
 def min_size(eq_class: EquivalenceClass, demand: Demand, seconds: int | None) -> Size:

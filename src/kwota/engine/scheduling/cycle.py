@@ -110,6 +110,8 @@ class Cycle:
         larger_may_differ = eq_class.queue.preempts and (assigner.veto or len(assignment.short) < len(assignment.usage))
         if finder.restrained or (larger_may_differ and scan.idle_cycles_left > 0):
             return Entry(scan, info, assignment, rules_out=None)
+        if assigner.veto and (defer := eq_class.queue.tree.deferral) and (deferral := defer(info, eq_class)):
+            return Entry(scan, info, assignment, deferral.rules_out)
         # Only a veto can depend on how long it runs.
         return Entry(scan, info, assignment, info.min_size if assigner.veto else at_any_length(info.min_size))
 
