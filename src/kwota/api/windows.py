@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from kwota.api.quantity import Quantity, parse_quantity
+from kwota.api.quantity import Quantity, amount_of, parse_quantity
 from kwota.api.queue_policy import QueuePolicy, Window
 from kwota.api.queue_policy_rules import vet
 from kwota.api.queues import ClusterQueue, FlavorQuotas, ResourceGroup, ResourceQuota
@@ -18,6 +18,18 @@ def is_open(window: Window, moment: datetime) -> bool:
 def windows_of(queue: ClusterQueue, policy: QueuePolicy | None) -> tuple[Window, ...]:
     """Those that are in force."""
     return vet(policy.spec, queue.spec).in_force.windows if policy and policy.spec.windows else ()
+
+
+def changes_of(window: Window, groups: Iterable[ResourceGroup]) -> dict[tuple[str, str], int]:
+    """By how much it raises the usual quota, or below zero lowers it, for each flavor and resource."""
+    return {
+        (flavor.name, quota.name): amount_of(quota.name, amount) - amount_of(quota.name, quota.nominal_quota)
+        for group in groups
+        for flavor in group.flavors
+        if flavor.name == window.flavor
+        for quota in flavor.resources
+        if (amount := window.nominal_quota.get(quota.name)) is not None
+    }
 
 
 def groups_at(

@@ -16,6 +16,7 @@ from kwota.engine.blockers import (
     KeptForAnother,
     NoFit,
     Promise,
+    ReachesIntoWindow,
     WouldDelayReservation,
 )
 from kwota.engine.core import Inspector
@@ -26,6 +27,7 @@ from kwota.explain.nodes import node_cause
 from kwota.explain.phrases import job_name, job_names, sentence, when
 from kwota.explain.shortfalls import NEVER_FITS, Shortfalls
 from kwota.explain.what_ifs import named_victims, preemption_remedies
+from kwota.explain.windows import WindowWords
 from kwota.offline.wording import span
 
 
@@ -36,6 +38,7 @@ class LineCauses:
         self._inspector, self._state, self._brief = inspector, state, brief
         self._fair_sharing = state.config.fair_sharing is not None
         self._shortfalls = Shortfalls(inspector, {flavor.key: flavor for flavor in state.of_type(ResourceFlavor)})
+        self.windows = WindowWords(inspector, state)
 
     def cause(self, view: WorkloadView) -> Cause:
         assert view.cluster_queue is not None
@@ -44,6 +47,8 @@ class LineCauses:
         match blocker:
             case NoFit():
                 return self._no_fit(workload, queue, blocker)
+            case ReachesIntoWindow():
+                return self.windows.held(workload, blocker, self._lack(workload, queue))
             case Behind():
                 return self._behind(self._inspector.workload(blocker.head.key), queue, Cause("", "It would fit now."))
             case EvictedJobsStopping():
@@ -94,6 +99,8 @@ class LineCauses:
         causes = sorted(filter(None, found), key=lambda cause: cause.code not in NEVER_FITS)
         if len(causes) > 1:
             causes[0].details.append(causes[1].summary)
+        if causes and causes[0].shortfalls:
+            causes[0].details += self.windows.behind(causes[0].shortfalls[0], queue)
         return causes[0] if causes else None
 
     def _behind(self, head: WorkloadView, queue: ClusterQueueView, own: Cause) -> Cause:

@@ -125,6 +125,8 @@ class Inquiry:
         stored, is_draft = self._stored[key], key in self._drafts
         unstarted: State = "unsubmitted" if is_draft else "pending"
         state, cause = self._holding.cause(stored, news) or (unstarted, self._why_it_waits(view, stored))
+        if threat := self._line.windows.threat(view):
+            cause.details.append(threat)
         position, ahead = self.position(key), []
         if position and view.cluster_queue is not None:
             first_few = islice(self._positions[view.cluster_queue], min(position - 1, _AHEAD_LISTED))

@@ -55,7 +55,7 @@ def strict_head_before(info: WorkloadInfo, queue: ClusterQueueInfo) -> WorkloadI
         return None
     nominees = [nomination.info for nomination in queue.nominations.values() if nomination.info.order < info.order]
     first = min(nominees, key=line_up) if nominees else head_of(queue)
-    return None if first is info else first
+    return first if first and (nominees or line_up(first) < line_up(info)) else None  # a deferred one may be earlier
 
 
 def _obstacles(info: WorkloadInfo, assignment: Assignment, nodes_too: bool = True) -> tuple[Obstacle, ...]:

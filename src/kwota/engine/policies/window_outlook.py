@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kwota.api.quantity import amount_of
 from kwota.api.queue_policy import Window
 from kwota.api.status import END_OF_TIME, after, run_deadline, time_left
-from kwota.api.windows import groups_at, is_open
+from kwota.api.windows import changes_of, groups_at, is_open
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, CohortTree, QuotaReservation, WorkloadInfo
 from kwota.engine.quota.measures import PLANNED
@@ -34,14 +33,7 @@ class QuotaChange:
 
     @classmethod
     def of(cls, queue: ClusterQueueInfo, window: Window) -> "QuotaChange":
-        by = {
-            (flavor.name, quota.name): amount_of(quota.name, amount) - amount_of(quota.name, quota.nominal_quota)
-            for group in queue.spec.resource_groups
-            for flavor in group.flavors
-            if flavor.name == window.flavor
-            for quota in flavor.resources
-            if (amount := window.nominal_quota.get(quota.name)) is not None
-        }
+        by = changes_of(window, queue.spec.resource_groups)
         window = replace(window, from_=_in_utc(window.from_), until=_in_utc(window.until))
         return cls(queue, window, frozenset(k for k in by if by[k] < 0), frozenset(k for k in by if by[k] > 0))
 
