@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from kwota.api import names
-from kwota.api.admission import accept
+from kwota.api.admission import accept, is_meant_for_us
 from kwota.api.annotations import annotation_problems
 from kwota.api.config import Configuration
 from kwota.api.conform import conform
 from kwota.api.gates import gate_problems, parse_gates
-from kwota.api.kinds import GROUP, KINDS
+from kwota.api.kinds import ALL_KINDS
 from kwota.api.meta import ObjectMeta, without_nulls
 from kwota.api.schema import OPAQUE, schema_of
 from kwota.api.unstructured import Doc
@@ -28,7 +28,7 @@ EMPTY_CONFIGURATION: Doc = {"apiVersion": f"{CONFIG_GROUP}/v1beta2", "kind": "Co
 _MOST_PROBLEMS_SHOWN = 20
 _MOST_PROBLEMS_SOUGHT = 1000
 _CLUSTER_SCOPED = {
-    *(name for name, kind in KINDS.items() if not kind.namespaced),
+    *(name for name, kind in ALL_KINDS.items() if not kind.namespaced),
     *("Namespace", "Node", "PersistentVolume", "PriorityClass", "RuntimeClass", "DeviceClass", "ResourceSlice"),
     *("ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "StorageClass", "CSINode", "APIService"),
     *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
@@ -206,8 +206,7 @@ def _interpret(source: str, obj: Doc, config: Configuration) -> tuple[Manifest, 
     key = metadata["name"]
     if kind not in _CLUSTER_SCOPED:
         metadata["namespace"], key = namespace, f"{namespace}/{key}"
-    group = version.rpartition("/")[0]
-    if group == GROUP or (kind in KINDS and (not group or "kueue" in group.lower())):
+    if is_meant_for_us(version, kind):
         body, problems = accept(obj, config)
         if kind == "Workload" and not problems:
             problems = _template_problems(body)

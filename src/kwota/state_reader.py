@@ -12,6 +12,7 @@ from kwota.api.config import Configuration
 from kwota.api.devices import DEVICE_KINDS
 from kwota.api.meta import Object
 from kwota.api.pods import Pod
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -29,7 +30,7 @@ from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.informer import Informer
 from kwota.kube.resources import Resource
 
-_QUEUEING = (Workload, LocalQueue, ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, Topology)
+_QUEUEING = (Workload, LocalQueue, ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, Topology, QueuePolicy)
 _CONTEXT = (Namespace, LimitRange, RuntimeClass)
 _PLACEMENT = (Node, Pod)
 PRIORITIES = (WorkloadPriorityClass, PriorityClass)
@@ -94,7 +95,7 @@ class StateReader:
             self._informers[kind] = [informer for informer in own if informer]
 
     async def _listed(self, kind: type[Object], namespace: str) -> Informer[Any] | None:
-        optional = kind in DEVICE_KINDS or issubclass(kind, Runtime)
+        optional = kind in (QueuePolicy, *DEVICE_KINDS) or issubclass(kind, Runtime)
         informer = Informer(self._client, resource_for(kind), kind, namespace=namespace, optional=optional)
         try:
             await informer.relist()

@@ -12,9 +12,11 @@ from kwota.api.conform import conform
 from kwota.api.conversion import V1BETA1, V1BETA2, convert
 from kwota.api.crds import version_schema
 from kwota.api.fields import SchemaProblem
-from kwota.api.kinds import GROUP, KINDS
+from kwota.api.kinds import ALL_KINDS, GROUP, KINDS, POLICY_KIND
 from kwota.api.meta import Object
 from kwota.api.names import decoding_problem, gated_by_problems, suggestion
+from kwota.api.queue_policy import POLICY_GROUP, POLICY_VERSION, QueuePolicy
+from kwota.api.queue_policy_rules import vet
 from kwota.api.queues import ClusterQueue, Cohort, ResourceFlavor
 from kwota.api.schema import OPAQUE, Schema
 from kwota.api.unstructured import Doc
@@ -22,7 +24,7 @@ from kwota.api.workload import Workload
 
 DEFAULTED_KINDS = ("ClusterQueue", "ResourceFlavor")
 # The other kinds are safe with their schema alone.
-GUARDED_KINDS = ("ClusterQueue", "Cohort", "ResourceFlavor", "Workload")
+GUARDED_KINDS = ("ClusterQueue", "Cohort", "QueuePolicy", "ResourceFlavor", "Workload")
 
 
 def defaulted(obj: Doc, config: Configuration) -> Doc:
@@ -52,9 +54,18 @@ def validate(obj: Doc, old: Doc | None, config: Configuration) -> list[str]:
         return [SchemaProblem(decoding_problem(error))]
 
 
+def is_meant_for_us(api_version: str, kind: str) -> bool:
+    """Even if its group or its kind is misspelt."""
+    group = api_version.rpartition("/")[0]
+    is_like_ours = not group or "kueue" in group.lower() or "kwota" in group.lower()
+    return group in (GROUP, POLICY_GROUP) or (kind in ALL_KINDS and is_like_ours)
+
+
 def accept(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
-    """What a cluster would make of an object in our group: v1beta2 with its defaults, and the reasons to refuse it."""
+    """What a cluster would store of an object in our groups, with its defaults, and the reasons to refuse it."""
     kind, version = obj["kind"], obj["apiVersion"]
+    if kind == POLICY_KIND.kind or (kind not in KINDS and version.startswith(f"{POLICY_GROUP}/")):
+        return _accept_policy(obj, config)
     if kind not in KINDS:
         return obj, [f"kind: {GROUP} has no {kind!r}{suggestion(kind, KINDS)}"]
     if version not in (V1BETA1, V1BETA2):
@@ -68,15 +79,25 @@ def accept(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
     return obj, problems or validate(obj, None, config)
 
 
+def _accept_policy(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
+    kind, version = obj["kind"], obj["apiVersion"]
+    if kind != POLICY_KIND.kind:
+        return obj, [f"kind: {POLICY_GROUP} has no {kind!r}{suggestion(kind, [POLICY_KIND.kind])}"]
+    if version != POLICY_VERSION:
+        return obj, [f"apiVersion: must be {POLICY_VERSION}, not {version!r}"]
+    obj, problems = conform(obj, _schema(kind, version))
+    return obj, problems or validate(obj, None, config)
+
+
 def decode(obj: Doc) -> Object:
     """The typed form of a v1beta2 object. Raises msgspec.ValidationError."""
-    typed: Object = msgspec.json.decode(msgspec.json.encode(obj), type=KINDS[obj["kind"]].type)
+    typed: Object = msgspec.json.decode(msgspec.json.encode(obj), type=ALL_KINDS[obj["kind"]].type)
     return typed
 
 
 @cache
 def _schema(kind: str, api_version: str) -> Schema:
-    schema = version_schema(KINDS[kind], api_version.rpartition("/")[2])
+    schema = version_schema(ALL_KINDS[kind], api_version.rpartition("/")[2])
     schema["properties"]["metadata"][OPAQUE] = True
     return schema
 
@@ -92,6 +113,8 @@ def _problems(obj: Object, config: Configuration) -> Iterator[str]:
             yield from queue_rules.cohort_problems(obj)
         case ResourceFlavor():
             yield from queue_rules.flavor_problems(obj)
+        case QueuePolicy():
+            yield from vet(obj.spec).problems
         case Workload():
             yield from workload_rules.workload_problems(obj, config)
 

@@ -1,14 +1,14 @@
 """The CustomResourceDefinitions, generated from the types. v1beta1 is stated as its differences from v1beta2."""
 
 from kwota.api.conversion import OLD_STOP_WORDS, PRIORITY_SOURCES, RENAMED, RETIRED
-from kwota.api.kinds import GROUP, KINDS, Column, CustomKind
+from kwota.api.kinds import ALL_KINDS, GROUP, Column, CustomKind
 from kwota.api.schema import OPAQUE, Schema, schema_of
 from kwota.api.unstructured import Doc
 
 
 def crds(conversion_client_config: Doc) -> list[Doc]:
     """All the definitions. The argument is the `clientConfig` at which `conversion.convert` is served."""
-    return [_definition(kind, conversion_client_config) for kind in KINDS.values()]
+    return [_definition(kind, conversion_client_config) for kind in ALL_KINDS.values()]
 
 
 def version_schema(kind: CustomKind, version: str) -> Schema:
@@ -27,9 +27,9 @@ def _definition(kind: CustomKind, client_config: Doc) -> Doc:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.{GROUP}"},
+        "metadata": {"name": kind.crd_name},
         "spec": {
-            "group": GROUP,
+            "group": kind.group,
             "scope": "Namespaced" if kind.namespaced else "Cluster",
             "names": {
                 "kind": kind.kind,
@@ -39,13 +39,13 @@ def _definition(kind: CustomKind, client_config: Doc) -> Doc:
                 "shortNames": list(kind.short_names),
             },
             "conversion": {"strategy": "Webhook", "webhook": webhook} if kind.converted else {"strategy": "None"},
-            "versions": [_version(kind, "v1beta1"), _version(kind, "v1beta2")],
+            "versions": [_version(kind, name) for name in kind.versions],
         },
     }
 
 
 def _version(kind: CustomKind, name: str) -> Doc:
-    current = name == "v1beta2"
+    current = name == kind.versions[-1]
     version = {
         "name": name,
         "served": True,

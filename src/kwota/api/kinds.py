@@ -1,9 +1,10 @@
-"""The kinds of the API group, and how kubectl shows them."""
+"""The kinds that Kwota defines, and how kubectl shows them."""
 
 from dataclasses import dataclass
 
 from kwota.api import provisioning, queues, remote
 from kwota.api.meta import KUEUE_GROUP, Object
+from kwota.api.queue_policy import ACTIVE, VALID, QueuePolicy
 from kwota.api.workload import Workload
 
 GROUP = KUEUE_GROUP
@@ -34,6 +35,19 @@ class CustomKind:
         return self.type.plural
 
     @property
+    def group(self) -> str:
+        return self.type.api_version.partition("/")[0]
+
+    @property
+    def crd_name(self) -> str:
+        return f"{self.plural}.{self.group}"
+
+    @property
+    def versions(self) -> tuple[str, ...]:
+        """The last is stored."""
+        return ("v1beta1", "v1beta2") if self.group == GROUP else (self.type.api_version.partition("/")[2],)
+
+    @property
     def namespaced(self) -> bool:
         return self.type.namespaced
 
@@ -49,6 +63,7 @@ def _condition(name: str, condition: str) -> Column:
 _AGE = Column("Age", ".metadata.creationTimestamp", "date")
 _PENDING = Column("Pending Workloads", ".status.pendingWorkloads", "integer")
 
+# Those that Kueue has too.
 KINDS = {
     kind.kind: kind
     for kind in (
@@ -96,3 +111,10 @@ KINDS = {
         ),
     )
 }
+POLICY_KIND = CustomKind(QueuePolicy, ("qp",), (_condition(ACTIVE, ACTIVE), _condition(VALID, VALID), _AGE))
+ALL_KINDS = KINDS | {POLICY_KIND.kind: POLICY_KIND}
+
+
+def is_ours(api_version: str, kind: str) -> bool:
+    """Whether it is one of `ALL_KINDS`, in the version that is stored."""
+    return kind in ALL_KINDS and ALL_KINDS[kind].type.api_version == api_version

@@ -1,16 +1,17 @@
 """What can be wrong with a QueuePolicy, and what is in force of one that was stored all the same."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kwota.api.annotations import parse_duration
+from kwota.api.meta import Object
 from kwota.api.names import label_key_problem, suggestion
 from kwota.api.quantity import ResourceList, parse_quantity
-from kwota.api.queue_policy import Budget, Grant, Limit, QueuePolicySpec, RunTime, Window
-from kwota.api.queues import ClusterQueueSpec
+from kwota.api.queue_policy import Budget, Grant, Limit, QueuePolicy, QueuePolicySpec, RunTime, Window
+from kwota.api.queues import ClusterQueue, ClusterQueueSpec
 
 _LONGEST_RUN = timedelta(seconds=2**31 - 1)  # what a Workload's field holds
 
@@ -33,6 +34,16 @@ def vet(spec: QueuePolicySpec, queue: ClusterQueueSpec | None = None) -> Vetted:
         windows=tuple(vetter.windows(spec.windows)),
     )
     return Vetted(in_force, vetter.problems)
+
+
+def misfits(objects: Collection[Object]) -> Iterator[tuple[QueuePolicy, str]]:
+    """What is wrong with each policy among these, given the ClusterQueues among them."""
+    queues = {obj.key: obj.spec for obj in objects if isinstance(obj, ClusterQueue)}
+    for policy in (obj for obj in objects if isinstance(obj, QueuePolicy)):
+        if policy.key in queues:
+            yield from ((policy, problem) for problem in vet(policy.spec, queues[policy.key]).problems)
+        else:
+            yield policy, f"metadata.name: there is no ClusterQueue of that name{suggestion(policy.key, queues)}"
 
 
 class _Vetter:

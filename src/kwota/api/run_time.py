@@ -11,14 +11,14 @@ from kwota.api.slices import is_growth
 from kwota.api.status import time_left
 from kwota.api.workload import Workload
 
-_SERVING_KINDS = ("StatefulSet", "LeaderWorkerSet", "RayService")
+SERVING_KINDS = ("StatefulSet", "LeaderWorkerSet", "RayService")
 _MOST_SECONDS = 2**31 - 1
 
 
 def serves(workload: Workload) -> bool:
     """The Workload of a Deployment's pod is owned like any pod's, and so has to be marked."""
     meta = workload.metadata
-    return SERVING in meta.annotations or any(owner.kind in _SERVING_KINDS for owner in meta.owner_references)
+    return SERVING in meta.annotations or any(owner.kind in SERVING_KINDS for owner in meta.owner_references)
 
 
 def has_default_limit(workload: Workload) -> bool:

@@ -13,6 +13,7 @@ from kwota.api.names import annotation_key_problems, decoding_problem, label_pro
 from kwota.api.pods import PodSpec
 from kwota.api.quantity import ResourceList, amounts_of, parse_quantity
 from kwota.api.queue_rules import toleration_problems
+from kwota.api.run_time import has_default_limit
 from kwota.api.slices import is_elastic, is_marked_elastic
 from kwota.api.templates import mean_the_same
 from kwota.api.unstructured import Doc, Path, dig, path_text
@@ -189,7 +190,8 @@ def workload_change_problems(workload: Workload, old: Workload, *, may_shrink: b
         ):
             yield f"spec.podSets: {_FROZEN}, since the feature gate ElasticJobsViaWorkloadSlices is off"
     limit_changed = spec.maximum_execution_time_seconds != old.spec.maximum_execution_time_seconds
-    if limit_changed and old.holds(ADMITTED) and workload.holds(ADMITTED):
+    is_lifted = spec.maximum_execution_time_seconds is None and has_default_limit(old)  # as for a hand-back
+    if limit_changed and not is_lifted and old.holds(ADMITTED) and workload.holds(ADMITTED):
         yield SchemaProblem("spec.maximumExecutionTimeSeconds: is immutable while the workload is admitted")
     if status.admission and old.status.admission and _granted(status.admission) != _granted(old.status.admission):
         yield "status.admission: can be set or cleared, but is otherwise immutable"

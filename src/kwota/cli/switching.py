@@ -25,7 +25,7 @@ from kwota.switch.installation import manifests
 from kwota.switch.objects import copies_of
 from kwota.switch.plan import kueue_to_restore, kueue_to_take_over, plan_hand_back, plan_take_over, settings_for
 from kwota.switch.steps import Switch
-from kwota.switch.survey import find_cluster_queues, find_sides, find_surroundings
+from kwota.switch.survey import find_queue_settings, find_sides, find_surroundings
 
 _MOST_LINES = 40
 _WAY_BACK = "`kwota hand-back --restore` is the way back."
@@ -85,7 +85,7 @@ async def hand_back(session: Session, consent: Consent) -> None:
         _say("Kueue is in place already.")
         return
     kueue, way_back = found
-    release, queues = await helm.release_of(client, sides.kwota), await find_cluster_queues(client)
+    release, queues = await helm.release_of(client, sides.kwota), await find_queue_settings(client)
     if _report(plan_hand_back(sides, kueue, way_back, release, queues), consent):
         with _until_interrupted():
             await Switch(client, consent.seconds, _say).hand_back(way_back)

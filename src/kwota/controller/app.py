@@ -7,16 +7,19 @@ import time
 import structlog
 
 from kwota.api.config import Configuration
+from kwota.api.queues import LocalQueue
 from kwota.controller.driver import EngineDriver, workload_informer
 from kwota.controller.failure_recovery import FailureRecovery
 from kwota.controller.jobs.runner import JobRunner
 from kwota.controller.metrics.replica import ReplicaMetrics
 from kwota.controller.metrics.serving import Observability
 from kwota.controller.provisioning import ProvisioningRunner
+from kwota.controller.queue_objects import policy_informer
 from kwota.engine.core import Engine
 from kwota.errors import KwotaError
 from kwota.install.registration import Registration
 from kwota.install.serving import serve_webhooks
+from kwota.jobs.run_time import RunTimeCheck
 from kwota.kube.client import Client
 from kwota.kube.credentials import Credentials
 from kwota.kube.election import Election
@@ -25,6 +28,7 @@ from kwota.kube.heap import collect_garbage
 from kwota.kube.informer import Informers
 from kwota.kube.manager import Manager
 from kwota.kube.process import Stopped
+from kwota.kube.resources import LOCAL_QUEUES
 from kwota.kube.writer import Writer
 
 _LAST_WRITES_SECONDS = 3
@@ -64,12 +68,15 @@ class Controller:
             endpoints = health.liveness_endpoint_name, health.readiness_endpoint_name
             await stack.enter_async_context(serve_health(address, self._is_ready, *endpoints))
             replica = ReplicaMetrics(client)
-            webhooks = serve_webhooks(client, config, replica.time_webhook, install=self._install)
+            run_times = RunTimeCheck(config)  # the webhooks must answer before anything can be listed
+            webhooks = serve_webhooks(client, config, replica.time_webhook, install=self._install, run_times=run_times)
             registration = await stack.enter_async_context(webhooks)
             self._registration = registration
             election = self._election = _election(client, config)
             manager = Manager(client.fenced(election.seconds_left) if election else client, tasks)
             engine, workloads = Engine(config, whole_seconds=True), workload_informer(manager)
+            run_times.local_queues = manager.informers.of(LOCAL_QUEUES, LocalQueue).objects
+            run_times.policies = policy_informer(manager).objects
             observability = Observability(config, manager, workloads, client, registration, replica)
             driver = self._driver = EngineDriver(engine, manager, observability.transitions)
             jobs = JobRunner(config, manager, workloads, driver.report, observability.transitions, driver.holds_back)

@@ -11,6 +11,7 @@ from kwota.api import keys
 from kwota.api.cluster import LimitRange, Namespace, RuntimeClass
 from kwota.api.devices import DEVICE_KINDS
 from kwota.api.meta import Object
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import (
     AdmissionCheck,
     AdmissionCheckStatus,
@@ -45,11 +46,16 @@ _OBSERVED: dict[type[Object], Resource] = {
     ClusterQueue: resources.CLUSTER_QUEUES,
     LocalQueue: resources.LOCAL_QUEUES,
 }
-_WITH_STATUS = (ClusterQueue, LocalQueue, Cohort)
+_WITH_STATUS = (ClusterQueue, LocalQueue, Cohort, QueuePolicy)
 _WITH_FINALIZER = (ClusterQueue, ResourceFlavor, AdmissionCheck, Topology)
 _STATUS_PERIOD = 1.0
 
 log = structlog.get_logger()
+
+
+def policy_informer(manager: Manager) -> Informer[QueuePolicy]:
+    """The CRD is absent where only the image was upgraded."""
+    return manager.informers.of(resources.QUEUE_POLICIES, QueuePolicy, optional=True)
 
 
 class QueueObjects:
@@ -62,6 +68,7 @@ class QueueObjects:
         self.informers: dict[str, Informer[Any]] = {
             resource.kind: manager.informers.of(resource, into) for into, resource in _OBSERVED.items()
         }
+        self.informers[QueuePolicy.kind] = policy_informer(manager)
         for kind in DEVICE_KINDS if engine.config.counts_devices else ():
             resource = Resource(kind.api_version, kind.kind, kind.plural)
             self.informers[kind.kind] = manager.informers.of(resource, kind, optional=True)  # new in Kubernetes 1.34
@@ -98,7 +105,9 @@ class QueueObjects:
         if isinstance(obj := informer.objects.get(key), _WITH_FINALIZER):
             await self._write_finalizer(informer, obj)
 
-    async def _write_status(self, informer: Informer[Any], obj: ClusterQueue | LocalQueue | Cohort) -> None:
+    async def _write_status(
+        self, informer: Informer[Any], obj: ClusterQueue | LocalQueue | Cohort | QueuePolicy
+    ) -> None:
         status = self._engine.status_of(obj.kind, obj.key)
         if status is None or status == obj.status or obj.key in informer.undecodable:
             return

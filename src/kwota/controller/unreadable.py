@@ -17,7 +17,7 @@ from kwota.kube.reconciler import Reconciler
 from kwota.kube.writer import Priority
 
 _CONDITIONS = {"Workload": (QUOTA_RESERVED, "Inadmissible"), "ClusterQueue": ("Active", "Unknown")}
-_CONDITIONS["LocalQueue"] = _CONDITIONS["ClusterQueue"]
+_CONDITIONS["LocalQueue"] = _CONDITIONS["QueuePolicy"] = _CONDITIONS["ClusterQueue"]
 
 
 class _Status(Model, frozen=True):

@@ -25,6 +25,7 @@ from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import DEPLOYMENT, Serving, replicas_of
+from kwota.jobs.run_time import RunTimeCheck
 from kwota.manifests import Manifest, refuse
 from kwota.offline.job_rules import job_problems
 
@@ -53,6 +54,7 @@ class Submissions:
         self._stored = {workload.key: workload for workload in state.of_type(Workload)}
         self._sources: dict[str, str] = {}  # by UID
         self._local_queues = {local.key for local in state.of_type(LocalQueue)}
+        self._run_times = RunTimeCheck.among(state.objects, state.config)
         self._priority_classes = {each.key for each in state.of_type(WorkloadPriorityClass)}
 
     def submit(self, manifests: Sequence[Manifest]) -> list[Outcome]:
@@ -105,7 +107,7 @@ class Submissions:
         has_default = f"{namespace}/default" in self._local_queues
         has_class = webhooks.DEFAULT_PRIORITY_CLASS in self._priority_classes
         doc = webhooks.mutate(doc, None, self._config, has_default, default_priority=has_class)
-        return doc, webhooks.validate(doc, None, self._config, has_default)
+        return doc, webhooks.validate(doc, None, self._config, has_default) or self._run_times.problems(doc)
 
     def _pods_of(self, deployment: Doc) -> Iterator[Doc]:
         meta, template = deployment["metadata"], dig(deployment, "spec", "template", default={})

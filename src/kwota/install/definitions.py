@@ -15,8 +15,9 @@ _ESTABLISH_SECONDS = 60
 
 
 async def ensure_crds(client: Client, endpoint: Endpoint, *, install: bool) -> None:
-    """Returns when all are served. Without `install` they must exist, and only their conversion is set."""
+    """Returns when all are served. Without `install` Kueue's kinds must exist, and only their conversion is set."""
     wanted = crds(endpoint.client_config(CONVERSION_PATH))
+    wanted = [crd for crd in wanted if install or crd["spec"]["group"] == KUEUE_GROUP]
     outcomes = await asyncio.gather(*(_ensure(client, crd, install) for crd in wanted), return_exceptions=True)
     for outcome in outcomes:
         if outcome is not None:

@@ -10,8 +10,9 @@ import msgspec
 
 from kwota.api.admission import GUARDED_KINDS
 from kwota.api.config import Configuration
-from kwota.api.kinds import KINDS
+from kwota.api.kinds import ALL_KINDS, KINDS
 from kwota.api.unstructured import Doc
+from kwota.install.default_limits import lift_default_limits
 from kwota.install.hooks import STAGES, configuration_name
 from kwota.kube.client import Client
 from kwota.kube.errors import Conflict, NotFound
@@ -19,11 +20,12 @@ from kwota.kube.objects import STAMP, read
 from kwota.kube.resources import WORKLOADS
 
 _OURS = "kwota"
-_NOT_IN_KUEUE = {f"v{kind.lower()}.kb.io" for kind in KINDS if kind not in GUARDED_KINDS}
+_NOT_IN_KUEUE = {f"v{kind.lower()}.kb.io" for kind in ALL_KINDS if kind not in KINDS or kind not in GUARDED_KINDS}
 
 
 async def hand_back(client: Client, config: Configuration) -> int:
     """Returns how many Workloads it changed. It can be repeated."""
+    await lift_default_limits(client)
     changed = await sign_over_workloads(client)
     for stage, resource in STAGES.items():
         name = configuration_name(config, stage)

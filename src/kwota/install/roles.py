@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from kwota.api.config import Configuration
+from kwota.api.kinds import ALL_KINDS, KINDS
 from kwota.api.meta import KUEUE_GROUP
 from kwota.api.unstructured import Doc
 from kwota.install import aggregation
@@ -10,14 +11,15 @@ from kwota.install.hooks import STAGES, configuration_name
 from kwota.install.published_rules import PUBLISHED
 from kwota.jobs.catalogue import kind_of
 from kwota.kube.objects import API_SERVICES, CRDS, manifest
-from kwota.kube.resources import Resource
-from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS, QUEUE_KINDS
+from kwota.kube.resources import QUEUE_POLICIES, Resource
+from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS
 
 CONTROLLER, SCHEDULER, SCRAPER = "kwota-controller", "kwota-scheduler", "kwota-metrics-scraper"
 JOBS_ROLE = "kwota-controller-jobs"
 
 _RBAC = "rbac.authorization.k8s.io"
 _METRICS_READER = "kueue-metrics-reader"
+_KUEUES_KINDS = " ".join(kind.plural for kind in KINDS.values())
 _READ = "get list watch"
 _EDIT = f"{_READ} create update patch delete"
 
@@ -56,7 +58,9 @@ def job_rules(kind: Resource) -> list[Doc]:
 def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[Doc]:
     with_status = "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status"
     queueing = [
-        _rule(KUEUE_GROUP, " ".join(kind.plural for kind in QUEUE_KINDS), _READ),
+        _rule(KUEUE_GROUP, _KUEUES_KINDS, _READ),
+        _on(QUEUE_POLICIES, _READ),
+        _on(QUEUE_POLICIES, "patch", "status"),
         _rule(KUEUE_GROUP, "workloads", "create patch delete"),
         _rule(KUEUE_GROUP, "admissionchecks clusterqueues resourceflavors topologies", "patch"),  # their finalizers
         _rule(KUEUE_GROUP, with_status, "patch"),
@@ -74,7 +78,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
         *(_on(kind, "get") for kind in JOB_KINDS.values()),  # any of them may stand between a pod and its job
     ]
     installing = [
-        _on(CRDS, "get create update patch", names=[f"{kind.plural}.{KUEUE_GROUP}" for kind in QUEUE_KINDS]),
+        _on(CRDS, "get create update patch", names=[kind.crd_name for kind in ALL_KINDS.values()]),
         *(
             _on(kind, f"{_READ} create update patch", names=[configuration_name(config, s)])
             for s, kind in STAGES.items()
@@ -133,7 +137,8 @@ def people_roles() -> list[Doc]:
     ]
     submitting = [_on(kind, _EDIT) for kind in JOB_KINDS.values() if kind.api_version not in ("v1", "apps/v1")]
     managing = [
-        _rule(KUEUE_GROUP, " ".join(kind.plural for kind in QUEUE_KINDS), _EDIT),
+        _rule(KUEUE_GROUP, _KUEUES_KINDS, _EDIT),
+        _on(QUEUE_POLICIES, _EDIT),
         _rule(aggregation.GROUP, "clusterqueues/pendingworkloads", "get"),
     ]
     return [

@@ -14,6 +14,7 @@ from kwota.api.conversion import convert
 from kwota.errors import KwotaError
 from kwota.install.endpoint import Endpoint
 from kwota.install.registration import Registration
+from kwota.jobs.run_time import RunTimeCheck
 from kwota.kube.client import Client
 from kwota.kube.errors import NotFound, Unavailable, UnknownFate
 from kwota.kube.listening import listening
@@ -27,7 +28,11 @@ T = TypeVar("T")
 
 @contextlib.asynccontextmanager
 async def serve_webhooks(
-    client: Client, config: Configuration, *middlewares: Middleware, install: bool
+    client: Client,
+    config: Configuration,
+    *middlewares: Middleware,
+    install: bool,
+    run_times: RunTimeCheck | None = None,
 ) -> AsyncIterator[Registration]:
     """Inside the block the CRDs are served and every webhook answers.
 
@@ -41,7 +46,9 @@ async def serve_webhooks(
     registration = Registration(client, config, await _patiently(lambda: _who_we_are(client)), here)
     await _patiently(registration.prepare)
     # The server comes first, as even our own lists may need its conversion.
-    app = webhook_app(reviewers(client, config, registration.default_queues), convert)
+    app = webhook_app(
+        reviewers(client, config, registration.default_queues, run_times or RunTimeCheck(config)), convert
+    )
     app.middlewares.extend(middlewares)
     drain = Drain(app)
     async with listening(app, config.webhook.host, config.webhook.port, "webhook.port", registration.tls):

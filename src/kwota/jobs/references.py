@@ -10,9 +10,10 @@ from kwota.api.cluster import PriorityClass
 from kwota.api.config import Configuration
 from kwota.api.device_claims import claims_in
 from kwota.api.devices import ResourceClaimTemplate
-from kwota.api.kinds import KINDS
-from kwota.api.meta import KUEUE_VERSION, Object
+from kwota.api.kinds import is_ours
+from kwota.api.meta import Object
 from kwota.api.names import suggestion
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -113,7 +114,7 @@ class Names:
 def references_of(doc: Doc, config: Configuration) -> list[Reference]:
     """Our kinds must be sound, and in v1beta2."""
     version, kind = doc["apiVersion"], doc["kind"]
-    if version == KUEUE_VERSION and kind in KINDS:
+    if is_ours(version, kind):
         found = list(_of_our_kind(decode(doc)))
     elif kind_of(version, kind) or (version, kind) == ("batch/v1", "CronJob"):
         found = [*_in_job(doc["metadata"], "metadata"), *_in_job(doc.get("spec"), "spec")]
@@ -143,6 +144,8 @@ def _of_our_kind(obj: Object) -> Iterator[tuple[str, str, str]]:
             yield from _flavors(obj.spec.resource_groups)
             for index, check in enumerate(obj.spec.admission_checks_strategy.admission_checks):
                 yield f"spec.admissionChecksStrategy.admissionChecks[{index}].name", AdmissionCheck.kind, check.name
+        case QueuePolicy():
+            yield "metadata.name", ClusterQueue.kind, obj.key
         case Cohort():
             yield "spec.parentName", Cohort.kind, obj.spec.parent_name
             yield from _flavors(obj.spec.resource_groups)

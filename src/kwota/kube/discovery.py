@@ -38,6 +38,14 @@ async def served_kinds(client: Client, group: str) -> dict[str, Resource]:
     return kinds
 
 
+async def is_served(client: Client, resource: Resource) -> bool:
+    """Anybody who has signed in may ask."""
+    try:
+        return resource.kind in await _kinds_in(client, f"/apis/{resource.api_version}", resource.api_version)
+    except NotFound:
+        return False
+
+
 async def _kinds_in(client: Client, path: str, api_version: str) -> dict[str, Resource]:
     found = (await client.get(path, _Collections)).resources
     return {each.kind: Resource(api_version, each.kind, each.name) for each in found if "/" not in each.name}

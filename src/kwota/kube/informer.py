@@ -12,7 +12,8 @@ import msgspec
 import structlog
 
 from kwota.kube.client import Client
-from kwota.kube.errors import ApiError, NotFound, error_for
+from kwota.kube.discovery import is_served
+from kwota.kube.errors import ApiError, Forbidden, NotFound, error_for
 from kwota.kube.pacing import paced
 from kwota.kube.resources import Resource
 from kwota.kube.throttle import backoff
@@ -157,8 +158,11 @@ class Informer(Generic[T]):
         async with self._listing:
             try:
                 await self._list()
-            except NotFound:
-                if not self._optional:
+            except (NotFound, Forbidden) as error:
+                # Rights are checked first, so a role from before the CRD is told that it may not.
+                if not self._optional or (
+                    isinstance(error, Forbidden) and await is_served(self._client, self.resource)
+                ):
                     raise
                 self._position = 0
                 self._versions.clear()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from kwota.api.meta import KUEUE_VERSION
+from kwota.api.queue_policy import POLICY_VERSION
 
 
 class Resource(NamedTuple):
@@ -29,6 +30,7 @@ ADMISSION_CHECKS = Resource(KUEUE_VERSION, "AdmissionCheck", "admissionchecks")
 CLUSTER_QUEUES = Resource(KUEUE_VERSION, "ClusterQueue", "clusterqueues")
 COHORTS = Resource(KUEUE_VERSION, "Cohort", "cohorts")
 LOCAL_QUEUES = Resource(KUEUE_VERSION, "LocalQueue", "localqueues")
+QUEUE_POLICIES = Resource(POLICY_VERSION, "QueuePolicy", "queuepolicies")
 RESOURCE_FLAVORS = Resource(KUEUE_VERSION, "ResourceFlavor", "resourceflavors")
 TOPOLOGIES = Resource(KUEUE_VERSION, "Topology", "topologies")
 WORKLOAD_PRIORITY_CLASSES = Resource(KUEUE_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses")

@@ -12,10 +12,11 @@ from kwota.api.admission import decode
 from kwota.api.cluster import LimitRange, Namespace, Node, PriorityClass, RuntimeClass
 from kwota.api.config import Configuration
 from kwota.api.devices import DEVICE_KINDS, DeviceClass
-from kwota.api.kinds import KINDS
+from kwota.api.kinds import is_ours
 from kwota.api.meta import KUEUE_VERSION, Object, ObjectMeta
 from kwota.api.names import decoding_problem
 from kwota.api.quantity import ResourceList, amounts_of
+from kwota.api.queue_policy_rules import misfits
 from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, WorkloadPriorityClass
 from kwota.api.selectors import NAMESPACE_NAME_LABEL
 from kwota.api.topology import HOSTNAME
@@ -25,6 +26,7 @@ from kwota.errors import KwotaError
 from kwota.jobs import webhooks
 from kwota.jobs.catalogue import FRAMEWORKS
 from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.run_time import RunTimeCheck
 from kwota.jobs.support import configuration_warnings, unsupported, without_effect
 from kwota.manifests import Manifest, configuration_from, load_configuration, load_manifests, refuse
 from kwota.offline.job_rules import endless, job_problems
@@ -104,6 +106,7 @@ def build_setup(manifests: Sequence[Manifest], config: Configuration, plays_auto
     refuse(problems)
     setup.notes += [f"{each}: {remark}" for each in manifests for remark in unsupported(each.body, config)]
     setup.notes += [f"{each}: {remark}" for each in manifests for remark in without_effect(each.body, config)]
+    setup.notes += [f"QueuePolicy {policy.key}: {problem}" for policy, problem in misfits(setup.objects)]
     if unused:
         setup.notes.append(f"Of no effect without a cluster: {some_of(unused, 10)}")
     if closed := [queue.key for queue in setup.of_type(ClusterQueue) if queue.spec.namespace_selector is None]:
@@ -123,7 +126,7 @@ def _only_through_device_classes(setup: Setup) -> list[str]:
 
 def _decoded(manifest: Manifest) -> Object | None:
     version = manifest.body["apiVersion"]
-    if version == KUEUE_VERSION and manifest.kind in KINDS:
+    if is_ours(version, manifest.kind):
         return decode(manifest.body)
     if (version, manifest.kind) not in _KUBERNETES_TYPES:
         return None
@@ -152,6 +155,7 @@ def _receive_jobs(setup: Setup) -> list[str]:
         cluster.observe(namespace)
     queues = {queue.key for queue in setup.of_type(LocalQueue)}
     has_class = any(each.key == webhooks.DEFAULT_PRIORITY_CLASS for each in setup.of_type(WorkloadPriorityClass))
+    run_times = RunTimeCheck.among(setup.objects, setup.config)
     problems, unqueued = [], []
     for position, job in enumerate(setup.jobs):
         if job.kind != "Job":
@@ -163,7 +167,7 @@ def _receive_jobs(setup: Setup) -> list[str]:
         if not faults and cluster.manages_namespace(namespace):
             has_default = f"{namespace}/default" in queues
             doc = webhooks.mutate(doc, None, setup.config, has_default, default_priority=has_class)
-            faults = webhooks.validate(doc, None, setup.config, has_default)
+            faults = webhooks.validate(doc, None, setup.config, has_default) or run_times.problems(doc)
         if not faults and not dig(doc, "spec", "suspend"):
             unqueued.append(job.key)
         problems += [f"{job}: {fault}" for fault in faults]

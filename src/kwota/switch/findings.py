@@ -7,6 +7,7 @@ import msgspec
 
 from kwota.api.annotations import BACKFILL, MIN_RUNTIME
 from kwota.api.config import Configuration
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.selectors import LabelSelector
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of
 from kwota.offline.wording import some_of
@@ -96,6 +97,8 @@ class Findings:
         for queue in queues:
             ours = [name for name in (BACKFILL, MIN_RUNTIME) if name in annotations_of(queue)]
             self.warnings += [f"{title_of(queue)}: Kueue will ignore {name}" for name in ours]
+            if queue["kind"] == QueuePolicy.kind:
+                self.warnings.append(f"{title_of(queue)}: Kueue will ignore it, and jobs lose its default time limit")
 
     def note_monitors(self, monitors: list[Doc], kueues_services: list[Doc], kwotas_services: list[Doc]) -> None:
         kueues = [monitor for monitor in monitors if _finds(monitor, kueues_services)]

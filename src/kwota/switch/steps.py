@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kwota.api.unstructured import Doc, dig
 from kwota.errors import KwotaError
+from kwota.install.default_limits import lift_default_limits
 from kwota.install.hand_back import sign_over_workloads
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, NotFound
@@ -114,7 +115,13 @@ class Switch:
 
     async def _to_kueue(self, way_back: WayBack) -> None:
         """Kueue must not lead before the Workloads are signed over, yet listing them may need its conversion."""
+        with contextlib.suppress(ApiError):  # once Kwota has stopped, there may be nobody to convert Workloads
+            await lift_default_limits(self._client, waiting_too=False)
         await self._stop_both(way_back)
+        try:
+            await lift_default_limits(self._client)
+        except ApiError as error:
+            self._say(f"warning: Kueue will queue again any job that still has a default time limit: {error}")
         self._say("Signing the Workloads over")
         try:
             await sign_over_workloads(self._client)

@@ -1,6 +1,7 @@
 """Reading all that a switch is planned from. Nothing is written."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kwota.api.kinds import GROUP, KINDS
@@ -11,7 +12,7 @@ from kwota.install.endpoint import Endpoint
 from kwota.kube.client import Client
 from kwota.kube.errors import NotFound, Unavailable
 from kwota.kube.objects import CONFIG_MAPS, CRDS, SERVICES, read
-from kwota.kube.resources import CLUSTER_QUEUES, DEPLOYMENTS, LOCAL_QUEUES, NAMESPACES, SERVICE_MONITORS
+from kwota.kube.resources import CLUSTER_QUEUES, DEPLOYMENTS, LOCAL_QUEUES, NAMESPACES, QUEUE_POLICIES, SERVICE_MONITORS
 from kwota.switch import helm
 from kwota.switch.deployments import kwota_deployment
 from kwota.switch.kueue import Kueue, selects
@@ -87,9 +88,10 @@ async def find_surroundings(client: Client, kueue: Kueue, way_back: WayBack | No
     return Surroundings(release, monitors, stored_versions, namespaces, default_queues, left_over)
 
 
-async def find_cluster_queues(client: Client) -> list[Doc]:
-    """Empty if they need a conversion that nobody serves: the way back must stay open while Kwota is down."""
-    try:
-        return await client.list(CLUSTER_QUEUES.path(), Doc)
-    except Unavailable:
-        return []
+async def find_queue_settings(client: Client) -> list[Doc]:
+    """ClusterQueues and QueuePolicies, as far as they can be read: the way back must stay open while Kwota is down."""
+    found: list[Doc] = []
+    for resource in (CLUSTER_QUEUES, QUEUE_POLICIES):
+        with suppress(Unavailable, NotFound):
+            found += await client.list(resource.path(), Doc)
+    return found

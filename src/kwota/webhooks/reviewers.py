@@ -9,6 +9,7 @@ from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.unstructured import Doc, labels_of
 from kwota.jobs import webhooks
+from kwota.jobs.run_time import RunTimeCheck
 from kwota.jobs.support import unsupported, without_effect
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, NotFound
@@ -20,7 +21,9 @@ from kwota.webhooks.owners import Owners
 from kwota.webhooks.server import Request, Reviewer, ReviewResult
 
 
-def reviewers(client: Client, config: Configuration, default_queues: Informer[Object]) -> dict[str, Reviewer]:
+def reviewers(
+    client: Client, config: Configuration, default_queues: Informer[Object], run_times: RunTimeCheck
+) -> dict[str, Reviewer]:
     """Kinds that are turned off have paths too, where everything is allowed."""
     owners = Owners(client, config)
 
@@ -45,6 +48,7 @@ def reviewers(client: Client, config: Configuration, default_queues: Informer[Ob
         problems = admission.validate(request.object, request.old_object, config)
         if request.object["kind"] == "Workload":
             problems += misspellings(request.object, request.old_object)
+            problems = problems or run_times.problems(request.object, request.old_object)
         return ReviewResult(problems, warnings(request) + without_effect(request.object, config))
 
     async def hold_job(request: Request) -> ReviewResult:
@@ -62,7 +66,7 @@ def reviewers(client: Client, config: Configuration, default_queues: Informer[Ob
 
     async def check_job(request: Request) -> ReviewResult:
         problems = webhooks.validate(request.object, request.old_object, config, await has_default_queue(request))
-        return ReviewResult(problems, warnings(request))
+        return ReviewResult(problems or run_times.problems(request.object, request.old_object), warnings(request))
 
     def warnings(request: Request) -> list[str]:
         known = unsupported(request.old_object, config) if request.old_object else []

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 from kwota.api.admission import decode
 from kwota.api.config import Configuration
-from kwota.api.kinds import KINDS
-from kwota.api.meta import KUEUE_VERSION, Object
-from kwota.api.queues import AdmissionCheck
+from kwota.api.kinds import is_ours
+from kwota.api.meta import Object
+from kwota.api.queue_policy_rules import misfits
+from kwota.api.queues import AdmissionCheck, ClusterQueue
 from kwota.api.unstructured import Doc, dig, labels_of
 from kwota.api.unusable_quota import unusable_quota
 from kwota.checks.provisioning.activity import reference_problem
 from kwota.cli.kueuectl.claim_check import uncountable_claims
 from kwota.cli.kueuectl.dependency_check import unmet_dependencies
 from kwota.jobs.references import LEVEL, Names, Referent, references_of
+from kwota.jobs.run_time import RunTimeCheck
 from kwota.manifests import Manifest
 from kwota.offline.wording import counted
 
@@ -38,10 +40,23 @@ class CrossCheck:
         self.others.append(doc)
         self.refused_kinds.add(doc["kind"])
 
+    def problems(self, config: Configuration, *, are_submitted: bool) -> Iterator[str]:
+        """Parts of a QueuePolicy that have no effect, and jobs that it would refuse, unless they `are_submitted`."""
+        settings, objects = self._settings()
+        for policy, problem in misfits(objects):
+            if (ClusterQueue.kind, policy.key) in settings:  # else it is a dangling name
+                yield f"{settings[policy.kind, policy.key]}: {problem}"
+        run_times = RunTimeCheck.among(objects, config)
+        for job in _without_parts(self.sound) if run_times.policies and not are_submitted else ():
+            yield from (f"{job}: {problem}" for problem in run_times.problems(job.body))
+
+    def _settings(self) -> tuple[dict[tuple[str, str], Manifest], list[Object]]:
+        settings = {(each.kind, each.key): each for each in self.sound if _is_setting(each)}
+        return settings, [decode(each.body) for each in settings.values()]
+
     def warnings(self, config: Configuration, configured: bool) -> Iterator[str]:
         """Unless it is `configured`, the Configuration is only the default one."""
-        settings = {(each.kind, each.key): each for each in self.sound if _is_setting(each)}
-        objects = [decode(each.body) for each in settings.values()]
+        settings, objects = self._settings()
         yield from self._dangling(objects, config)
         yield from unmet_dependencies(self.sound, self.others, are_stored=self.where == THE_CLUSTER)
         if configured:
@@ -79,4 +94,4 @@ def _without_parts(manifests: list[Manifest]) -> Iterator[Manifest]:
 
 def _is_setting(manifest: Manifest) -> bool:
     """Whether it is one of the administrator's objects."""
-    return manifest.body["apiVersion"] == KUEUE_VERSION and manifest.kind in KINDS and manifest.kind != "Workload"
+    return is_ours(manifest.body["apiVersion"], manifest.kind) and manifest.kind != "Workload"

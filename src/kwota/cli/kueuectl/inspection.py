@@ -14,6 +14,7 @@ from kwota.api.config import Configuration, Integrations
 from kwota.api.devices import ResourceClaimTemplate
 from kwota.api.gates import HONOURED, gate_problems, parse_gates
 from kwota.api.kinds import GROUP
+from kwota.api.queue_policy import POLICY_GROUP
 from kwota.api.unstructured import Doc, annotations_of, dig, true_condition
 from kwota.builtin_fields import shape_problems
 from kwota.cli.kueuectl.cross_check import THE_CLUSTER, CrossCheck
@@ -66,6 +67,7 @@ class Inspection:
         for _, obj in written:
             if (obj["kind"], _key(obj)) not in accepted:
                 whole.refuse(obj)
+        self.problems += whole.problems(self.config, are_submitted=False)
         if not unreadable:  # any name may be in there
             self.warnings += whole.warnings(self.config, self.configured)
 
@@ -79,7 +81,8 @@ class Inspection:
         if not self.configured:
             self.warnings.append(f"cluster: no Configuration in {session.namespace}; use -n or --config to check yours")
         everywhere, whole = replace(session, namespace=""), CrossCheck(THE_CLUSTER)
-        for resource in (await served_kinds(session.client, GROUP)).values():
+        ours = await served_kinds(session.client, GROUP) | await served_kinds(session.client, POLICY_GROUP)
+        for resource in ours.values():
             for obj in await self._list(everywhere, resource, whole=whole):
                 self._judge_stored(*accept(obj, self.config), whole)
         for resource, labels in await self._job_collections(session):
@@ -89,6 +92,7 @@ class Inspection:
         for resource in (NAMESPACES, resource_for(PriorityClass), *templates):
             with suppress(NotFound):  # claim templates, before Kubernetes 1.34
                 whole.sound += map(_stored, await self._list(everywhere, resource, whole=whole, needed=False))
+        self.problems += whole.problems(self.config, are_submitted=True)
         self.warnings += whole.warnings(self.config, self.configured)
 
     async def _job_collections(self, session: Session) -> list[tuple[Resource, str]]:

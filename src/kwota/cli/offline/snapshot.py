@@ -68,6 +68,8 @@ class _Reader:
         everywhere = replace(session, namespace="")
         queues = [obj for kind in _OURS for obj in await everywhere.list(resource_of(kind))]
         queues += [obj for kind in _CHECKS for obj in await self._if_allowed(everywhere, resource_of(kind))]
+        with suppress(NotFound):  # on Kueue
+            queues += await self._if_allowed(everywhere, resources.QUEUE_POLICIES)
         stored = await everywhere.list(resources.WORKLOADS)
         workloads, notes = copy_workloads(stored, datetime.now(UTC))
         self.notes += notes
