@@ -183,6 +183,15 @@ def test_a_job_that_only_a_raise_can_hold_waits_for_it_and_blocks_nobody(sim, or
     assert until(sim, 100) == ["admit large"]
 
 
+@pytest.mark.parametrize(("cpu", "is_awaited"), [(16, True), (17, False)])
+def test_a_batch_goes_on_to_a_window_only_for_a_job_that_it_can_help(sim, cpu, is_awaited):
+    sim.queue("q", cpu=8)
+    sim.policy("q", windows=[window(100, 200, cpu=16)])
+    sim.submit("huge", "q", cpu=99)
+    sim.submit("large", "q", cpu=cpu)
+    assert sim.engine.has_deadline == is_awaited
+
+
 def test_taking_a_window_away_lets_the_held_start(sim):
     lowered(sim, to=0)
     sim.submit("long", "q", spec=limit(500), cpu=1)

@@ -86,6 +86,10 @@ class Policy:
     def configure_local(self, local_queue: LocalQueueInfo) -> None:
         """Likewise for a LocalQueue."""
 
+    def quota(self, queue: ClusterQueueInfo, groups: tuple[ResourceGroup, ...]) -> tuple[ResourceGroup, ...]:
+        """Its resource groups with the amounts that are in force. `agenda.reconfigure` has it asked again."""
+        return groups
+
     # What cannot be worked out from the Workloads, since they go.
 
     def observe_spending(self, record: QueueSpending) -> None:
@@ -98,10 +102,6 @@ class Policy:
     def spending(self, queue: str, now: datetime) -> QueueSpendingSpec | None:
         """What to store for this ClusterQueue, at a time no earlier than the last step's."""
         return None
-
-    def quota(self, queue: ClusterQueueInfo, groups: tuple[ResourceGroup, ...]) -> tuple[ResourceGroup, ...]:
-        """Its resource groups with the amounts that are in force. `agenda.reconfigure` has it asked again."""
-        return groups
 
     # Who may start.
 

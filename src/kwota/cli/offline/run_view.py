@@ -16,7 +16,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from kwota.api.names import plain
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import ClusterQueue
+from kwota.api.windows import queues_at
 from kwota.errors import KwotaError
 from kwota.offline.run import gpus
 from kwota.offline.run.checks import check
@@ -90,13 +92,7 @@ class _View:
         self._console = Console()
         self._runner = Runner(setup, devices, logs, self._tell)
         self._name_width = min(max(len(job.name) for job in self._runner.jobs), 40)
-        self._quotas = {
-            (queue.key, flavor.name, quota.name): str(quota.nominal_quota)
-            for queue in setup.of_type(ClusterQueue)
-            for group in queue.spec.resource_groups
-            for flavor in group.flavors
-            for quota in flavor.resources
-        }
+        self._queues, self._policies = setup.of_type(ClusterQueue), setup.of_type(QueuePolicy)
         self._next_frame = 0.0
 
     def run(self) -> Runner:
@@ -141,13 +137,20 @@ class _View:
 
     def _queue_table(self) -> Table:
         table = _table("CLUSTERQUEUE", "FLAVOR", "RESOURCE", "QUOTA", "IN USE", "BORROWED")
-        queues = dict.fromkeys(queue for queue, _, _ in self._quotas)
+        quotas = {
+            (queue.key, flavor.name, quota.name): str(quota.nominal_quota)
+            for queue in queues_at(self._queues, self._policies, self._runner.player.engine.inspector.now)
+            for group in queue.spec.resource_groups
+            for flavor in group.flavors
+            for quota in flavor.resources
+        }
+        queues = dict.fromkeys(queue for queue, _, _ in quotas)
         rows = [(queue, use) for queue in queues for use in self._runner.usage(queue)]
         if len(rows) > _MOST_QUEUE_ROWS:
             table.caption = f"and {len(rows) - _MOST_QUEUE_ROWS:,} more"
             rows = sorted(rows, key=lambda row: row[1].held == "0")[:_MOST_QUEUE_ROWS]
         for queue, use in rows:
-            quota = self._quotas.get((queue, use.flavor, use.resource), "")
+            quota = quotas.get((queue, use.flavor, use.resource), "")
             table.add_row(*map(_cell, (queue, use.flavor, use.resource, quota, use.held, use.borrowed)))
         return table
 

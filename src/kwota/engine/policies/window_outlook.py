@@ -166,6 +166,7 @@ class Outlook:
         self._counted: list[Stretch] = []  # only those that some time limit has reached into
         self._unstarted: dict[QuotaReservation, None] = {}  # their ends move with the time
         self._counted_at = clock.now
+        self._most_ever: dict[Account, int] = {}
 
     def follow(self, reservation: QuotaReservation, sign: int) -> None:
         """It has entered planned usage, or left it."""
@@ -189,15 +190,25 @@ class Outlook:
         """None while the present quota lasts."""
         return next((stretch for stretch in self._stretches if stretch.start <= moment < stretch.end), None)
 
+    def most_ever(self, account: Account) -> int:
+        """The highest maximum capacity that it has now or will have."""
+        if account not in self._most_ever:
+            rises = self._rises({account.key})
+            later = (stretch.then(account) for stretch in self._stretches if stretch.start in rises)
+            self._most_ever[account] = max(each.max_capacity for each in (account, *later))
+        return self._most_ever[account]
+
     def first_to_make_room(self, usage: Usage) -> tuple[QuotaChange, datetime] | None:
         """For more than a queue can get at present: the window whose opening or closing puts that within its reach."""
-        keys = {account.key for account, amount in usage.items() if amount > account.max_capacity}
-        rises = {each.window.until: each for each in self._changes if not keys.isdisjoint(each.lowered)}
-        rises |= {each.window.from_: each for each in self._changes if not keys.isdisjoint(each.raised)}
+        rises = self._rises({account.key for account, amount in usage.items() if amount > account.max_capacity})
         for stretch in (each for each in self._stretches if each.start in rises):
             if all(amount <= stretch.then(account).max_capacity for account, amount in usage.items()):
                 return rises[stretch.start], stretch.start
         return None
+
+    def _rises(self, keys: set[FlavorResource]) -> dict[datetime, QuotaChange]:
+        closing = {each.window.until: each for each in self._changes if not keys.isdisjoint(each.lowered)}
+        return closing | {each.window.from_: each for each in self._changes if not keys.isdisjoint(each.raised)}
 
     def _reached(self, end: datetime) -> Iterator[Stretch]:
         for position, stretch in enumerate(self.lowered):

@@ -31,6 +31,7 @@ from kwota.engine.policies.window_victims import is_overdrawn, victims_to_fit
 from kwota.engine.policy import Policy, PolicySet, Start, Stop, Veto
 from kwota.engine.preemption.finder import VictimFinder
 from kwota.engine.queue.classes import at_any_length, head_of
+from kwota.engine.queue.scan import within
 from kwota.engine.quota.overlap import plus
 from kwota.engine.quota.tree import Usage
 from kwota.engine.scheduling.flavors import FlavorAssigner
@@ -175,13 +176,14 @@ class Windows(Policy):
         """A calendar's own timer keeps no simulation going, since nobody may be waiting for it."""
         if alarm := self._alarms.pop(queue, None):
             self.clock.cancel(alarm)
-        if queue.classes and queue.tree.deferral and (due := min(self._moments_that_matter(queue), default=None)):
+        if queue.tree.deferral and (due := min(self._moments_that_matter(queue), default=None)):
             self._alarms[queue] = self.clock.set_timer(due, partial(self.agenda.wake, queue))
 
     def _moments_that_matter(self, queue: ClusterQueueInfo) -> Iterator[datetime]:
         """Also when the limit of one that keeps others waiting comes to reach into a window."""
         outlook = self._outlook(queue.tree)
-        yield from outlook.turns[:1]
+        if any(each.members.first((), within(each, outlook.most_ever)) for each in queue.classes.values()):
+            yield from outlook.turns[:1]
         head = head_of(queue) if queue.strict else backfill_head(queue)
         if head and (end := end_of(head, queue, self.clock.now)):
             yield from (self.clock.now + (each.start - end) + _SECOND for each in outlook.lowered if each.start >= end)

@@ -9,7 +9,7 @@ from kwota.api import keys
 from kwota.api.cluster import Node
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
-from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
+from kwota.api.queues import AdmissionCheck, LocalQueue
 from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import labels_of
 from kwota.api.workload import Workload
@@ -51,7 +51,7 @@ class Playback:
         )
         has_nodes = any(isinstance(obj, Node) for obj in objects)
         self._nodes = SimulatedNodes(objects, lambda: self._alarms.now) if has_nodes else None
-        self._meters = Meters(obj for obj in objects if isinstance(obj, ClusterQueue))
+        self._meters = Meters(objects, start)
         self._routes = {obj.key: obj.spec.cluster_queue for obj in objects if isinstance(obj, LocalQueue)}
         self._on_done = on_done
         self._results: list[JobResult] = []
