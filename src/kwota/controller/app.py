@@ -79,7 +79,15 @@ class Controller:
             run_times.policies = policy_informer(manager).objects
             observability = Observability(config, manager, workloads, client, registration, replica)
             driver = self._driver = EngineDriver(engine, manager, observability.transitions)
-            jobs = JobRunner(config, manager, workloads, driver.report, observability.transitions, driver.holds_back)
+            jobs = JobRunner(
+                config,
+                manager,
+                workloads,
+                driver.report,
+                observability.transitions,
+                driver.holds_back,
+                registration.users,
+            )
             provisioning = ProvisioningRunner(config, manager, workloads, driver.report)
             recovery = FailureRecovery(manager) if config.enabled("FailureRecoveryPolicy") else None
             await stack.enter_async_context(observability.serve())

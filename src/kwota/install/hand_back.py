@@ -14,6 +14,7 @@ from kwota.api.kinds import ALL_KINDS, KINDS
 from kwota.api.unstructured import Doc
 from kwota.install.default_limits import lift_default_limits
 from kwota.install.hooks import STAGES, configuration_name
+from kwota.install.user_hooks import USERS_SINCE
 from kwota.kube.client import Client
 from kwota.kube.errors import Conflict, NotFound
 from kwota.kube.objects import STAMP, read
@@ -31,7 +32,8 @@ async def hand_back(client: Client, config: Configuration) -> int:
         name = configuration_name(config, stage)
         stored = await read(client, resource, name)
         if stored and STAMP in stored["metadata"].get("annotations", {}):
-            metadata = {"resourceVersion": stored["metadata"]["resourceVersion"], "annotations": {STAMP: None}}
+            ours = dict.fromkeys((STAMP, USERS_SINCE))
+            metadata = {"resourceVersion": stored["metadata"]["resourceVersion"], "annotations": ours}
             await client.merge(resource.at(name), {"metadata": metadata, "webhooks": _as_kueues(stored["webhooks"])})
     return changed
 

@@ -13,12 +13,23 @@ from kwota.api import keys
 from kwota.api.admission import DEFAULTED_KINDS, GUARDED_KINDS
 from kwota.api.config import Configuration
 from kwota.api.unstructured import Doc
+from kwota.install import user_hooks
 from kwota.install.endpoint import Endpoint
 from kwota.jobs.kinds.ray import RAY_CLUSTER
 from kwota.jobs.kinds.rayservice import RAY_SERVICE
 from kwota.kube.objects import MUTATING, VALIDATING
 from kwota.kube.resources import LOCAL_QUEUES, PODS, WORKLOADS, Resource
-from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS, QUEUE_KINDS, Stage, job_kinds, path_of, unsupported_kinds
+from kwota.webhooks.kinds import (
+    JOB_KINDS,
+    OWNER_KINDS,
+    POD_PARENTS,
+    QUEUE_KINDS,
+    USER_PATH,
+    Stage,
+    job_kinds,
+    path_of,
+    unsupported_kinds,
+)
 
 STAGES: dict[Stage, Resource] = {"mutate": MUTATING, "validate": VALIDATING}
 _WRITES = ("CREATE", "UPDATE")
@@ -77,12 +88,33 @@ class Hooks:
         warning = (self._hook(stage, kind, ("CREATE",), name="unsupported", closed=False) for kind in lacking)
         parts = [self._job_hook(stage, PODS, "Exists", _NEW_POD_OF_A_JOB, name="part", closed=False)]
         return [
+            *(self._user_guards() if stage == "mutate" else ()),  # first, or they would see the user that others record
             *self.fixed(stage),
             *(parts if PODS in kinds else ()),
             *unlabelled,
             *warning,
             *self._for_clusters(stage),
+            *(self._for_claimed_owners(default_queues) if stage == "mutate" else ()),
         ]
+
+    def _user_guards(self) -> Iterator[Doc]:
+        """Whatever the integrations: a pod that is gated by hand gets a Workload, and a kind may be turned on later."""
+        kinds = dict.fromkeys((*JOB_KINDS.values(), *OWNER_KINDS))
+        condition = user_hooks.guarded(self.config, _controlled_by(JOB_KINDS.values()))
+        yield self._user_hook(user_hooks.GUARD, kinds, _WRITES, condition) | self._in_managed_namespaces()
+        yield self._user_hook("user.mworkload.kb.io", [WORKLOADS], _WRITES, user_hooks.FOR_WORKLOADS)
+
+    def _for_claimed_owners(self, default_queues: Collection[str]) -> Iterator[Doc]:
+        if condition := user_hooks.claimed_owners(self.config, default_queues):
+            hook = self._user_hook("owner.mobjects.kb.io", OWNER_KINDS, ("CREATE",), condition, closed=False)
+            yield hook | self._in_managed_namespaces()
+
+    def _user_hook(
+        self, name: str, kinds: Iterable[Resource], operations: tuple[str, ...], condition: str, closed: bool = True
+    ) -> Doc:
+        hooks = [self._hook("mutate", kind, operations, condition, closed=closed) for kind in kinds]
+        rules = [rule for hook in hooks for rule in hook["rules"]]
+        return hooks[0] | {"name": name, "rules": rules, "clientConfig": self.endpoint.client_config(USER_PATH)}
 
     def _for_clusters(self, stage: Stage) -> Iterator[Doc]:
         """A RayService's operator must not start the clusters that wait for quota."""

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import ssl
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import structlog
 
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.unstructured import Doc, dig
+from kwota.api.users import UserRecords
 from kwota.errors import KwotaError
 from kwota.install.certificates import KeyPair
 from kwota.install.definitions import converted_at, ensure_crds
@@ -17,6 +19,7 @@ from kwota.install.endpoint import Endpoint, service_names
 from kwota.install.hooks import STAGES, Hooks, configuration_name
 from kwota.install.keys import Keys
 from kwota.install.published_rules import publish_rules
+from kwota.install.user_hooks import USERS_SINCE, users_since
 from kwota.kube.client import Client
 from kwota.kube.informer import Informer
 from kwota.kube.listening import ServerTls
@@ -39,6 +42,7 @@ class Registration:
     def __init__(self, client: Client, config: Configuration, user: str, here: Endpoint | None) -> None:
         self.here = here
         self.in_force = False  # both webhook configurations exist
+        self.users = UserRecords()
         self.tls = ServerTls(config.tls)
         self.default_queues = Informer(client, LOCAL_QUEUES, Object, fields="metadata.name=default")
         self._client, self._config, self._user = client, config, user
@@ -147,6 +151,7 @@ class Registration:
     async def _look(self, *, claim: bool) -> None:
         """Settle the address and the certificate."""
         stored = await read(self._client, STAGES["mutate"], configuration_name(self._config, "mutate")) or {}
+        self.users.since = users_since(stored, self._config, datetime.now(UTC))
         installed = _endpoint_of(stored)
         known = installed or await self._last_endpoint()
         endpoint = (self.here if claim else None) or known
@@ -196,6 +201,9 @@ class Registration:
             annotations = metadata.get("annotations", {}) | stamp(hooks)
             if covers(dig(stored, "metadata", "annotations"), annotations):
                 hooks = [_with_added_expressions(hook, stored.get("webhooks", [])) for hook in hooks]
+            if stage == "mutate":
+                self.users.since = users_since(stored, self._config, datetime.now(UTC))
+                annotations[USERS_SINCE] = self.users.since.isoformat()
             return {"metadata": metadata | {"annotations": annotations}, "webhooks": hooks}
 
         await ensure(self._client, STAGES[stage], configuration_name(self._config, stage), want, create=create)

@@ -6,13 +6,14 @@ from kwota.api.config import Configuration
 from kwota.api.kinds import ALL_KINDS, KINDS
 from kwota.api.meta import KUEUE_GROUP
 from kwota.api.unstructured import Doc
+from kwota.api.users import GATEWAY_GROUP, GATEWAY_RESOURCE, GATEWAY_VERB
 from kwota.install import aggregation
 from kwota.install.hooks import STAGES, configuration_name
 from kwota.install.published_rules import PUBLISHED
 from kwota.jobs.catalogue import kind_of
 from kwota.kube.objects import API_SERVICES, CRDS, manifest
 from kwota.kube.resources import QUEUE_POLICIES, Resource
-from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS
+from kwota.webhooks.kinds import JOB_KINDS, OWNER_KINDS, POD_PARENTS
 
 CONTROLLER, SCHEDULER, SCRAPER = "kwota-controller", "kwota-scheduler", "kwota-metrics-scraper"
 JOBS_ROLE = "kwota-controller-jobs"
@@ -74,7 +75,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
         _rule("node.k8s.io", "runtimeclasses", _READ),
         _rule("resource.k8s.io", "deviceclasses resourceclaimtemplates resourceslices", _READ),
         _rule("scheduling.k8s.io", "priorityclasses", _READ),
-        _rule("apps", "replicasets", "get"),
+        *(_on(kind, "get") for kind in OWNER_KINDS if kind not in JOB_KINDS.values()),  # for their users
         *(_on(kind, "get") for kind in JOB_KINDS.values()),  # any of them may stand between a pod and its job
     ]
     installing = [
@@ -147,6 +148,7 @@ def people_roles() -> list[Doc]:
         _part("kwota-view-queues", viewing, [admin, user, *built_in]),
         _part("kwota-submit-jobs", submitting, [admin, user]),
         _part("kwota-manage-queues", managing, [admin]),
+        _object("Role", "kwota-submit-for-others", rules=[_rule(GATEWAY_GROUP, GATEWAY_RESOURCE, GATEWAY_VERB)]),
         _object("Role", _METRICS_READER, rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]),
     ]
 

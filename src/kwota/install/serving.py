@@ -47,7 +47,8 @@ async def serve_webhooks(
     await _patiently(registration.prepare)
     # The server comes first, as even our own lists may need its conversion.
     app = webhook_app(
-        reviewers(client, config, registration.default_queues, run_times or RunTimeCheck(config)), convert
+        reviewers(client, config, registration.default_queues, run_times or RunTimeCheck(config), registration.users),
+        convert,
     )
     app.middlewares.extend(middlewares)
     drain = Drain(app)

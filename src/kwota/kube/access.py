@@ -19,7 +19,7 @@ _REMEMBER_AT_MOST = 1024
 
 
 class User(msgspec.Struct, frozen=True):
-    username: str
+    username: str = ""
     uid: str = ""
     groups: tuple[str, ...] = ()
     extra: dict[str, list[str]] = {}
@@ -79,14 +79,19 @@ class Access:
         """Raises the HTTP error unless the sender may get `resource` or, without one, the request's path."""
         try:
             user = await self._user(request)
-            who = {"user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra}
-            field = "resourceAttributes" if resource else "nonResourceAttributes"
-            question = who | {field: {"verb": "get", **(resource or {"path": request.path})}}
-            verdict = await self._review("authorization", "SubjectAccessReview", question)
+            is_allowed = await self.allows(user, {"verb": "get", **(resource or {"path": request.path})})
         except ApiError as error:
             raise failure(web.HTTPServiceUnavailable, f"cannot check access: {error}") from error
-        if not verdict.get("allowed"):
+        if not is_allowed:
             raise failure(web.HTTPForbidden, f"{user.username} may not get {request.path}")
+
+    async def allows(self, user: User, attributes: Doc) -> bool:
+        """Those of a resource or, with a `path`, of a URL."""
+        who = {"user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra}
+        field = "nonResourceAttributes" if "path" in attributes else "resourceAttributes"
+        return bool(
+            (await self._review("authorization", "SubjectAccessReview", who | {field: attributes})).get("allowed")
+        )
 
     async def _user(self, request: web.Request) -> User:
         if self.proxy and (user := self.proxy.user(request)):

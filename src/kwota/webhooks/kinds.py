@@ -13,6 +13,17 @@ QUEUE_KINDS = tuple(Resource(kind.type.api_version, kind.kind, kind.plural) for 
 JOB_KINDS = {kind.framework: Resource(kind.api_version, kind.kind, kind.plural) for kind in catalogue.KINDS}
 # These are not queued themselves: their templates are marked, on every update too, and their pods are queued.
 POD_PARENTS = frozenset(kind.kind for kind in catalogue.KINDS if kind.mutates_updates)
+CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
+# What these make belongs to their user, whether or not they are queued themselves.
+OWNER_KINDS = (
+    CRON_JOBS,
+    Resource("v1", "ReplicationController", "replicationcontrollers"),
+    *(
+        Resource("apps/v1", kind, f"{kind.lower()}s")
+        for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+    ),
+)
+USER_PATH = "/mutate-user"
 
 
 def job_kinds(config: Configuration) -> list[Resource]:

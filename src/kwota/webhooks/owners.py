@@ -37,24 +37,24 @@ class Owners:
             if reference is None or not worth_following(reference, self._config):
                 break
             try:
-                metadata = await self._metadata(namespace, reference)
+                metadata = await self.metadata(namespace, reference)
             except NotFound:
                 break
             found.append(metadata)
         return found
 
-    async def _metadata(self, namespace: str, owner: OwnerReference) -> Doc:
+    async def metadata(self, namespace: str, owner: OwnerReference) -> Doc:
         if time.monotonic() - self._recent_since > _REMEMBER_SECONDS:
             self._recent, self._recent_since = {}, time.monotonic()
         if (known := self._recent.get(owner.uid)) is not None:
             return known
-        resource = await self._resource(owner)
+        resource = await self.resource(owner)
         metadata = (await self._client.get(resource.path(namespace, owner.name), _Owner)).metadata
         self._recent[metadata["uid"]] = metadata
         return metadata
 
-    async def _resource(self, owner: OwnerReference) -> Resource:
-        group = owner.api_version.rpartition("/")[0]  # one that we know, as the owner is worth following
+    async def resource(self, owner: OwnerReference) -> Resource:
+        group = owner.api_version.rpartition("/")[0]  # the caller must know it, since it goes into a path
         key = group, owner.kind
         if key not in self._resources:
             served = await served_kinds(self._client, group)

@@ -15,6 +15,7 @@ from aiohttp import web
 from kwota.api.fields import SchemaProblem
 from kwota.api.unstructured import Doc, dig
 from kwota.errors import KwotaError
+from kwota.kube.access import User
 from kwota.kube.nesting import shallow
 from kwota.kube.pacing import paced
 
@@ -38,6 +39,7 @@ class Request(msgspec.Struct, rename="camel"):
     object: Doc
     old_object: Doc | None = None
     namespace: str = ""
+    user_info: User = msgspec.field(default_factory=User)
 
 
 class ReviewResult(msgspec.Struct, frozen=True):

@@ -19,6 +19,7 @@ from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
 from kwota.api.reports import JobFinished, Report
 from kwota.api.runtimes import Runtime
 from kwota.api.spending_gate import HoldsBack
+from kwota.api.users import UserRecords
 from kwota.api.workload import Workload
 from kwota.controller.jobs.dependencies import DependencyRecords
 from kwota.controller.jobs.writes import JobWrites, key_of
@@ -70,10 +71,11 @@ class JobRunner:
         report: Callable[[Report], None],
         transitions: Transitions,
         holds_back: HoldsBack,
+        users: UserRecords,
     ) -> None:
         self._config, self._manager, self._workloads = config, manager, workloads
         self._report, self._transitions, self._holds_back = report, transitions, holds_back
-        self._cluster = ClusterFacts(config)
+        self._cluster = ClusterFacts(config, users)
         self._informers = {kind: self._watch(kind) for kind in watched_kinds(self._cluster.config)}
         self._job_pods = manager.informers.of(PODS, _WatchedPod, labels=JOB_POD_LABELS, decode=_decode_job_pod)
         self._namespaces = manager.informers.of(NAMESPACES, Namespace)

@@ -5,6 +5,7 @@ from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
 from kwota.api.runtimes import Runtime
+from kwota.api.users import UserRecords
 from kwota.api.workload import PriorityClassRef
 from kwota.jobs.framework.job_pods import JobPodIndex
 
@@ -24,8 +25,8 @@ class MissingObject(CannotQueue):
 class ClusterFacts:
     """The Configuration, namespaces, flavors, priority classes, runtimes and started jobs' pods, as last observed."""
 
-    def __init__(self, config: Configuration) -> None:
-        self.config = config
+    def __init__(self, config: Configuration, users: UserRecords | None = None) -> None:
+        self.config, self.users = config, users or UserRecords()
         self.namespaces: dict[str, Namespace] = {}
         self.flavors: dict[str, ResourceFlavor] = {}
         self.runtimes: dict[tuple[str, str], Runtime] = {}  # by kind and key

@@ -99,6 +99,10 @@ class Job(ABC):
         return {}
 
     @property
+    def user(self) -> str:
+        return self.cluster.users.user_of(self.metadata)
+
+    @property
     def dependency_annotations(self) -> dict[str, str]:
         is_its_own = self.target.kind.has_own_settings(self.metadata)
         return dependency_annotations(self.metadata.annotations) if is_its_own else {}

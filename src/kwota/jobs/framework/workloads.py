@@ -9,7 +9,7 @@ from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.run_time import without_default_limit
 from kwota.api.status import Phase, holds_quota, phase_of
-from kwota.api.users import USER, user_of
+from kwota.api.users import USER
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PodSet, PriorityClassRef, Workload, WorkloadSpec
 from kwota.jobs.framework.actions import Action, DeleteWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts, MissingObject
@@ -29,7 +29,7 @@ def new_workload(job: Job) -> Workload:
         key: value for key, value in meta.annotations.items() if key.startswith(keys.CHECK_PARAMETERS_PREFIX)
     } | {key: meta.annotations[key] for key in job.cluster.config.annotations_to_copy if key in meta.annotations}
     annotations = {key: value for key, value in (annotations | job.workload_annotations).items() if key != USER}
-    if user := user_of(meta):
+    if user := job.user:
         annotations[USER] = user
     if job.is_serving_pod:
         annotations[SERVING] = "true"

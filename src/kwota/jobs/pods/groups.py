@@ -231,6 +231,12 @@ class LabelledPodGroup(PodGroup):
         return {key: each[key] for key in copied for each in notes if key in each} | super().workload_annotations
 
     @property
+    def user(self) -> str:
+        """Nobody is charged for a pod that another user has added to their group."""
+        users = {self.cluster.users.user_of(pod.metadata) for pod in self._members if pod.live}
+        return users.pop() if len(users) == 1 else ""
+
+    @property
     def dependency_annotations(self) -> dict[str, str]:
         """It waits for whatever any of its pods names."""
         notes = [pod.metadata.annotations for pod in self._members]
