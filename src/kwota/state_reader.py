@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,9 +27,10 @@ from kwota.api.runtimes import Runtime
 from kwota.api.workload import Workload
 from kwota.install.published_rules import PUBLISHED, published_rules
 from kwota.kube.client import Client
-from kwota.kube.errors import Forbidden, NotFound
+from kwota.kube.errors import ApiError, Forbidden, NotFound
 from kwota.kube.informer import Informer
 from kwota.kube.resources import Resource
+from kwota.standings_reader import ask_for_own
 
 _QUEUEING = (Workload, LocalQueue, ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, Topology, QueuePolicy)
 _CONTEXT = (Namespace, LimitRange, RuntimeClass)
@@ -66,6 +68,16 @@ class StateReader:
         if config is None:
             hidden.add("Configuration")
         return ClusterState(config or Configuration(), objects, datetime.now(UTC), frozenset(hidden), notes)
+
+    async def with_own_standings(self, state: ClusterState) -> ClusterState:
+        """If they cannot be worked out from it. Where the visibility API does not answer, there are none."""
+        if not state.hides_standings:
+            return state
+        try:
+            own = [each for each in state.of_type(LocalQueue) if each.metadata.namespace in self._namespaces]
+            return replace(state, own_standings=await ask_for_own(self._client, own))
+        except ApiError:
+            return state
 
     def watch(self, tasks: asyncio.TaskGroup) -> None:
         """Keep what has been read up to date."""

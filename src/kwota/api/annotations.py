@@ -23,6 +23,7 @@ POD_REQUESTS = "kwota/pod-requests"
 ARRAY_LIMIT = "kwota/array-limit"
 LIVE_PODS = "kwota/live-pods"
 DEFAULT_TIME_LIMIT = "kwota/default-time-limit"
+ACCOUNT_METRICS = "kwota/account-metrics"
 SERVING = "kwota/serving"
 DEPENDENCIES = "kwota/dependencies"
 
@@ -72,7 +73,15 @@ def parse_duration(text: str) -> timedelta:
 
 
 def backfill(annotations: Annotations) -> bool:
-    text = annotations.get(BACKFILL, "false")
+    return _switch_at(annotations, BACKFILL)
+
+
+def account_metrics(annotations: Annotations) -> bool:
+    return _switch_at(annotations, ACCOUNT_METRICS)
+
+
+def _switch_at(annotations: Annotations, key: str) -> bool:
+    text = annotations.get(key, "false")
     if text not in ("true", "false"):
         raise ValueError(f'{text!r} must be "true" or "false"')
     return text == "true"
@@ -136,6 +145,7 @@ _NO_JOBS = (
 )
 _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = {
     BACKFILL: (("ClusterQueue",), backfill),
+    ACCOUNT_METRICS: (("QueuePolicy",), account_metrics),
     MIN_RUNTIME: (("ClusterQueue",), min_runtime),
     SUBMIT_AT: (("Job", "Workload"), submit_at),
     DURATION: (("Job", "Workload"), duration),

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
+from kwota.api.standings import Standing
 
 T = TypeVar("T", bound=Object)
 
@@ -18,6 +19,12 @@ class ClusterState:
     now: datetime
     hidden: frozenset[str] = frozenset()  # kinds of which some objects may be missing, and "Configuration" if assumed
     notes: Sequence[str] = ()  # the same, for people
+    own_standings: Sequence[Standing] = ()  # as the controller tells them to a user who cannot work them out
+
+    @property
+    def hides_standings(self) -> bool:
+        """Whether what counts for limits and budgets may be missing."""
+        return not self.hidden.isdisjoint(("QueuePolicy", "QueueSpending", "Workload"))
 
     def of_type(self, kind: type[T]) -> list[T]:
         return [obj for obj in self.objects if isinstance(obj, kind)]

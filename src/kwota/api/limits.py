@@ -1,7 +1,9 @@
 """What the `limits` of a QueuePolicy come to, and how they count."""
 
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
+from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.quantity import Amounts, amounts_of, format_amount
 from kwota.api.queue_policy import Limit, Per
 from kwota.api.slices import is_marked_elastic
@@ -11,6 +13,15 @@ JOBS = ""  # stands for their number, where the others are resources
 
 Ceilings = dict[Per, Amounts]
 _WIDEST_FIRST: tuple[Per, ...] = ("ClusterQueue", "LocalQueue", "User")
+
+
+class LimitUse(NamedTuple):
+    """What one account holds of one resource, or of `JOBS`, with what it has been promised."""
+
+    account: PolicyAccount
+    resource: str
+    most: int
+    held: int
 
 
 def ceilings_of(limits: Iterable[Limit]) -> Ceilings:

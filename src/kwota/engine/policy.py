@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kwota.api.allowances import Allowance
 from kwota.api.config import Configuration
+from kwota.api.limits import LimitUse
 from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import QueueStatus, ResourceGroup
@@ -229,6 +230,10 @@ class Policy:
         """Under the budgets of this ClusterQueue. None stands for all the accounts that have spent anything."""
         return []
 
+    def limit_uses(self, queue: ClusterQueueInfo, accounts: Collection[PolicyAccount] | None) -> list[LimitUse]:
+        """Likewise under its limits, where None stands for all the accounts that hold anything."""
+        return []
+
     def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
         """The LocalQueue's status, with what the policy stores there."""
         return status
@@ -361,6 +366,9 @@ class PolicySet:
 
     def allowances(self, queue: str, accounts: Collection[PolicyAccount] | None) -> list[Allowance]:
         return [each for policy in self._all for each in policy.allowances(queue, accounts)]
+
+    def limit_uses(self, queue: ClusterQueueInfo, accounts: Collection[PolicyAccount] | None) -> list[LimitUse]:
+        return [each for policy in self._all for each in policy.limit_uses(queue, accounts)]
 
     def local_status(self, local_queue: LocalQueueInfo, status: QueueStatus) -> QueueStatus:
         for policy in self._all:

@@ -196,11 +196,20 @@ class Inquiry:
             (LocalQueue.kind, f"{stored.metadata.namespace}/{stored.spec.queue_name}")
         )
         details = inadmissible.local_queue_facts(local_queue) if isinstance(local_queue, LocalQueue) else []
+        details += self._own_standings(view, stored)
         if not told:
             summary = f"Only the controller can tell, since you may not read {lacking}."
             return Cause(HIDDEN, summary, details, ["Once it has seen the job, kwota explain gives its reason."])
         remedy = "Someone who may read all queues and namespaces gets the numbers and an estimate."
         return Cause(REPORTED, controllers_words(stored), details, [remedy])
+
+    def _own_standings(self, view: WorkloadView, stored: Workload) -> list[str]:
+        """The figures that the controller's words leave out."""
+        return [
+            sentence(f"{each.rule} of {each.holder}: {each.summary}")
+            for each in self._state.own_standings
+            if each.cluster_queue == view.cluster_queue and each.account == account_of(each.per, stored).name
+        ]
 
     def _about_to_start(self, view: WorkloadView) -> Cause:
         is_draft = view.workload.key in self._drafts

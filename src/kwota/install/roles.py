@@ -131,7 +131,7 @@ def people_roles() -> list[Doc]:
     built_in = [f"{_RBAC}/aggregate-to-{name}" for name in ("view", "edit", "admin")]
     viewing = [
         _rule(KUEUE_GROUP, "localqueues localqueues/status workloads workloads/status", _READ),
-        _rule(aggregation.GROUP, "localqueues/pendingworkloads", "get"),
+        _rule(aggregation.GROUP, "localqueues/allowance localqueues/pendingworkloads", "get"),
         _rule("resource.k8s.io", "deviceclasses resourceclaimtemplates resourceslices", _READ),  # for `kwota explain`
         _on_published("get"),  # not for system:authenticated: on GKE that is every Google account
     ]

@@ -5,18 +5,17 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
-import msgspec
 import structlog
 from aiohttp.typedefs import Middleware
 
 from kwota.api.config import Configuration
 from kwota.api.conversion import convert
-from kwota.errors import KwotaError
 from kwota.install.endpoint import Endpoint
 from kwota.install.registration import Registration
 from kwota.jobs.run_time import RunTimeCheck
 from kwota.kube.client import Client
-from kwota.kube.errors import NotFound, Unavailable, UnknownFate
+from kwota.kube.errors import Unavailable, UnknownFate
+from kwota.kube.identity import who_am_i
 from kwota.kube.listening import listening
 from kwota.webhooks.draining import Drain
 from kwota.webhooks.reviewers import reviewers
@@ -43,7 +42,7 @@ async def serve_webhooks(
     if install:
         credentials = client.credentials
         here = Endpoint.in_cluster(config) if credentials.in_cluster else Endpoint.outside(config, credentials.server)
-    registration = Registration(client, config, await _patiently(lambda: _who_we_are(client)), here)
+    registration = Registration(client, config, await _patiently(lambda: who_am_i(client)), here)
     await _patiently(registration.prepare)
     # The server comes first, as even our own lists may need its conversion.
     app = webhook_app(
@@ -76,12 +75,3 @@ async def _patiently(step: Callable[[], Awaitable[T]], attempts: int = 60) -> T:
             log.warning("waiting for the API server", error=str(error))
             await asyncio.sleep(0.5)
     return await step()
-
-
-async def _who_we_are(client: Client) -> str:
-    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-    try:
-        answer = await client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
-    except NotFound as error:
-        raise KwotaError("this cluster is too old: Kwota needs Kubernetes 1.30 or later") from error
-    return str(msgspec.json.decode(answer)["status"]["userInfo"]["username"])

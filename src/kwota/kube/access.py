@@ -75,7 +75,7 @@ class Access:
         self.proxy: FrontProxy | None = None  # whose word is taken instead of a token
         self._answers: dict[bytes, tuple[float, Doc]] = {}
 
-    async def require(self, request: web.Request, resource: Doc | None = None) -> None:
+    async def require(self, request: web.Request, resource: Doc | None = None) -> User:
         """Raises the HTTP error unless the sender may get `resource` or, without one, the request's path."""
         try:
             user = await self._user(request)
@@ -87,6 +87,7 @@ class Access:
             raise failure(web.HTTPServiceUnavailable, f"cannot check access: {error}") from error
         if not verdict.get("allowed"):
             raise failure(web.HTTPForbidden, f"{user.username} may not get {request.path}")
+        return user
 
     async def _user(self, request: web.Request) -> User:
         if self.proxy and (user := self.proxy.user(request)):

@@ -38,7 +38,7 @@ class _Feed:
     async def latest(self) -> bytes:
         async with self._lock:
             if (began := time.monotonic()) >= self._stale_at:
-                state = await self._reader.look()
+                state = await self._reader.with_own_standings(await self._reader.look())
                 self._reader.watch(self._tasks)
                 self._latest = msgspec.json.encode(await asyncio.to_thread(self._overview.of, state))
                 ended = time.monotonic()

@@ -9,16 +9,19 @@ from kwota.api.cluster_state import ClusterState
 from kwota.api.cohort_tree import Branch, cohort_tree
 from kwota.api.quantity import format_amount
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
+from kwota.api.standings import by_rule
 from kwota.api.status import Phase, phase_of
 from kwota.api.stored_messages import last_preemptor
 from kwota.api.workload import PODS_READY, PREEMPTED, Workload
 from kwota.explain.answers import Explanation
 from kwota.explain.inquiry import Inquiry
 from kwota.explain.phrases import job_name
+from kwota.offline.standings import Standings
 
 MOST_JOBS = 200
 _FORECAST_SECONDS = 2
 _MOST_PREEMPTIONS = 50
+_MOST_ACCOUNTS = 10  # under each limit or budget
 
 
 class PreemptionRow(msgspec.Struct):
@@ -45,6 +48,7 @@ class Overview:
             "now": state.now,
             "notes": state.notes,
             "tree": [row for root in _roots(state) for row in _rows(root, 0)],
+            "standings": list(_standing_rows(state)),
             "waitingCount": len(waiting),
             "waiting": _first_in_line(state, waiting),
             "preemptions": list(self._preemptions.values()),
@@ -83,6 +87,19 @@ def _first_in_line(state: ClusterState, waiting: list[Workload]) -> list[Explana
     for answer in answers:
         answer.notes, answer.ahead, answer.cause.shortfalls = [], [], []  # the page has no use for them
     return sorted(answers, key=lambda each: (each.cluster_queue or "", each.position or 0))
+
+
+def _standing_rows(state: ClusterState) -> Iterator[dict[str, object]]:
+    if state.hides_standings:
+        standings = state.own_standings
+    else:
+        standings = Standings(state.config, state.now, state.objects).of_everybody()
+    for alike in by_rule(standings):
+        rule = {"queue": alike[0].cluster_queue, "rule": alike[0].rule}
+        for each in alike[:_MOST_ACCOUNTS]:
+            yield rule | {"account": each.holder, "share": each.share, "summary": each.summary}
+        if rest := len(alike[_MOST_ACCOUNTS:]):
+            yield rule | {"account": f"and {rest:,} more", "share": None, "summary": ""}
 
 
 def _roots(state: ClusterState) -> list[Branch]:

@@ -16,7 +16,7 @@ def top(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show the cohort tree: use, borrowing and waiting jobs."""
+    """Show the cohort tree: use, borrowing and waiting jobs. Then limits and budgets."""
     from kwota.cli.kueuectl.session import Place
     from kwota.cli.kueuectl.tree import show_tree
 

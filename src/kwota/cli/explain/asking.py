@@ -60,7 +60,7 @@ async def explain_job(session: Session, typed: str, config: Configuration | None
         raise KwotaError(f"{typed!r} is neither NAME nor KIND/NAME")
     kinds = _kinds_called(word)
     reader = StateReader(session.client, [session.namespace], config)
-    state = await reader.look()
+    state = await reader.with_own_standings(await reader.look())
     finder = _Finder(session, state)
     found: Sequence[Outcome] = finder.workloads(name, kinds, by_own_name=not (word and kinds))
     if not found and not word:

@@ -1,14 +1,20 @@
 """`kwota top`."""
 
+import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
 
 from kwota.api.cohort_tree import Branch, cohort_tree
 from kwota.api.quantity import format_amount
 from kwota.api.queues import ClusterQueue, Cohort
+from kwota.api.standings import Standing, by_rule
 from kwota.api.unstructured import Doc
 from kwota.cli.kueuectl.printing import print_data, print_table
 from kwota.cli.kueuectl.session import Session
+from kwota.cli.kueuectl.standings import everybodys_standings, print_standings
 from kwota.cli.options import Format
 from kwota.kube.resources import CLUSTER_QUEUES, COHORTS
 
@@ -18,10 +24,17 @@ _HEADER = ("NAME", "WAITING", "ADMITTED", "FLAVOR", "RESOURCE", "USED", "QUOTA",
 async def show_tree(session: Session, form: Format | None) -> None:
     queues = await session.client.list(CLUSTER_QUEUES.path(), ClusterQueue)
     roots = cohort_tree(await session.client.list(COHORTS.path(), Cohort), queues)
+    standings = await everybodys_standings(session)
     if form:
-        print_data([_data(root) for root in roots], form)
+        by_queue = defaultdict(list)
+        for each in itertools.chain.from_iterable(by_rule(standings)):
+            by_queue[each.cluster_queue].append(each)
+        print_data([_data(root, by_queue) for root in roots], form)
     elif roots:
         print_table(_HEADER, [row for root in roots for row in _rows(root, "", "")])
+        if standings:
+            print()
+            print_standings(standings)
     else:
         print("No resources found", file=sys.stderr)
 
@@ -54,7 +67,7 @@ def _amount_cells(branch: Branch, key: tuple[str, str]) -> Sequence[str]:
     )
 
 
-def _data(branch: Branch) -> Doc:
+def _data(branch: Branch, standings: Mapping[str, list[Standing]]) -> Doc:
     resources = [
         {"flavor": key[0], "resource": key[1]}
         | {
@@ -67,6 +80,7 @@ def _data(branch: Branch) -> Doc:
         }
         for key in _keys(branch)
     ]
+    own = None if branch.is_cohort else standings.get(branch.name)
     return {
         "kind": "Cohort" if branch.is_cohort else "ClusterQueue",
         "name": branch.name,
@@ -74,5 +88,5 @@ def _data(branch: Branch) -> Doc:
         "admitted": branch.admitted,
         "inactive": branch.trouble or None,
         "resources": resources,
-        "children": [_data(child) for child in branch.children],
-    }
+        "children": [_data(child, standings) for child in branch.children],
+    } | ({"standings": msgspec.to_builtins(own)} if own else {})

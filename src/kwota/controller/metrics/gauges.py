@@ -19,6 +19,7 @@ from kwota.api.queues import (
 )
 from kwota.api.workload import ADMITTED, FINISHED, Workload
 from kwota.controller.metrics.known_queues import KnownQueues
+from kwota.controller.metrics.limits import policy_gauges
 from kwota.controller.metrics.series import Sample, gauge, number, owner_of
 from kwota.controller.metrics.unadmitted import Unadmitted
 from kwota.controller.metrics.waiting import Waiting
@@ -74,6 +75,8 @@ async def gauges(queues: KnownQueues, now: datetime) -> AsyncIterator[GaugeMetri
             custom = queues.custom_labels(owner_of(labels))
             yield gauge(f"kueue_{name}", text, labels | {"replica_role": role} | custom, value)
     async for family in paced(waiting.gauges()):
+        yield family
+    async for family in paced(each for policy in queues.policies.values() for each in policy_gauges(policy, engine)):
         yield family
 
 

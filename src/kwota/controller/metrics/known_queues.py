@@ -2,12 +2,13 @@
 
 import heapq
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from kwota.api.cohort_tree import cycle_above, lineage
 from kwota.api.config import Configuration
 from kwota.api.meta import Object, ObjectMeta
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import ClusterQueue, Cohort, CohortStatus, LocalQueue, QueueStatus
 from kwota.api.status import Phase, phase_of, queued_since, withheld
 from kwota.api.workload import Workload
@@ -30,6 +31,7 @@ class KnownQueues:
     workloads: Mapping[str, Workload]
     engine: Engine | None = None
     engines_line: Line | None = None
+    policies: Mapping[str, QueuePolicy] = field(default_factory=dict)
 
     def copy(self) -> Self:
         """For a reader that pauses, while the caches go on changing."""
@@ -39,6 +41,7 @@ class KnownQueues:
             local_queues=dict(self.local_queues),
             cohorts=dict(self.cohorts),
             workloads=dict(self.workloads),
+            policies=dict(self.policies),
         )
 
     @property

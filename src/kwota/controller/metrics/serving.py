@@ -12,11 +12,13 @@ from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import Workload
+from kwota.controller.metrics.allowance import OwnAllowance
 from kwota.controller.metrics.gauges import gauges
 from kwota.controller.metrics.known_queues import KnownQueues, Line
 from kwota.controller.metrics.replica import ReplicaMetrics
 from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.metrics.visibility import visibility_app
+from kwota.controller.queue_objects import policy_informer
 from kwota.engine.core import Engine
 from kwota.install.aggregation import register_outside, unregister
 from kwota.install.registration import Registration
@@ -51,7 +53,10 @@ class Observability:
         local_queues = manager.informers.of(LOCAL_QUEUES, LocalQueue)
         cohorts = manager.informers.of(COHORTS, Cohort)
         caches = cluster_queues.objects, local_queues.objects, cohorts.objects, workloads.objects
-        self._queues, self._registry = KnownQueues(config, *caches), replica.registry
+        self._queues, self._registry = (
+            KnownQueues(config, *caches, policies=policy_informer(manager).objects),
+            replica.registry,
+        )
         self._is_leader = replica.is_leader
         self.transitions = Transitions(self._queues, self._registry)
         cluster_queues.subscribe(self.transitions.queue_changed)
@@ -70,7 +75,8 @@ class Observability:
             if config.enabled("VisibilityOnDemand"):
                 tls = share(ServerTls(config.tls, asks_clients=True))
                 await self._follow_front_proxy(tls)
-                app, server = visibility_app(self._queues, self._visibility_access), config.visibility_server
+                app = visibility_app(self._queues, self._visibility_access, OwnAllowance(client, self._queues))
+                server = config.visibility_server
                 await self._stack.enter_async_context(
                     listening(app, server.bind_address, server.bind_port, "visibilityServer", tls)
                 )

@@ -1,22 +1,25 @@
-"""The visibility.kueue.x-k8s.io API: who waits in a queue, and in which order."""
+"""The visibility.kueue.x-k8s.io API: who waits in a queue, and in which order. Kwota adds a user's own allowance."""
 
 from collections.abc import Iterable
 
 import msgspec
 from aiohttp import web
 
+from kwota.api.standings import OwnStandings
 from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
+from kwota.controller.metrics.allowance import OwnAllowance
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.install.aggregation import GROUP, VERSIONS
 from kwota.kube.access import Access, failure
+from kwota.kube.errors import ApiError
 from kwota.kube.listening import respond_in_chunks
 from kwota.kube.pacing import paced
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 1000, 100_000
 
 
-def visibility_app(queues: KnownQueues, access: Access) -> web.Application:
+def visibility_app(queues: KnownQueues, access: Access, own: OwnAllowance) -> web.Application:
     async def pending_workloads(request: web.Request) -> web.StreamResponse:
         version, name = request.match_info["version"], request.match_info["name"]
         namespace = request.match_info.get("namespace", "")
@@ -38,12 +41,26 @@ def visibility_app(queues: KnownQueues, access: Access) -> web.Application:
         summary = {"apiVersion": f"{GROUP}/{version}", "kind": "PendingWorkloadsSummary", "metadata": {}}
         return await respond_in_chunks(request, [msgspec.json.encode(summary | {"items": items})], "application/json")
 
+    async def allowance(request: web.Request) -> web.Response:
+        """The request has no way to name a user: it is always for whoever sent it."""
+        version, namespace, name = (request.match_info[part] for part in ("version", "namespace", "name"))
+        target = {"resource": "localqueues", "subresource": "allowance", "namespace": namespace, "name": name}
+        user = await access.require(request, {"group": GROUP, "version": version, **target})
+        if (local := queues.local_queues.get(f"{namespace}/{name}")) is None:
+            raise failure(web.HTTPNotFound, f'localqueue.{GROUP} "{name}" not found')
+        try:
+            answer = OwnStandings(api_version=f"{GROUP}/{version}", items=await own.of(user.username, local))
+        except ApiError as error:
+            raise failure(web.HTTPServiceUnavailable, f"cannot read what has been spent: {error}") from error
+        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
     app = web.Application()
     root = f"/apis/{GROUP}/{{version:{'|'.join(VERSIONS)}}}"
     app.router.add_get(f"/apis/{GROUP}", _group)
     app.router.add_get(root, _resources)
     app.router.add_get(root + "/clusterqueues/{name}/pendingworkloads", pending_workloads)
     app.router.add_get(root + "/namespaces/{namespace}/localqueues/{name}/pendingworkloads", pending_workloads)
+    app.router.add_get(root + "/namespaces/{namespace}/localqueues/{name}/allowance", allowance)
     return app
 
 
@@ -91,5 +108,7 @@ async def _resources(request: web.Request) -> web.Response:
         resources.append(
             common | {"name": f"{plural}/pendingworkloads", "kind": "PendingWorkloadsSummary", "verbs": ["get"]}
         )
+    own = {"name": "localqueues/allowance", "singularName": "", "namespaced": True}
+    resources.append(own | {"kind": "Allowance", "verbs": ["get"]})
     listing = {"groupVersion": f"{GROUP}/{request.match_info['version']}", "resources": resources}
     return web.json_response({"apiVersion": "v1", "kind": "APIResourceList", **listing})

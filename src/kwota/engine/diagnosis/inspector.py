@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from kwota.api.allowances import Allowance
+from kwota.api.limits import LimitUse
 from kwota.api.policy_accounts import PolicyAccount
 from kwota.api.queues import Preemption
 from kwota.api.status import END_OF_TIME
@@ -154,6 +155,10 @@ class Inspector:
     def allowances(self, name: str, accounts: Collection[PolicyAccount] | None = None) -> list[Allowance]:
         """Of these accounts under each of its budgets, or else of all that have spent anything."""
         return self._policies.allowances(name, accounts)
+
+    def limit_uses(self, name: str, accounts: Collection[PolicyAccount] | None = None) -> list[LimitUse]:
+        """Of these accounts under each of its limits, or else of all that hold anything."""
+        return self._policies.limit_uses(self._queue(name), accounts)
 
     def holders(self, name: str) -> list[WorkloadView]:
         """All that hold quota in its cohort tree."""

@@ -63,6 +63,11 @@ function treeRows(branch) {
   });
 }
 
+function standingRow({ queue, rule, account, share, summary }) {
+  const use = share === null ? "" : bar(share < 1 ? { own: share, over: 0 } : { own: 0, over: 1 });
+  return made("tr", "", text(queue), text(rule), text(account), text(use), text(summary));
+}
+
 function why({ workload, cause, estimate }) {
   const victims = estimate?.preempts.length ? [`It preempts ${estimate.preempts.map((each) => each.job).join(", ")}.`] : [];
   const parts = { "": cause.details, Remedy: cause.remedies, Start: estimate ? [estimate.reason, ...victims] : [] };
@@ -122,6 +127,8 @@ function drawAll() {
   document.querySelector("header p").textContent = `Read-only. As of ${new Date(overview.now).toLocaleTimeString()}.`;
   fillList("notes", overview.notes);
   fillTable("tree", overview.tree.flatMap(treeRows), "There are no queues.");
+  fill("standings", overview.standings.map(standingRow));
+  byId("allowances").hidden = !overview.standings.length;
   drawQueueChoice();
   drawJobs();
   fillTable("preemptions", overview.preemptions.map(preemptionRow), "None that the Workloads show.");
