@@ -23,6 +23,7 @@ from kwota.api.queues import (
     WorkloadPriorityClass,
 )
 from kwota.api.runtimes import Runtime
+from kwota.api.spending import QueueSpending
 from kwota.api.workload import Workload
 from kwota.install.published_rules import PUBLISHED, published_rules
 from kwota.kube.client import Client
@@ -54,6 +55,8 @@ class StateReader:
         await self._read([*_QUEUEING, *_CONTEXT, *also])
         if any(flavor.spec.topology_name for flavor in self._objects(ResourceFlavor)):
             await self._read(_PLACEMENT)
+        if any(policy.spec.budgets for policy in self._objects(QueuePolicy)):
+            await self._read([QueueSpending])  # after the Workloads, so that it has every run that they have forgotten
         rules_notes: list[str] = []
         config = self._config or await self._rules(rules_notes)
         if config and config.counts_devices:
@@ -95,7 +98,7 @@ class StateReader:
             self._informers[kind] = [informer for informer in own if informer]
 
     async def _listed(self, kind: type[Object], namespace: str) -> Informer[Any] | None:
-        optional = kind in (QueuePolicy, *DEVICE_KINDS) or issubclass(kind, Runtime)
+        optional = kind in (QueuePolicy, QueueSpending, *DEVICE_KINDS) or issubclass(kind, Runtime)
         informer = Informer(self._client, resource_for(kind), kind, namespace=namespace, optional=optional)
         try:
             await informer.relist()

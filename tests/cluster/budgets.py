@@ -32,7 +32,7 @@ class RecordingDriver(LateDriver):
         self._forget()
 
     def _forget(self):
-        self.gate = SpendingGate(lambda queue: self.engine.has_budgets(queue))
+        self.gate = SpendingGate(lambda queue: self.engine.inspector.has_budgets(queue))
         self.due_records, self.records_under_way = set(), {}
 
     @property

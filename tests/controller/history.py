@@ -8,7 +8,7 @@ from collections import Counter
 from tests.controller.objects import holds
 
 
-def writes(plane, last_name):
+def writes(plane, last_name, under=("jobs", "kueue.x-k8s.io/workloads")):
     """(revision, key, object or None) for all that was ever stored, until an object of that name."""
     span = {"key": b"/registry/", "range_end": b"/registry0"}
     ask = {
@@ -21,7 +21,7 @@ def writes(plane, last_name):
                 key = base64.b64decode(event["kv"]["key"]).decode()
                 if key.endswith(f"/{last_name}"):
                     return
-                if key.startswith(("/registry/jobs/", "/registry/kueue.x-k8s.io/workloads/")):
+                if key.startswith(tuple(f"/registry/{each}/" for each in under)):
                     value = event["kv"].get("value")
                     yield event["kv"]["mod_revision"], key, value and json.loads(base64.b64decode(value))
     raise AssertionError("the history ends early")

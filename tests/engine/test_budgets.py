@@ -201,6 +201,16 @@ class TestStrict:
         assert sim.end("c") == []
         assert sim.end("a") == ["admit b"]
 
+    def test_the_manuals_example(self):
+        sim = Budgeted(hours=10, strict=True)
+        for name, gpu, hours in (("a", 2, 3), ("b", 1, 5), ("c", 1, None), ("d", 1, 21)):
+            sim.run(name, gpu=gpu, hours=hours)
+        assert sim.engine.pending_by_blocker("q") == {"BudgetTooLow": 1, "BudgetNeedsTimeLimit": 1, "ExceedsBudget": 1}
+        sim.advance(3 * HOUR - 1)
+        sim.now += timedelta(seconds=1)
+        assert sim.end("a") + sim.advance(17 * HOUR - 1) == []
+        assert sim.advance(1) == ["admit b"]
+
     def test_only_what_falls_in_this_period_counts_against_it(self):
         sim = Budgeted(hours=10, strict=True)
         sim.spend(7)

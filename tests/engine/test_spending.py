@@ -135,7 +135,7 @@ def test_ten_thousand_users_with_long_names_and_two_resources_fit_in_an_object()
     ]
     packed = pack(rows)
     assert len(packed) < 2**20
-    assert unpack(packed) == rows
+    assert set(unpack(packed)) == set(rows)
 
 
 class TestGate:
@@ -145,7 +145,7 @@ class TestGate:
         sim.run("a", pods=2)
         sim.edit("a", "metadata", finalizers=(keys.IN_USE,))
         sim.advance(HOUR)
-        self.gate, self.stored = SpendingGate(sim.engine.has_budgets), sim["a"]
+        self.gate, self.stored = SpendingGate(sim.engine.inspector.has_budgets), sim["a"]
         self.gate.note_stored(sim.store[RECORD])
         return sim
 

@@ -12,6 +12,7 @@ from tests.support.transcripts import ROOT, matches
 README, EXAMPLES = ROOT / "README.md", ROOT / "examples"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 BUILDS_ON = {
+    "budgets.yaml": ["flavors.yaml"],
     "dead-nodes.yaml": ["flavors.yaml"],
     "devices.yaml": ["devices-config.yaml"],
     "elastic-job.yaml": ["flavors.yaml"],

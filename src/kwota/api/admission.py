@@ -12,13 +12,14 @@ from kwota.api.conform import conform
 from kwota.api.conversion import V1BETA1, V1BETA2, convert
 from kwota.api.crds import version_schema
 from kwota.api.fields import SchemaProblem
-from kwota.api.kinds import ALL_KINDS, GROUP, KINDS, POLICY_KIND
+from kwota.api.kinds import ALL_KINDS, GROUP, KINDS, POLICY_KINDS
 from kwota.api.meta import Object
 from kwota.api.names import decoding_problem, gated_by_problems, suggestion
 from kwota.api.queue_policy import POLICY_GROUP, POLICY_VERSION, QueuePolicy
 from kwota.api.queue_policy_rules import vet
 from kwota.api.queues import ClusterQueue, Cohort, ResourceFlavor
 from kwota.api.schema import OPAQUE, Schema
+from kwota.api.spending import QueueSpending, spending_problems
 from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
 
@@ -64,7 +65,7 @@ def is_meant_for_us(api_version: str, kind: str) -> bool:
 def accept(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
     """What a cluster would store of an object in our groups, with its defaults, and the reasons to refuse it."""
     kind, version = obj["kind"], obj["apiVersion"]
-    if kind == POLICY_KIND.kind or (kind not in KINDS and version.startswith(f"{POLICY_GROUP}/")):
+    if kind in POLICY_KINDS or (kind not in KINDS and version.startswith(f"{POLICY_GROUP}/")):
         return _accept_policy(obj, config)
     if kind not in KINDS:
         return obj, [f"kind: {GROUP} has no {kind!r}{suggestion(kind, KINDS)}"]
@@ -81,8 +82,8 @@ def accept(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
 
 def _accept_policy(obj: Doc, config: Configuration) -> tuple[Doc, list[str]]:
     kind, version = obj["kind"], obj["apiVersion"]
-    if kind != POLICY_KIND.kind:
-        return obj, [f"kind: {POLICY_GROUP} has no {kind!r}{suggestion(kind, [POLICY_KIND.kind])}"]
+    if kind not in POLICY_KINDS:
+        return obj, [f"kind: {POLICY_GROUP} has no {kind!r}{suggestion(kind, POLICY_KINDS)}"]
     if version != POLICY_VERSION:
         return obj, [f"apiVersion: must be {POLICY_VERSION}, not {version!r}"]
     obj, problems = conform(obj, _schema(kind, version))
@@ -115,6 +116,8 @@ def _problems(obj: Object, config: Configuration) -> Iterator[str]:
             yield from queue_rules.flavor_problems(obj)
         case QueuePolicy():
             yield from vet(obj.spec).problems
+        case QueueSpending():
+            yield from spending_problems(obj)
         case Workload():
             yield from workload_rules.workload_problems(obj, config)
 

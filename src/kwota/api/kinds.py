@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from kwota.api import provisioning, queues, remote
 from kwota.api.meta import KUEUE_GROUP, Object
 from kwota.api.queue_policy import ACTIVE, VALID, QueuePolicy
+from kwota.api.spending import QueueSpending
 from kwota.api.workload import Workload
 
 GROUP = KUEUE_GROUP
@@ -112,7 +113,9 @@ KINDS = {
     )
 }
 POLICY_KIND = CustomKind(QueuePolicy, ("qp",), (_condition(ACTIVE, ACTIVE), _condition(VALID, VALID), _AGE))
-ALL_KINDS = KINDS | {POLICY_KIND.kind: POLICY_KIND}
+SPENDING_KIND = CustomKind(QueueSpending, (), (Column("Until", ".spec.until"),))
+POLICY_KINDS = {kind.kind: kind for kind in (POLICY_KIND, SPENDING_KIND)}
+ALL_KINDS = KINDS | POLICY_KINDS
 
 
 def is_ours(api_version: str, kind: str) -> bool:

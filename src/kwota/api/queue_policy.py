@@ -17,6 +17,7 @@ ACTIVE = "Active"
 VALID = "Valid"
 
 Per = Literal["User", "LocalQueue", "ClusterQueue"]
+PERS: tuple[Per, ...] = ("User", "LocalQueue", "ClusterQueue")
 Period = Literal["Day", "Week", "Month"]
 WindowState = Literal["Upcoming", "Open", "Closing", "Over"]
 _PER = about("Each of these is counted by itself, over all flavors.")

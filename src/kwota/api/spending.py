@@ -3,8 +3,9 @@
 import base64
 import gzip
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, ClassVar
 
 import msgspec
@@ -47,9 +48,18 @@ class QueueSpending(Object, frozen=True, kw_only=True):
     spec: QueueSpendingSpec
 
 
+def spending_problems(record: QueueSpending) -> Iterator[str]:
+    if record.spec.until.tzinfo is None or any(reset.at.tzinfo is None for reset in record.spec.resets):
+        yield "spec: its times need a time zone, as in 2027-03-06T08:00:00Z"
+    try:
+        unpack(record.spec.accounts)
+    except ValueError as error:
+        yield str(error)
+
+
 def pack(rows: Iterable[Row]) -> str:
     """As one string, since the API server would check every entry of a list, and name each in `managedFields`."""
-    text = msgspec.json.encode(list(rows))
+    text = msgspec.json.encode(sorted(rows, key=attrgetter("per", "name", "resource")))  # a repeated name packs well
     return base64.b64encode(gzip.compress(text, compresslevel=1, mtime=0)).decode() if text != b"[]" else ""
 
 

@@ -19,10 +19,8 @@ from kwota.kube.manager import Manager
 from kwota.kube.pacing import paced
 from kwota.kube.patches import with_finalizers
 from kwota.kube.reconciler import Reconciler
-from kwota.kube.resources import WORKLOADS, Resource
+from kwota.kube.resources import QUEUE_SPENDINGS, WORKLOADS
 from kwota.kube.writer import Priority
-
-SPENDINGS = Resource(QueueSpending.api_version, QueueSpending.kind, QueueSpending.plural)
 
 _BETWEEN_WRITES = 1
 _FOR_FINISHED_JOBS = 5  # only their finalizers wait
@@ -34,8 +32,8 @@ class SpendingRecords:
 
     def __init__(self, manager: Manager, engine: Engine, loop: EngineLoop, workloads: Informer[Workload]) -> None:
         self._manager, self._engine, self._loop, self._workloads = manager, engine, loop, workloads
-        self._records = Informer(manager.client, SPENDINGS, QueueSpending, optional=True)
-        self._gate = SpendingGate(engine.has_budgets)
+        self._records = Informer(manager.client, QUEUE_SPENDINGS, QueueSpending, optional=True)
+        self._gate = SpendingGate(engine.inspector.has_budgets)
         self._writes = Reconciler("spending", manager.writer, self._write)
         self._finalizers = Reconciler("finalizers for budgets", manager.writer, self._add_finalizer)
         self._waiting: dict[str, dict[str, None]] = {}  # the keys of Workloads, by ClusterQueue
@@ -82,7 +80,7 @@ class SpendingRecords:
     async def _write(self, queue: str) -> None:
         await self._loop.at_rest()
         spec, stored = self._engine.spending_of(queue, _now()), self._records.objects.get(queue)
-        if self._engine.has_budgets(queue):
+        if self._engine.inspector.has_budgets(queue):
             self._write_within(queue, _WHILE_JOBS_RUN)
         is_news = spec and not (stored and replace(spec, until=stored.spec.until) == stored.spec)
         if spec and (is_news or queue in self._waiting):
@@ -95,13 +93,13 @@ class SpendingRecords:
     async def _store(self, queue: str, spec: QueueSpendingSpec, stored: QueueSpending | None) -> None:
         """Whatever is there is replaced, since the engine knows it all. The version only keeps a late write out."""
         client = self._manager.client
-        body = {"apiVersion": SPENDINGS.api_version, "kind": SPENDINGS.kind, "spec": msgspec.to_builtins(spec)}
+        body = {"apiVersion": QueueSpending.api_version, "kind": QueueSpending.kind, "spec": msgspec.to_builtins(spec)}
         try:
             if stored:
                 body["metadata"] = {"name": queue, "resourceVersion": stored.metadata.resource_version}
-                self._records.offer(await client.replace(SPENDINGS.at(queue), body))
+                self._records.offer(await client.replace(QUEUE_SPENDINGS.at(queue), body))
             else:
-                self._records.offer(await client.create(SPENDINGS.path(), body | {"metadata": {"name": queue}}))
+                self._records.offer(await client.create(QUEUE_SPENDINGS.path(), body | {"metadata": {"name": queue}}))
         except (Conflict, NotFound):
             await self._records.refresh(queue)
             raise
@@ -109,7 +107,7 @@ class SpendingRecords:
             if is_refusal(error):
                 note = f"Evicted and deleted jobs keep their quota until this can be written: {error}"
                 uid = stored.metadata.uid if stored else ""
-                self._manager.recorder.record(SPENDINGS, queue, uid, "WriteRefused", note, warning=True)
+                self._manager.recorder.record(QUEUE_SPENDINGS, queue, uid, "WriteRefused", note, warning=True)
             raise
 
     def _note_stored(self, record: QueueSpending) -> None:

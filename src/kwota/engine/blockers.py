@@ -19,6 +19,7 @@ from kwota.api.workload import Workload
 
 ADMISSION_REFUSED = "AdmissionRefused"  # a code with no Blocker: only the controller hears what the API server refuses
 AT_LIMIT, EXCEEDS_LIMIT, EXCEEDS_RUN_TIME = "AtLimit", "ExceedsLimit", "ExceedsRunTime"
+EXCEEDS_BUDGET, BUDGET_NEEDS_TIME_LIMIT = "ExceedsBudget", "BudgetNeedsTimeLimit"
 # The codes that last until somebody acts: to mend a mistake, or to lift a stop.
 MISTAKES = (
     ADMISSION_REFUSED,

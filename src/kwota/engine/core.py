@@ -136,10 +136,6 @@ class Engine:
             return self._policies.policy_status(queue, QueuePolicyStatus(conditions=queue.policy_conditions))
         return None
 
-    def has_budgets(self, cluster_queue: str) -> bool:
-        queue = self._cache.queues.get(cluster_queue)
-        return bool(queue and queue.policy and queue.policy.budgets)
-
     def spending_of(self, cluster_queue: str, now: datetime) -> QueueSpendingSpec | None:
         """What to store, if it has ever had a budget. Every event up to `now` must have been stepped through."""
         return self._policies.spending(cluster_queue, now)

@@ -26,6 +26,7 @@ from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
 from kwota.explain import inadmissible
 from kwota.explain.answers import Cause, Estimate, Explanation, Peer, State
 from kwota.explain.briefs import HIDDEN, REPORTED, Brief, brief_of, controllers_words, waits
+from kwota.explain.budgets import budget_facts
 from kwota.explain.forecast import Forecast
 from kwota.explain.holding import HoldingCauses, PodNews, not_acted_on
 from kwota.explain.in_line import LineCauses
@@ -127,6 +128,8 @@ class Inquiry:
         state, cause = self._holding.cause(stored, news) or (unstarted, self._why_it_waits(view, stored))
         if threat := self._line.windows.threat(view):
             cause.details.append(threat)
+        if "QueueSpending" not in self._state.hidden:
+            cause.details += budget_facts(view, self._inspector)
         position, ahead = self.position(key), []
         if position and view.cluster_queue is not None:
             first_few = islice(self._positions[view.cluster_queue], min(position - 1, _AHEAD_LISTED))

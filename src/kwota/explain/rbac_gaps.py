@@ -95,6 +95,8 @@ class RbacGaps:
         """Why running this queue's tree forward would mislead."""
         if lacking := self.unreadable(queue):
             return f"You may not read {lacking}."
+        if "QueueSpending" in self._hidden and any(map(self._inspector.has_budgets, queue.tree)):
+            return "It depends on what has been spent of a budget, which you may not read."
         needed = {"ResourceFlavor", "Node", "Pod", "Workload"} if queue.tree_has_topology else {"ResourceFlavor"}
         if kinds := sorted(self._hidden & needed):
             return f"It depends on {kinds[0]}s that you may not list."

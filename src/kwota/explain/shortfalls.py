@@ -10,7 +10,14 @@ from kwota.api.quantity import format_amount
 from kwota.api.queues import ResourceFlavor
 from kwota.api.status import run_deadline
 from kwota.api.workload import Workload
-from kwota.engine.blockers import EXCEEDS_LIMIT, EXCEEDS_RUN_TIME, ExclusionKind, Shortage
+from kwota.engine.blockers import (
+    BUDGET_NEEDS_TIME_LIMIT,
+    EXCEEDS_BUDGET,
+    EXCEEDS_LIMIT,
+    EXCEEDS_RUN_TIME,
+    ExclusionKind,
+    Shortage,
+)
 from kwota.engine.core import Inspector
 from kwota.engine.views import (
     BorrowingLimit,
@@ -25,7 +32,10 @@ from kwota.explain.answers import Cause, Holder, Shortfall
 from kwota.explain.phrases import labels_text, peer, requirement_text, sentence
 from kwota.offline.wording import counted, some_of, span
 
-NEVER_FITS = ("ResourceNotCovered", "NoFlavor", "ExceedsQuota", "ExceedsTopology", EXCEEDS_LIMIT, EXCEEDS_RUN_TIME)
+NEVER_FITS = (
+    *("ResourceNotCovered", "NoFlavor", "ExceedsQuota", "ExceedsTopology"),
+    *(EXCEEDS_LIMIT, EXCEEDS_RUN_TIME, EXCEEDS_BUDGET, BUDGET_NEEDS_TIME_LIMIT),
+)
 
 _HOLDERS_NAMED = 4
 _OTHERS_NAMED = 5

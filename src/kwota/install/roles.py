@@ -11,7 +11,7 @@ from kwota.install.hooks import STAGES, configuration_name
 from kwota.install.published_rules import PUBLISHED
 from kwota.jobs.catalogue import kind_of
 from kwota.kube.objects import API_SERVICES, CRDS, manifest
-from kwota.kube.resources import QUEUE_POLICIES, Resource
+from kwota.kube.resources import QUEUE_POLICIES, QUEUE_SPENDINGS, Resource
 from kwota.webhooks.kinds import JOB_KINDS, POD_PARENTS
 
 CONTROLLER, SCHEDULER, SCRAPER = "kwota-controller", "kwota-scheduler", "kwota-metrics-scraper"
@@ -61,6 +61,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
         _rule(KUEUE_GROUP, _KUEUES_KINDS, _READ),
         _on(QUEUE_POLICIES, _READ),
         _on(QUEUE_POLICIES, "patch", "status"),
+        _on(QUEUE_SPENDINGS, "get list create update"),
         _rule(KUEUE_GROUP, "workloads", "create patch delete"),
         _rule(KUEUE_GROUP, "admissionchecks clusterqueues resourceflavors topologies", "patch"),  # their finalizers
         _rule(KUEUE_GROUP, with_status, "patch"),
@@ -139,6 +140,7 @@ def people_roles() -> list[Doc]:
     managing = [
         _rule(KUEUE_GROUP, _KUEUES_KINDS, _EDIT),
         _on(QUEUE_POLICIES, _EDIT),
+        _on(QUEUE_SPENDINGS, f"{_READ} delete"),
         _rule(aggregation.GROUP, "clusterqueues/pendingworkloads", "get"),
     ]
     return [

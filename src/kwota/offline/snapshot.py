@@ -20,6 +20,7 @@ from kwota.api.devices import DeviceClass, ResourceClaimTemplate
 from kwota.api.pods import PodTemplate
 from kwota.api.run_time import SERVING_KINDS
 from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put, true_condition
+from kwota.api.users import USER
 from kwota.api.workload import ADMITTED, FINISHED, PODS_READY
 from kwota.config_file import CONFIG_GROUP
 from kwota.offline.snapshot_checks import with_playable_checks
@@ -209,7 +210,7 @@ def _typical_durations(workloads: Iterable[Doc]) -> dict[str | None, float]:
 def _copy_workload(workload: Doc, submit: float, ready_after: float, duration: float) -> Doc:
     times = {annotations.SUBMIT_AT: submit, annotations.READY_AFTER: ready_after, annotations.DURATION: duration}
     notes = {key: f"{seconds:.0f}s" for key, seconds in times.items()}
-    notes |= _only(annotations_of(workload), [annotations.SERVING])
+    notes |= _only(annotations_of(workload), [annotations.SERVING, USER])
     if any(owner.kind in SERVING_KINDS for owner in metadata_of(workload).owner_references):  # a copy has no owners
         notes[annotations.SERVING] = "true"
     if annotations.DEFAULT_TIME_LIMIT in annotations_of(workload):  # the snapshot's own QueuePolicy is to give it

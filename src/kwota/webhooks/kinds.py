@@ -3,13 +3,13 @@
 from typing import Literal
 
 from kwota.api.config import Configuration
-from kwota.api.kinds import ALL_KINDS
+from kwota.api.kinds import KINDS, POLICY_KIND
 from kwota.jobs import catalogue
 from kwota.kube.resources import Resource
 
 Stage = Literal["mutate", "validate"]
 
-QUEUE_KINDS = tuple(Resource(kind.type.api_version, kind.kind, kind.plural) for kind in ALL_KINDS.values())
+QUEUE_KINDS = tuple(Resource(kind.type.api_version, kind.kind, kind.plural) for kind in (*KINDS.values(), POLICY_KIND))
 JOB_KINDS = {kind.framework: Resource(kind.api_version, kind.kind, kind.plural) for kind in catalogue.KINDS}
 # These are not queued themselves: their templates are marked, on every update too, and their pods are queued.
 POD_PARENTS = frozenset(kind.kind for kind in catalogue.KINDS if kind.mutates_updates)

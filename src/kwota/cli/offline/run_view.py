@@ -30,7 +30,7 @@ _STYLES = {
     "running": "green",
     "finished": "blue",
     "scheduled": "dim",
-    **dict.fromkeys(("waiting", "retrying", "stopping", "stopped"), "yellow"),
+    **dict.fromkeys(("waiting", "retrying", "stopping", "stopped", "warning"), "yellow"),
     **dict.fromkeys(("preempted", "evicted"), "magenta"),
     **dict.fromkeys(("failed", "index failed", "never admitted"), "red"),
 }

@@ -22,6 +22,7 @@ from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.objects import CONFIG_MAPS
 from kwota.kube.resources import Resource
 from kwota.offline.snapshot import claims_devices, copy_devices, copy_rules, copy_setup, copy_workloads
+from kwota.offline.snapshot_spending import opening_records
 from kwota.offline.wording import counted
 from kwota.state_reader import resource_for
 
@@ -74,6 +75,9 @@ class _Reader:
         workloads, notes = copy_workloads(stored, datetime.now(UTC))
         self.notes += notes
         self._add("queues.yaml", queues, stored)
+        if policies := [obj["metadata"]["name"] for obj in queues if obj["kind"] == resources.QUEUE_POLICIES.kind]:
+            records = await self._if_allowed(everywhere, resources.QUEUE_SPENDINGS)
+            self.files["spending.yaml"] = opening_records(policies, records, stored, workloads, datetime.now(UTC))
         self._add("cluster.yaml", [obj for each in _CONTEXT for obj in await self._if_allowed(everywhere, each)])
         if self._with_nodes or any(obj["kind"] == "Topology" for obj in queues):
             self._add("nodes.yaml", await everywhere.list(resources.NODES))

@@ -151,6 +151,10 @@ class Inspector:
         used, free = account.used[PLANNED], account.free(PLANNED)
         return QuotaView(account.quota, used, free, bound_of(account), largest, len(holders))
 
+    def has_budgets(self, name: str) -> bool:
+        queue = self._cache.queues.get(name)
+        return bool(queue and queue.policy and queue.policy.budgets)
+
     def allowances(self, name: str, accounts: Collection[PolicyAccount] | None = None) -> list[Allowance]:
         """Of these accounts under each of its budgets, or else of all that have spent anything."""
         return self._policies.allowances(name, accounts)

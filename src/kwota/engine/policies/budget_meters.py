@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache
-from typing import get_args
 
 from kwota.api.budget_periods import PERIODS, Span, span_of
 from kwota.api.policy_accounts import PolicyAccount, account_of
 from kwota.api.quantity import to_amount
-from kwota.api.queue_policy import Grant, Per, Period
+from kwota.api.queue_policy import PERS, Grant, Period
 from kwota.api.spending import QueueSpendingSpec, Row, pack, unpack
 from kwota.api.workload import Workload
 from kwota.engine.model.infos import QuotaReservation
@@ -18,7 +17,6 @@ from kwota.engine.quota.tree import Usage
 MICROSECOND = timedelta(microseconds=1)
 _SECOND = 1_000_000
 _HOUR = 3600 * _SECOND
-_PERS: tuple[Per, ...] = get_args(Per)
 
 
 def cost(amount: int, held: Span, within: Span) -> int:
@@ -166,7 +164,7 @@ class Meters:
         return self._latest
 
     def _all_for(self, workload: Workload, resource: str) -> list[Meter]:
-        return [self.keep(account_of(per, workload), resource) for per in _PERS]
+        return [self.keep(account_of(per, workload), resource) for per in PERS]
 
 
 def _periods_of(grant: Grant, now: datetime) -> list[Period]:

@@ -3,28 +3,28 @@
 from datetime import datetime
 
 from kwota.api.allowances import Allowance, hours_of
-from kwota.engine.blockers import PolicyBlocker, UncoveredBlocker
+from kwota.engine.blockers import BUDGET_NEEDS_TIME_LIMIT, EXCEEDS_BUDGET, PolicyBlocker, UncoveredBlocker
 from kwota.engine.policy import Stop
 
-SPENT = "BudgetSpent"
+_SPENT = "BudgetSpent"
 _GRANT = "An administrator can grant more hours in the QueuePolicy."
 
 
 def spent(allowance: Allowance, until: datetime | None) -> PolicyBlocker:
     text = f"{allowance.account} has spent {_its_budget(allowance)}"
     text += f", which renews {allowance.renewal}" if until else ""
-    return PolicyBlocker(SPENT, text, _GRANT, until, figures=_standing(allowance))
+    return PolicyBlocker(_SPENT, text, _GRANT, until, figures=_standing(allowance))
 
 
 def needs_a_limit(allowance: Allowance) -> PolicyBlocker:
     text = f"it has no time limit, and {allowance.account} has a strict budget of {_size(allowance)}"
-    return PolicyBlocker("BudgetNeedsTimeLimit", text, "Submit it with a time limit.")
+    return PolicyBlocker(BUDGET_NEEDS_TIME_LIMIT, text, "Submit it with a time limit.")
 
 
 def too_costly(allowance: Allowance, whole_cost: float) -> PolicyBlocker:
     text = f"it could spend {hours_of(allowance.budget.resource, whole_cost)} by its time limit"
     text += f", and {allowance.account} has a strict budget of {_size(allowance)}"
-    return PolicyBlocker("ExceedsBudget", text, f"Ask for less, or for a shorter time. {_GRANT}")
+    return PolicyBlocker(EXCEEDS_BUDGET, text, f"Ask for less, or for a shorter time. {_GRANT}")
 
 
 def uncovered(allowance: Allowance, need: float, spare: float, until: datetime) -> UncoveredBlocker:
@@ -41,7 +41,7 @@ def uncovered(allowance: Allowance, need: float, spare: float, until: datetime) 
 
 
 def eviction(allowance: Allowance) -> Stop:
-    return Stop(SPENT, f"Evicted since {spent(allowance, allowance.renews_at).text}")
+    return Stop(_SPENT, f"Evicted since {spent(allowance, allowance.renews_at).text}")
 
 
 def nearly_spent(allowance: Allowance) -> str:

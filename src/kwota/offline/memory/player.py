@@ -14,7 +14,7 @@ from kwota.api.stored_messages import waiting_message
 from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, Workload
 from kwota.engine.blockers import ClusterQueueInactive, LocalQueueInactive
-from kwota.engine.messages import RefreshReasons
+from kwota.engine.messages import RefreshReasons, Warn
 from kwota.jobs.catalogue import enabled_kinds
 from kwota.jobs.framework.actions import Action, Notify, PatchJob
 from kwota.jobs.kind import Outcome
@@ -164,6 +164,7 @@ class Player:
     ) -> None:
         self._driver = InMemoryDriver(without_retention(config), now, terse=terse)
         self.engine = self._driver.engine
+        self.on_warning: Callable[[PlayedJob, str], None] | None = None  # what a cluster would record as an Event
         for obj in objects:
             self._driver.apply(obj)
         self._driver.watch(self._workload_changed)
@@ -194,7 +195,9 @@ class Player:
         if arrivals:
             self._operate()
         while not self._driver.is_at_rest:
-            self._driver.step()
+            for decision in self._driver.step():
+                if isinstance(decision, Warn) and isinstance(decision.about, Workload):
+                    self._pass_on(decision.about, decision.message)
             self._operate()
 
     def refresh_reasons(self) -> None:
@@ -256,16 +259,21 @@ class Player:
     def _workload_changed(self, before: Workload | None, after: Workload | None, urgent: bool) -> None:
         workload = after or before
         assert workload
-        job = self._jobs.get(workload.key)
-        if job is None and (controller := workload.metadata.controller):
-            job = self._jobs.get(controller.uid)
-        if job is not None:
+        if job := self._job_of(workload):
             job.workload = after
             self._on_change(job, before)
             if after and not after.status.admission:
                 self._note_ending(job)
             if urgent and job.is_over:
                 self._touched[job] = None
+
+    def _job_of(self, workload: Workload) -> PlayedJob | None:
+        job, controller = self._jobs.get(workload.key), workload.metadata.controller
+        return self._jobs.get(controller.uid) if job is None and controller else job
+
+    def _pass_on(self, workload: Workload, warning: str) -> None:
+        if self.on_warning and (job := self._job_of(workload)):
+            self.on_warning(job, warning)
 
     def _note_ending(self, job: PlayedJob) -> None:
         if job.key in self._predecessors and (ending := job.ending):

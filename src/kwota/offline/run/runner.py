@@ -66,6 +66,7 @@ class Runner:
         self.player: Player = Player(
             setup.config, setup.objects, self._start, self._changed, self._left, awaited=awaited
         )
+        self.player.on_warning = lambda played, warning: tell(self._by_played[played], "warning", warning)
 
     def run(self, on_tick: Callable[[], None]) -> None:
         _allow_a_pipe_for_each_container()
