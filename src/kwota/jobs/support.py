@@ -6,7 +6,7 @@ from kwota.api import keys, slices
 from kwota.api.concurrent_admission import is_variant
 from kwota.api.config import Configuration
 from kwota.api.meta import KUEUE_GROUP
-from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of
+from kwota.api.unstructured import Doc, dig, metadata_of
 from kwota.jobs.catalogue import FRAMEWORKS, gated_off_kinds
 
 ABSENT_CHECK_CONTROLLERS = {
@@ -44,7 +44,7 @@ def unsupported(obj: Doc, config: Configuration) -> list[str]:
 
 
 def _not_elastic(job: Doc, config: Configuration) -> Iterator[str]:
-    if annotations_of(job).get(keys.ELASTIC) == "true" and not slices.are_enabled(config):
+    if not slices.are_enabled(config) and slices.is_marked_elastic(metadata_of(job)):
         effect = "the feature gate ElasticJobsViaWorkloadSlices is off, so a resize restarts it"
         yield f"metadata.annotations[{keys.ELASTIC}]: {effect}"
 

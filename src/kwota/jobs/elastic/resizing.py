@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kwota.api.annotations import LIVE_PODS, POD_REQUESTS
 from kwota.api.reports import JobFinished
-from kwota.api.status import Phase, phase_of
+from kwota.api.status import Phase, is_on_hold, phase_of
 from kwota.api.workload import Workload
 from kwota.jobs.elastic.chain import OUT_OF_SYNC, Chain, next_slice, resized
 from kwota.jobs.elastic.sizes import sizes_of
@@ -63,6 +63,8 @@ def grow(job: Job, chain: Chain) -> list[Action]:
     current, successor = chain.current, chain.successor
     if current is None:
         return []
+    if successor and is_on_hold(current):  # only now is it sure not to be admitted meanwhile
+        return [JobFinished(successor.key, OUT_OF_SYNC, "Its job wants no pods for now")]
     if successor:
         return _follow(job, current, successor)
     if phase_of(current) is not Phase.ADMITTED or current.metadata.deletion_timestamp or job.halted:

@@ -42,7 +42,7 @@ def elastic_problems(kind: Kind, job: Doc, old: Doc | None, config: Configuratio
         if named_by(meta, keys.PREBUILT_WORKLOAD):
             yield f"{path_of_name(meta, keys.PREBUILT_WORKLOAD)}: an elastic job makes its own Workloads"
         part = kind.elastic.through
-        if part and part.framework not in config.integrations.frameworks and part.framework not in kind.needs:
+        if part and part.framework not in config.integrations.frameworks:
             yield f"{_FIELD}: needs {part.framework} in integrations.frameworks, to see its {part.kind} change size"
         yield from _template_problems(kind, job, old)
     elif is_elastic:
@@ -57,5 +57,8 @@ def _template_problems(adapter: Adapter, job: Doc, old: Doc | None) -> Iterator[
         for key in sorted(annotations_of(template).keys() & _CLOSENESS):
             where = f"{path_text(role.path)}.metadata.annotations[{key}]"
             yield f"{where}: {_CLOSENESS[key]} topology is not supported with elastic jobs"
-        if has_gate(before.get(role.name, {}), keys.ELASTIC_GATE) and not has_gate(template, keys.ELASTIC_GATE):
+        # A template that is applied afresh makes a new part, which gets the gate as it is created.
+        is_for_a_new_part = adapter.leaves_parts_to_us and keys.WORKLOAD not in annotations_of(template)
+        had_gate = has_gate(before.get(role.name, {}), keys.ELASTIC_GATE)
+        if had_gate and not has_gate(template, keys.ELASTIC_GATE) and not is_for_a_new_part:
             yield f"{path_text((*role.path, *GATES))}: an elastic job must keep the gate {keys.ELASTIC_GATE}"

@@ -17,6 +17,7 @@ from kwota.jobs.framework.job import Job, started
 from kwota.jobs.framework.pod_checks import check_sizes
 from kwota.jobs.framework.templates import (
     CannotStart,
+    PodSetInfo,
     for_template,
     for_workload,
     placed,
@@ -170,8 +171,11 @@ class SuspendableJob(Job):
                 return False
         return same_fields(template, template_of(pod_set), fields)
 
+    def _placement(self, workload: Workload) -> dict[str, PodSetInfo]:
+        return pod_set_infos(workload, self.cluster)
+
     def start(self, workload: Workload) -> list[Action]:
-        infos = pod_set_infos(workload, self.cluster)
+        infos = self._placement(workload)
         doc = put(self._restored(workload) if self._is_placed else self._doc, self._adapter.suspend_path, False)
         for role, pod_set in zip(self._roles, workload.spec.pod_sets, strict=True):
             info = infos[pod_set.name]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kwota.api import keys
 from kwota.api.config import Configuration
-from kwota.api.unstructured import Doc, Path, annotations_of, dig, parse_count, path_text, put, true_condition
+from kwota.api.slices import is_marked_elastic
+from kwota.api.unstructured import Doc, Path, dig, metadata_of, parse_count, path_text, put, true_condition
 from kwota.jobs.framework.templates import added_by_placement
 from kwota.jobs.kind import MALFORMED, Adapter, Outcome, Role
 from kwota.jobs.kinds.batch import JOB
@@ -73,7 +73,7 @@ class AppWrapper(Adapter):
 
 def _changes_size(obj: Doc) -> bool:
     autoscales = any(dig(obj, *path, "enableInTreeAutoscaling") for path in _RAY_CLUSTER_SPECS)
-    return autoscales or annotations_of(obj).get(keys.ELASTIC) == "true"
+    return autoscales or is_marked_elastic(metadata_of(obj))
 
 
 def _components(doc: Doc) -> list[Doc]:

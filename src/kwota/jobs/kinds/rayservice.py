@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kwota.api.config import Configuration
 from kwota.api.unstructured import Doc, Path, annotations_of, dig, path_text, true_condition
-from kwota.jobs.kind import Adapter, Outcome, Role
+from kwota.jobs.kind import Adapter, Elastic, Outcome, Role
 from kwota.jobs.kinds.ray import RAY_CLUSTER
 
 _CLUSTER: Path = ("spec", "rayClusterConfig")
@@ -22,6 +22,7 @@ class RayService(Adapter):
     suspend_path = (*_CLUSTER, "suspend")
     needs = (RAY_CLUSTER.framework,)
     leaves_parts_to_us = True
+    elastic = Elastic()
 
     def roles(self, doc: Doc) -> Sequence[Role]:
         return _in_service(RAY_CLUSTER.roles(_as_cluster(doc)))

@@ -60,7 +60,7 @@ class ServiceDirectory:
         if kind is not RAY_SERVICE or not self._cluster.config.enabled("DeferRayServiceFinalizationForRedisCleanup"):
             return False
         admitted = any(phase_of(workload) is Phase.ADMITTED for workload in self._workloads_of(uid))
-        return admitted and any(cleans_up_redis(each.doc) and not each.is_successor for each in self._clusters_of(uid))
+        return admitted and any(cleans_up_redis(each.doc) and not each.is_upgrade for each in self._clusters_of(uid))
 
     def _workloads_of(self, uid: str) -> list[Workload]:
         return [self._workloads[key] for key in self._controlled[uid]]

@@ -5,7 +5,7 @@ from kwota.jobs.kinds.ray import RAY_CLUSTER
 
 
 def with_our_suspension(cluster: Doc, old: Doc) -> Doc:
-    """KubeRay 1.6 copies the service's spec over a cluster whose `suspend` differs, which would start a successor.
+    """KubeRay 1.6 copies the service's spec over a cluster whose `suspend` differs, which would start one that waits.
 
     It keeps a hash of that spec in an annotation. So if the annotations change too, the copy has news in it.
     """
