@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from kwota.api import keys
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.node_pods import Requests, shared_requests
-from kwota.api.pods import Pod, held_requests
+from kwota.api.pods import Pod
 from kwota.api.slices import key_on_pods, named_by_pod
 from kwota.api.workload import Workload
+from kwota.jobs.kinds.ray import requests_to_charge
 
 # A pod that is queued itself is a job, or a member of one, and has a life cycle of its own.
 JOB_POD_LABELS = f"{keys.POD_SET},{keys.MANAGED}!=true"
@@ -48,7 +49,7 @@ def job_pod_of(pod: Pod) -> JobPod | None:
     deleted = meta.deletion_timestamp is not None
     if deleted and not running and not pod.spec.node_name:
         return None
-    key, requests = sys.intern(f"{meta.namespace}/{workload}"), shared_requests(tuple(held_requests(pod).items()))
+    key, requests = sys.intern(f"{meta.namespace}/{workload}"), shared_requests(tuple(requests_to_charge(pod).items()))
     found = JobPod(
         meta.namespace, meta.name, meta.uid, key, pod_set, requests, running, deleted, was_edited(meta), meta.controller
     )

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from kwota.api import keys, slices
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
-from kwota.api.quantity import parse_quantity
+from kwota.api.pods import Pod, held_requests
+from kwota.api.quantity import Amounts, parse_quantity
 from kwota.api.unstructured import Doc, Path, annotations_of, dig, metadata_of, path_text, put, true_condition
 from kwota.jobs.kind import Adapter, Elastic, Outcome, Role
 
@@ -21,6 +22,17 @@ _SUBMITTER = {
 _COLLECTOR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "200m", "memory": "256Mi"}}
 _AUTOSCALER_RESOURCES = {side: {"cpu": "500m", "memory": "512Mi"} for side in ("requests", "limits")}
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
+_WAITING_CONTAINERS = ("wait-gcs-ready", "wait-for-tls-ip-san")
+
+
+def requests_to_charge(pod: Pod) -> Amounts:
+    """KubeRay may add init containers that wait. They must not make a pod need quota of a resource it never named."""
+    requests = held_requests(pod)
+    own = tuple(each for each in pod.spec.init_containers if each.name not in _WAITING_CONTAINERS)
+    if len(own) == len(pod.spec.init_containers):
+        return requests
+    named = held_requests(replace(pod, spec=replace(pod.spec, init_containers=own)))
+    return {name: amount for name, amount in requests.items() if name in named or name not in ("cpu", "memory")}
 
 
 def _cluster_roles(doc: Doc, path: Path, *, exact: bool = True) -> list[Role]:
