@@ -19,6 +19,7 @@ READY_AFTER = "kwota/ready-after"
 POD_REQUESTS = "kwota/pod-requests"
 ARRAY_LIMIT = "kwota/array-limit"
 LIVE_PODS = "kwota/live-pods"
+MIGRATES = "kwota/migrates"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -70,6 +71,13 @@ def backfill(annotations: Annotations) -> bool:
     if text not in ("true", "false"):
         raise ValueError(f'{text!r} must be "true" or "false"')
     return text == "true"
+
+
+def migrates(annotations: Annotations) -> bool:
+    """Whether the Workload may be moved to a preferred flavor. Its job's life cycle sets this."""
+    if annotations.get(MIGRATES, "false") != "false":
+        raise ValueError('can only be "false"')
+    return MIGRATES not in annotations
 
 
 def min_runtime(annotations: Annotations) -> timedelta | None:
@@ -131,6 +139,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     READY_AFTER: (("Job", "Workload", "ProvisioningRequestConfig"), ready_after),
     POD_REQUESTS: (("Workload",), pod_requests),
     LIVE_PODS: (("Workload",), live_pods),
+    MIGRATES: (("Workload",), migrates),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
 }
 

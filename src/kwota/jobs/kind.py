@@ -112,6 +112,7 @@ class Adapter(Kind):
     template_lock: ClassVar[Path | None] = None
     # No edit reaches the pods of a job that runs, so none is cause to stop it.
     fixed_while_running: ClassVar[bool] = False
+    migrates: ClassVar[bool] = True  # it may be stopped only to start again in a preferred flavor
 
     def roles(self, doc: Doc) -> Sequence[Role]:
         raise NotImplementedError

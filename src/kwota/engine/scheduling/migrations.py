@@ -3,7 +3,9 @@
 from collections.abc import Hashable
 
 from kwota.api import keys
+from kwota.api.annotations import MIGRATES
 from kwota.api.concurrent_admission import FLAVOR_MIGRATION, is_migrating, migration_targets
+from kwota.api.slices import is_marked_elastic
 from kwota.api.status import admitted_pods, is_one_pod
 from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.cache.objects import Cache
@@ -57,6 +59,8 @@ class Migrations:
 
     def begin(self) -> Work:
         """Once the scheduler is at rest."""
+        if self._tracker.awaits_reports:  # after a start, a job may have yet to say that it cannot move
+            return
         looked_at = {name: standing for name, standing in self._looked_at.items() if name not in self._in_doubt}
         self._looked_at, self._in_doubt = {}, set()
         for queue in [each for each in self._cache.queues.values() if each.spec.concurrent_admission_policy]:
@@ -127,11 +131,11 @@ class Migrations:
 
 
 def _may_move(reservation: QuotaReservation) -> bool:
-    """An eviction can end plain pods and a RayService's cluster for good. An elastic job keeps its flavors."""
+    """An eviction can end plain pods for good. An elastic job keeps its flavors."""
     workload = reservation.info.workload
     annotations = workload.metadata.annotations
-    is_tied = is_one_pod(workload) or keys.IS_GROUP_WORKLOAD in annotations or keys.ELASTIC in annotations
-    is_tied |= any(owner.kind == "RayService" for owner in workload.metadata.owner_references)
+    is_tied = is_one_pod(workload) or keys.IS_GROUP_WORKLOAD in annotations
+    is_tied |= is_marked_elastic(workload.metadata) or MIGRATES in annotations
     is_ending = any(pods.count for pods in workload.status.reclaimable_pods)  # it would fit just as it is nearly done
     return reservation.admitted and not (reservation.protected_until or is_tied or is_ending)
 

@@ -142,6 +142,10 @@ class WorkloadTracker:
             if draft.is_edited:
                 self.update(info, draft)
 
+    @property
+    def awaits_reports(self) -> bool:
+        return self._unheard is not None
+
     def await_reports(self, awaited: bool) -> Work:
         unheard, self._unheard = self._unheard or {}, {} if awaited else None
         for info in unheard:

@@ -167,6 +167,10 @@ class Job(ABC):
     def stop(self, workload: Workload | None, reason: str, message: str) -> list[Action]:
         """The next step in stopping it; nothing once that is done."""
 
+    def may_migrate(self, workload: Workload) -> bool:
+        """Whether, if it were evicted, it would ask for just what this Workload does."""
+        return True
+
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         """For each pod set, how many of its pods it does not need any more."""
         return {}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kwota.api import keys
 from kwota.api.slices import is_elastic
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
-from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload
+from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload, WorkloadStatus
 from kwota.jobs.framework.actions import Action, Notify, PatchJob, Target
 from kwota.jobs.framework.cluster import ClusterFacts, MissingObject
 from kwota.jobs.framework.job import Job, started
@@ -145,6 +145,11 @@ class SuspendableJob(Job):
             return True
         inherited = self._adapter.roles_by_kueue(self._doc) if self.running else None
         return inherited is not None and self._roles_fit(inherited, workload)
+
+    def may_migrate(self, workload: Workload) -> bool:
+        as_if_pending = replace(workload, status=WorkloadStatus())
+        has_changed = self._is_fixed(workload) and not self._roles_fit(self._roles, as_if_pending)
+        return self._adapter.migrates and not has_changed
 
     def _is_fixed(self, workload: Workload) -> bool:
         return self._adapter.fixed_while_running and not self.halted and self._is_placed and workload.holds(ADMITTED)

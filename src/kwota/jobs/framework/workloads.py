@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.annotations import ARRAY_LIMIT, LIVE_PODS, POD_REQUESTS
+from kwota.api.annotations import ARRAY_LIMIT, LIVE_PODS, MIGRATES, POD_REQUESTS
 from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.status import Phase, holds_quota, phase_of
@@ -25,7 +25,7 @@ def new_workload(job: Job) -> Workload:
     annotations = {
         key: value for key, value in meta.annotations.items() if key.startswith(keys.CHECK_PARAMETERS_PREFIX)
     } | {key: meta.annotations[key] for key in job.cluster.config.annotations_to_copy if key in meta.annotations}
-    return Workload(
+    workload = Workload(
         metadata=ObjectMeta(
             name=job.workload_name,
             namespace=meta.namespace,
@@ -42,6 +42,18 @@ def new_workload(job: Job) -> Workload:
             maximum_execution_time_seconds=job.time_limit,
         ),
     )
+    return _with_leave_to_migrate(job, workload)
+
+
+def _with_leave_to_migrate(job: Job, workload: Workload) -> Workload:
+    """The engine knows no jobs, so it goes by an annotation."""
+    meta = workload.metadata
+    if not job.cluster.config.enabled("ConcurrentAdmission"):
+        return workload
+    if (may_migrate := job.may_migrate(workload)) == (MIGRATES not in meta.annotations):
+        return workload
+    others = {key: value for key, value in meta.annotations.items() if key != MIGRATES}
+    return replace(workload, metadata=replace(meta, annotations=others | ({} if may_migrate else {MIGRATES: "false"})))
 
 
 def _pod_sets(job: Job) -> tuple[PodSet, ...]:
@@ -95,7 +107,7 @@ def rebuild(job: Job, workload: Workload) -> list[Action]:
 
 def follow_labels(job: Job, workload: Workload) -> list[Action]:
     """Carry over a new queue, priority class, array limit or admission gates, as far as the Workload's state allows."""
-    meta, spec = workload.metadata, workload.spec
+    meta, spec = _with_leave_to_migrate(job, workload).metadata, workload.spec
     notes: list[Action] = []
     reserved = workload.status.admission is not None
     if not reserved and spec.queue_name != job.queue:

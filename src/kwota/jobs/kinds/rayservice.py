@@ -23,6 +23,7 @@ class RayService(Adapter):
     needs = (RAY_CLUSTER.framework,)
     leaves_parts_to_us = True
     elastic = Elastic()
+    migrates = False  # it could not start again if an upgrade is under way
 
     def roles(self, doc: Doc) -> Sequence[Role]:
         return _in_service(RAY_CLUSTER.roles(_as_cluster(doc)))
