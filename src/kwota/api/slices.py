@@ -6,10 +6,11 @@ from datetime import datetime
 from kwota.api import annotations, keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED, Workload
+from kwota.api.workload import ADMITTED, FINISHED, Workload
 
 REPLACED = "WorkloadSliceReplaced"  # a reason of Finished
-JOB_RUNNING = "JobRunning"  # a condition of a slice, true since its job was started under an earlier one
+# A condition of a slice: true since its job was started under an earlier one, and false once its own run has stopped.
+JOB_RUNNING = "JobRunning"
 
 
 def are_enabled(config: Configuration) -> bool:
@@ -60,8 +61,7 @@ def is_growth(workload: Workload) -> bool:
     """Whether it has yet to take its job over from a predecessor. That one may have been evicted meanwhile."""
     if keys.SLICE_REPLACEMENT_FOR not in workload.metadata.annotations:
         return False
-    admitted = workload.condition(ADMITTED)  # a feature gate has it false from the start
-    return admitted is None or not (admitted.holds or workload.condition(EVICTED))
+    return not workload.holds(ADMITTED) and workload.condition(JOB_RUNNING) is None
 
 
 def was_replaced(workload: Workload) -> bool:
@@ -85,5 +85,5 @@ def despite_a_shrink(live: dict[str, int], workload: Workload) -> dict[str, int]
 
 def running_since(workload: Workload) -> datetime | None:
     """When its job's present run began. A growth does not begin another."""
-    since = workload.condition(JOB_RUNNING) or workload.condition(ADMITTED)
+    since = workload.condition(JOB_RUNNING if workload.holds(JOB_RUNNING) else ADMITTED)
     return since.last_transition_time if since and since.holds else None

@@ -153,9 +153,12 @@ class Slices:
         """After its life cycle has advanced. An evicted slice sits out its back-off or stop, and then gives way."""
         predecessor = self.predecessor(info)
         if not draft.holds(ADMITTED):
+            if draft.holds(slices.JOB_RUNNING) or (info in self._named and info.workload.holds(ADMITTED)):
+                draft.set(slices.JOB_RUNNING, False, "Stopped", "The job has run under this slice, and was stopped")
+        elif not draft.holds(slices.JOB_RUNNING):
             draft.drop(slices.JOB_RUNNING)
-        elif predecessor and predecessor.workload.holds(ADMITTED) and slices.JOB_RUNNING not in draft.conditions:
-            inherit_run(draft, predecessor.workload)
+            if predecessor and predecessor.workload.holds(ADMITTED):
+                inherit_run(draft, predecessor.workload)
         if predecessor or info.reservation or draft.holds(FINISHED) or not (successor := self._successor(info)):
             return
         if _is_to_run(successor.workload) and next(blockers, None) is None:
