@@ -41,6 +41,7 @@ HONOURED = {
     "TASFailedNodeReplacement": True,
     "TASFailedNodeReplacementFailFast": True,
     "TASMultiLayerTopology": True,
+    "TASProfileMixed": True,
     "TASReplaceNodeDueToNotReadyOverFixedTime": False,
     "TASReplaceNodeOnNodeTaints": True,
     "TASReplaceNodeOnPodTermination": True,
@@ -51,7 +52,9 @@ HONOURED = {
     "UnadmittedWorkloadsObservability": False,
     "ValidateRayAndSparkJobUpdates": True,
     "VisibilityOnDemand": True,
+    "WorkloadIdentifierAnnotations": True,
     "WorkloadPriorityClassDefaulting": False,
+    "WorkloadValidateResourcesAreNonNegative": True,
     "WorkloadValidationForPodSetMetadata": True,
 }
 # These tune how Kueue does its work, or mend a fault that Kwota does not have.
@@ -63,10 +66,13 @@ INTERNAL = {
     "RemoveFinalizersWithStrictPatch": True,
     "SchedulerLongRequeueInterval": False,
     "SchedulingEquivalenceHashing": True,
+    "SkipAncestorCheckForDeletedWorkloads": True,  # off, Kueue refuses edits to what has outlived its owner
+    "SkipReassignmentForPodOwnedWorkloads": True,  # off, Kueue books another node for a pod that cannot move
     "TASAssignmentsEncodingByHostnamePrefix": True,
     "TASCacheNodeMatchResults": True,
     "TASCacheTopologyTree": False,
     "TASCachingRemainingResources": True,
+    "TASHandleOverlappingFlavors": True,  # off, Kueue gives a node's room away once for each flavor
     "TASRecomputeAssignmentWithinSchedulingCycle": True,
     "VectorizedResourceRequests": True,
     "WorkloadRequestUseMergePatch": False,
@@ -79,7 +85,7 @@ ABSENT = {
     "MultiKueueIncrementalDispatcherRespectConfigOrder": True,
     "MultiKueueRemoteSpecSync": True,
 }
-# Kwota has only the default.
+# Kwota has only the default. These are locked or alpha in Kueue, or belong to MultiKueue.
 FIXED = {
     "HierarchicalCohorts": True,
     "ManagedJobsNamespaceSelectorAlwaysRespected": True,
@@ -95,15 +101,9 @@ FIXED = {
     "PropagateBatchJobLabelsToWorkload": True,
     "SchedulerLibraryIntegration": False,
     "SchedulerTimestampPreemptionBuffer": False,
-    "SkipAncestorCheckForDeletedWorkloads": True,
     "SkipFinalizersForPodsSuspendedByParent": True,
-    "SkipReassignmentForPodOwnedWorkloads": True,
     "TASBalancedPlacement": False,
-    "TASHandleOverlappingFlavors": True,
-    "TASProfileMixed": True,
     "TASRespectNodeAffinityPreferred": False,
-    "WorkloadIdentifierAnnotations": True,
-    "WorkloadValidateResourcesAreNonNegative": True,
 }
 DEFAULTS = HONOURED | INTERNAL | ABSENT | FIXED
 
@@ -122,11 +122,10 @@ def parse_gates(text: str) -> dict[str, bool]:
 
 
 def gate_problems(gates: Mapping[str, bool]) -> Iterator[str]:
-    no_topology = gates.get("TopologyAwareScheduling") is False
     for name, value in gates.items():
         if name not in DEFAULTS:
             yield f"featureGates[{name}]: unknown feature gate{suggestion(name, DEFAULTS)}"
-        elif name in FIXED and value != FIXED[name] and not (no_topology and name.startswith("TAS") and not value):
+        elif name in FIXED and value != FIXED[name]:
             yield f"featureGates[{name}]: Kwota does not support turning it {'on' if value else 'off'}"
     if gates.get("UnadmittedWorkloadsExplicitStatus") and not gates.get("UnadmittedWorkloadsObservability"):
         yield "featureGates[UnadmittedWorkloadsExplicitStatus]: requires UnadmittedWorkloadsObservability to be enabled"

@@ -80,7 +80,7 @@ def _template_problems(pod_set: PodSet, path: str, config: Configuration) -> Ite
             if name == "pods":
                 yield f"{here}: is reserved for counting pods"
             try:
-                if parse_quantity(quantity) < 0:
+                if parse_quantity(quantity) < 0 and config.enabled("WorkloadValidateResourcesAreNonNegative"):
                     yield f"{here}: {quantity} is negative"
             except ValueError as error:
                 yield SchemaProblem(f"{here}: {error}")

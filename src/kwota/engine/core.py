@@ -61,7 +61,7 @@ class Engine:
         self._policies = policies = PolicySet(
             each(config, clock, agenda) for each in POLICIES if each.is_enabled(config)
         )
-        self._nodes = nodes = NodeCache(agenda)
+        self._nodes = nodes = NodeCache(config, agenda)
         self._cache = cache = Cache(config, nodes)
         self._edits = Edits(clock, agenda, policies, cache, nodes)
         self._ledger = ledger = Ledger(config, clock, agenda, policies, nodes)

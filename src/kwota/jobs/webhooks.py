@@ -13,7 +13,7 @@ from kwota.api.annotations import annotation_problems
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
-from kwota.api.unstructured import Doc, dig, labels_of, metadata_of, parse_count, path_text, put
+from kwota.api.unstructured import Doc, labels_of, metadata_of, parse_count, path_text, put
 from kwota.jobs.catalogue import enabled_kinds, is_listed, is_ours_to_start, is_queueable, queued_owner
 from kwota.jobs.elastic.rules import elastic_problems, with_gates
 from kwota.jobs.framework.job import named_by, path_of_name
@@ -114,8 +114,6 @@ def _problems(kind: Kind, obj: Doc, old: Doc | None, config: Configuration, defa
             problems += gated_by_problems(meta.annotations, before.annotations if before else None)
         if isinstance(kind, Adapter) and not kind.runtime_kinds:
             problems += _role_problems(kind, obj, config, created=old is None)
-        if config.enabled("TopologyAwareScheduling") and not config.enabled("TASMultiLayerTopology"):
-            problems += _uses_of_layers(kind, obj)
         if old is not None:
             problems += _change_problems(kind, obj, old, default_queue)
     except MALFORMED as error:
@@ -126,13 +124,6 @@ def _problems(kind: Kind, obj: Doc, old: Doc | None, config: Configuration, defa
 def _may_leave_unchecked(kind: Kind, config: Configuration) -> bool:
     """Whether an edit that takes the queue's label away passes, even while the job runs."""
     return kind.group in ("ray.io", "sparkoperator.k8s.io") and not config.enabled("ValidateRayAndSparkJobUpdates")
-
-
-def _uses_of_layers(kind: Kind, obj: Doc) -> Iterator[str]:
-    templates = [role.path for role in kind.roles(obj)] if isinstance(kind, Adapter) else [(), ("spec", "template")]
-    for path in ((*template, "metadata", "annotations") for template in templates):
-        if dig(obj, *path, keys.SLICE_CONSTRAINTS) is not None:
-            yield f"{path_text(path)}[{keys.SLICE_CONSTRAINTS}]: the TASMultiLayerTopology feature gate must be enabled"
 
 
 def _metadata_problems(kind: Kind, meta: ObjectMeta) -> Iterator[str]:
@@ -157,7 +148,7 @@ def _role_problems(adapter: Adapter, obj: Doc, config: Configuration, *, created
             yield f"{path_text(role.path[:-1])}: its pod set's name {problem}"
         seen.add(role.name)
     if config.enabled("TopologyAwareScheduling"):
-        yield from role_problems(obj, roles, sized=created or all(role.min_count is None for role in roles))
+        yield from role_problems(obj, roles, config, sized=created or all(role.min_count is None for role in roles))
 
 
 def _change_problems(kind: Kind, obj: Doc, old: Doc, default_queue: bool) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from kwota.api.cluster import Node
+from kwota.api.config import Configuration
 from kwota.api.node_pods import NodePod, node_pod_of, readiness
 from kwota.api.pods import Pod
 from kwota.api.quantity import Amounts, amounts_of
@@ -20,8 +21,8 @@ from kwota.engine.work import Work
 class NodeCache:
     """Keeps each leaf's capacity true to its nodes and their pods, and wakes the queues that gain or lose by it."""
 
-    def __init__(self, agenda: Agenda) -> None:
-        self._agenda = agenda
+    def __init__(self, config: Configuration, agenda: Agenda) -> None:
+        self._agenda, self._fills_gaps = agenda, config.enabled("TASProfileMixed")
         self.flavor_trees: dict[str, FlavorTree] = {}  # by flavor
         self.capacities: dict[LeafKey, LeafCapacity] = {}
         self.users: dict[LeafCapacity, dict[QuotaReservation, None]] = {}
@@ -54,7 +55,7 @@ class NodeCache:
             self._queues.pop(name, None)
         new = [name for name in wanted if name not in self.flavor_trees]
         for name in new:
-            self.flavor_trees[name] = FlavorTree(flavors[name], wanted[name][1])
+            self.flavor_trees[name] = FlavorTree(flavors[name], wanted[name][1], self._fills_gaps)
             yield from self._count_all_nodes(self.flavor_trees[name], 1)
         changed.update(old, new)
 

@@ -8,7 +8,7 @@ from kwota.api.workload import TopologyRequest
 from kwota.engine.model.index import Size
 from kwota.engine.model.infos import ClusterQueueInfo
 from kwota.engine.quota.demand import Demand, PodSetDemand
-from kwota.engine.topology.rules import Inapplicable, asks_for_topology, rule_for
+from kwota.engine.topology.rules import Inapplicable, asks_for_topology
 
 
 def topology_exclusions(queue: ClusterQueueInfo, pod_set: PodSetDemand) -> Iterator[tuple[str, str]]:
@@ -31,7 +31,7 @@ def topology_exclusions(queue: ClusterQueueInfo, pod_set: PodSetDemand) -> Itera
                 yield name, f'Flavor "{name}" supports only TopologyAwareScheduling'
             else:
                 try:
-                    rule_for(pod_set.topology, queue.flavor_trees[name].levels)
+                    queue.flavor_trees[name].rule_for(pod_set.topology)
                 except Inapplicable as problem:
                     yield name, f'Flavor "{name}" {problem}'
 

@@ -8,7 +8,9 @@ from typing import Protocol
 from kwota.api.cluster import Node
 from kwota.api.queues import ResourceFlavor
 from kwota.api.topology import HOSTNAME
+from kwota.api.workload import TopologyRequest
 from kwota.engine.quota.capacity import LeafCapacity, LeafKey
+from kwota.engine.topology.rules import TopologyRule, rule_for
 
 Path = tuple[str, ...]  # label values, from the widest level down
 
@@ -42,8 +44,8 @@ class Domain:
 class FlavorTree:
     """The domains of one flavor's nodes. The root has depth 0, and the domains of the first level have depth 1."""
 
-    def __init__(self, flavor: ResourceFlavor, levels: tuple[str, ...]) -> None:
-        self.flavor, self.spec, self.levels = flavor.key, flavor.spec, levels
+    def __init__(self, flavor: ResourceFlavor, levels: tuple[str, ...], fills_gaps: bool) -> None:
+        self.flavor, self.spec, self.levels, self._fills_gaps = flavor.key, flavor.spec, levels, fills_gaps
         self.by_host = levels[-1] == HOSTNAME
         self.root = Domain(self, None, ())
         self.domains: list[dict[Path, Domain]] = [{(): self.root}, *({} for _ in levels)]  # by depth
@@ -59,6 +61,10 @@ class FlavorTree:
         if self.spec.node_labels.items() <= labels.items() and all(level in labels for level in self.levels):
             return tuple([labels[level] for level in self.levels])
         return None
+
+    def rule_for(self, request: TopologyRequest | None) -> TopologyRule:
+        """Raises Inapplicable."""
+        return rule_for(request, self.levels, self._fills_gaps)
 
     def leaf_key(self, path: Path) -> LeafKey:
         return leaf_key(self.flavor, self.levels, path)

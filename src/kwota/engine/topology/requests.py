@@ -14,7 +14,7 @@ from kwota.engine.quota.measures import EMPTY, PLANNED, Measure
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.topology.domains import Domain, FlavorTree
 from kwota.engine.topology.fit_counts import FitCounts
-from kwota.engine.topology.rules import TopologyRule, rule_for
+from kwota.engine.topology.rules import TopologyRule
 from kwota.engine.topology.shapes import NodeFilter, PodShape
 from kwota.engine.topology.spreading import most_that_fit, spread
 
@@ -56,7 +56,7 @@ def group_of(
     if not present:
         return None
     members = [PodSetShape(i, PodShape.of(demand[i].requests, demand[i].constraints)) for i in present]
-    rule = rule_for(demand[present[0]].topology, flavor_tree.levels)
+    rule = flavor_tree.rule_for(demand[present[0]].topology)
     return PodSetGroup(flavor_tree, rule, counts[present[0]], members[0], members[1] if members[1:] else None)
 
 

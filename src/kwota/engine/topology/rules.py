@@ -23,6 +23,7 @@ class TopologyRule(NamedTuple):
 
     depth: int  # at which one domain is sought for all the pods
     required: bool
+    near: bool  # where no domain of its level holds them all, one of the level above is sought
     compact: bool  # in as few domains as possible, rather than into the smallest gaps
     layers: tuple[SliceLayer, ...]  # the widest first
 
@@ -39,8 +40,8 @@ def asks_for_topology(request: TopologyRequest | None) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def rule_for(request: TopologyRequest | None, levels: tuple[str, ...]) -> TopologyRule:
-    """Raises Inapplicable."""
+def rule_for(request: TopologyRequest | None, levels: tuple[str, ...], fills_gaps: bool) -> TopologyRule:
+    """Raises Inapplicable. `fills_gaps` applies to pods that ask for no level."""
     request = request or TopologyRequest()
     slices = [(layer.topology, layer.size) for layer in request.podset_slice_required_topology_constraints]
     if not slices and request.pod_set_slice_required_topology:
@@ -54,7 +55,7 @@ def rule_for(request: TopologyRequest | None, levels: tuple[str, ...]) -> Topolo
         raise Inapplicable(f"has the slices' level {slices[0][0]} above the pod set's level {label}")
     if any(inner.depth <= outer.depth or outer.size % inner.size for outer, inner in pairwise(layers)):
         raise Inapplicable("needs each layer of slices at a lower level than the last, with a size that divides it")
-    return TopologyRule(depth, bool(request.required), bool(label), layers)
+    return TopologyRule(depth, bool(request.required), bool(label), bool(label) or not fills_gaps, layers)
 
 
 def _depth(label: str, levels: tuple[str, ...]) -> int:

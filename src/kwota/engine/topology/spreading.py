@@ -60,7 +60,7 @@ def _first_pool(counts: FitCounts, rule: TopologyRule, count: int, within: Domai
             return [min(tied, key=lambda domain: (counts.remainders.get(domain, 0), domain.path))]
         if rule.required:
             return []
-        if not rule.compact or depth == 1:
+        if not rule.near or depth == 1:
             return list(_offers_within(counts.room[depth], within))
         depth -= 1
 

@@ -23,7 +23,7 @@ from kwota.engine.quota.demand import PodSetDemand
 from kwota.engine.topology.domains import FlavorTree, Path
 from kwota.engine.topology.replacement import refill
 from kwota.engine.topology.requests import PodSetGroup, PodSetShape, TopologyPlacement
-from kwota.engine.topology.rules import Inapplicable, rule_for
+from kwota.engine.topology.rules import Inapplicable
 from kwota.engine.topology.shapes import PodShape
 from kwota.engine.views import Stage
 from kwota.engine.work import Work
@@ -173,7 +173,7 @@ def _is_sound(capacity: LeafCapacity) -> bool:
 
 def _group(parts: list[_PlacedPodSet]) -> PodSetGroup:
     workers, *leaders = sorted(parts, key=lambda part: -sum([*part.kept.values(), *part.lost.values()]))
-    rule = rule_for(workers.pod_set.topology, workers.flavor_tree.levels)
+    rule = workers.flavor_tree.rule_for(workers.pod_set.topology)
     return PodSetGroup(
         workers.flavor_tree, rule, workers.missing, workers.member, leaders[0].member if leaders else None
     )

@@ -25,7 +25,7 @@ _MAX_LAYERS = 3
 def topology_request(annotations: Annotations, role: Role, config: Configuration) -> TopologyRequest | None:
     if not config.enabled("TopologyAwareScheduling"):
         return None
-    if problem := next(request_problems(annotations, _annotations_path(role)), None):
+    if problem := next(request_problems(annotations, _annotations_path(role), config), None):
         raise CannotQueue(problem)
     request = TopologyRequest(
         required=annotations.get(keys.REQUIRED_TOPOLOGY),
@@ -52,7 +52,9 @@ def _layers(annotations: Annotations) -> tuple[SliceConstraint, ...]:
     return msgspec.json.decode(annotations[keys.SLICE_CONSTRAINTS], type=tuple[SliceConstraint, ...])
 
 
-def request_problems(annotations: Annotations, path: str, count: int | None = None) -> Iterator[str]:
+def request_problems(
+    annotations: Annotations, path: str, config: Configuration, count: int | None = None
+) -> Iterator[str]:
     """Check one template's annotations, which are at `path`. With `count`, its slices must not exceed it."""
     if _ALL.isdisjoint(annotations):
         return
@@ -68,6 +70,8 @@ def request_problems(annotations: Annotations, path: str, count: int | None = No
     if keys.SLICE_TOPOLOGY in annotations or keys.SLICE_SIZE in annotations:
         yield from at(f"{path}[{keys.SLICE_SIZE}]", _slice_problem(annotations, count))
     if keys.SLICE_CONSTRAINTS in annotations:
+        if config.enabled("TopologyAwareScheduling") and not config.enabled("TASMultiLayerTopology"):
+            yield f"{path}[{keys.SLICE_CONSTRAINTS}]: the TASMultiLayerTopology feature gate must be enabled"
         yield from at(f"{path}[{keys.SLICE_CONSTRAINTS}]", _layers_problem(annotations, count))
 
 
@@ -112,13 +116,13 @@ def _layers_problem(annotations: Annotations, count: int | None) -> str | None:
     return _oversize(layers[0].size, count)
 
 
-def role_problems(doc: Doc, roles: Iterable[Role], *, sized: bool) -> Iterator[str]:
+def role_problems(doc: Doc, roles: Iterable[Role], config: Configuration, *, sized: bool) -> Iterator[str]:
     """Check all of a job's templates. Counts are left out unless `sized`, since partial admission lowers them."""
     groups: dict[str, list[tuple[Role, str, Annotations]]] = defaultdict(list)
     for role in roles:
         annotations = annotations_of(role.template or dig(doc, *role.path, default={}))
         path = _annotations_path(role)
-        yield from request_problems(annotations, path, role.count if sized else None)
+        yield from request_problems(annotations, path, config, role.count if sized else None)
         if keys.POD_SET_GROUP in annotations:
             groups[annotations[keys.POD_SET_GROUP]].append((role, f"{path}[{keys.POD_SET_GROUP}]", annotations))
     for name, members in groups.items():

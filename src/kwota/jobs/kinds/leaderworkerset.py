@@ -52,7 +52,7 @@ class LeaderWorkerSetKind(Serving):
         if size_of(doc) < 1:
             yield f"{path_text(_GROUP)}.size: must be at least 1"
         if config.enabled("TopologyAwareScheduling"):
-            yield from role_problems(doc, group_roles(doc, size_of(doc)), sized=True)
+            yield from role_problems(doc, group_roles(doc, size_of(doc)), config, sized=True)
         if old is None or not self.gates_pods(doc):
             return
         if size_of(doc) != size_of(old) and config.enabled("LWSImmutableGroupSize"):

@@ -83,7 +83,7 @@ class PodKind(Kind):
         meta = metadata_of(doc)
         if meta.labels.get(keys.MANAGED, "true") != "true":
             yield f'metadata.labels[{keys.MANAGED}]: can only be "true"'
-        yield from request_problems(meta.annotations, "metadata.annotations")
+        yield from request_problems(meta.annotations, "metadata.annotations", config)
         yield from _group_problems(doc)
         if old is not None:
             before = metadata_of(old)

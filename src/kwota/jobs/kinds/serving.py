@@ -37,7 +37,8 @@ class Serving(Kind):
         yield from self.template_problems(doc, old, config)
 
     def template_problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
-        return request_problems(self._pod_annotations(doc), f"{path_text(self.template_path)}.metadata.annotations")
+        path = f"{path_text(self.template_path)}.metadata.annotations"
+        return request_problems(self._pod_annotations(doc), path, config)
 
 
 class DeploymentKind(Serving):

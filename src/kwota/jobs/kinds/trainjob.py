@@ -94,7 +94,8 @@ class TrainJob(Adapter):
         for p, patch in enumerate(_patches(doc) if config.enabled("TopologyAwareScheduling") else ()):
             for e, entry in enumerate(dig(patch, *_PATCHED_JOBS, default=())):
                 path = (*_PATCHES, p, *_PATCHED_JOBS, e, *_POD_TEMPLATE, "metadata", "annotations")
-                yield from request_problems(annotations_of(dig(entry, *_POD_TEMPLATE, default={})), path_text(path))
+                annotations = annotations_of(dig(entry, *_POD_TEMPLATE, default={}))
+                yield from request_problems(annotations, path_text(path), config)
 
 
 def _statuses(doc: Doc) -> list[Doc]:

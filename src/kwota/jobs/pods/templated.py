@@ -7,7 +7,8 @@ from typing import ClassVar
 from kwota.api import keys
 from kwota.api.charges import unpaid
 from kwota.api.meta import OwnerReference
-from kwota.api.unstructured import Doc, dig, metadata_of, put
+from kwota.api.names import label_value_problem
+from kwota.api.unstructured import Doc, dig, labels_of, metadata_of, put
 from kwota.api.workload import PodSet, Workload
 from kwota.jobs.framework.actions import Action, Notify, Target
 from kwota.jobs.framework.cluster import ClusterFacts
@@ -127,9 +128,12 @@ class TemplatedGroup(PodGroup):
         for key in (keys.QUEUE, keys.PRIORITY_CLASS):
             if key in self.metadata.labels:
                 doc = put(doc, ("metadata", "labels", key), self.metadata.labels[key])
-        marks = {
-            keys.GROUP_NAME: self.workload_name,
-            keys.PREBUILT_WORKLOAD: self.workload_name,
+        names = dict.fromkeys((keys.GROUP_NAME, keys.PREBUILT_WORKLOAD), self.workload_name)
+        if not (
+            self.cluster.config.enabled("WorkloadIdentifierAnnotations") or label_value_problem(self.workload_name)
+        ):
+            doc, names = put(doc, ("metadata", "labels"), labels_of(doc) | names), {}
+        marks = names | {
             keys.GROUP_SIZE: str(max(1, self._size)),
             keys.GROUP_SERVING: "true",
             keys.ROLE_HASH: self._place_of(pod),
