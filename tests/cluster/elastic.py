@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 
 from kwota.api.unstructured import patched
-from tests.cluster import suspended_kinds
+from tests.cluster import layered_kinds, suspended_kinds
 from tests.cluster.judge import Judge
 from tests.cluster.operators import reference_to, slot_of
 from tests.cluster.people import People
@@ -123,10 +123,37 @@ class ElasticRayJob(Elastic, suspended_kinds.RayJob):
         super().work()
 
 
+class ElasticRayService(Elastic, layered_kinds.RayService):
+    """Its autoscaler resizes its newest cluster. It is never upgraded, as the judge would take that for a growth."""
+
+    def __init__(self, server, order, pick):
+        order.roles = (order.roles * 2)[:2]
+        super().__init__(server, order, pick)
+
+    def pod_fails(self):
+        pass
+
+    def resize(self, count):
+        if self._clusters and not (cluster := self._clusters[-1])["spec"]["suspend"]:
+            [group] = cluster["spec"]["workerGroupSpecs"]
+            self.server.patch(cluster, spec={"workerGroupSpecs": [group | {"replicas": count}]})
+            self.set_count("workers", count)
+
+    def work(self):
+        started = [cluster["spec"] for cluster in self._clusters if not cluster["spec"]["suspend"]]
+        if not self.is_deleted:
+            spec = started[-1] if started else self.doc["spec"]["rayClusterConfig"]
+            self.roles["workers"] = spec["workerGroupSpecs"][0]["replicas"], self.roles["workers"][1]
+        for pod in self.pods:
+            if is_live(pod) and slot_of(pod) not in self.slots:
+                self.server.delete(uid_of(pod))
+        super().work()
+
+
 class ElasticPeople(People):
     def __init__(self, server, setup, kubelet, jobs, pick):
         super().__init__(server, setup, kubelet, jobs, pick)
-        self._kinds = [pick.choice([ElasticJob, ElasticJob, ElasticRayCluster, ElasticRayJob])] * 2
+        self._kinds = [pick.choice([ElasticJob, ElasticJob, ElasticRayCluster, ElasticRayJob, ElasticRayService])] * 2
         self._kinds.append(pick.choice([suspended_kinds.Job, ElasticJob]))
         self._odds[self.resize_job] = 16
         self._odds.pop(self.scale, None)

@@ -1,5 +1,7 @@
 """Quota for DRA devices on the control plane."""
 
+import json
+
 import pytest
 
 import kwota
@@ -46,6 +48,11 @@ async def test_a_template_is_followed_from_before_it_exists_to_after_its_swap(
     def ask(*words):
         return command(*words, "--kubeconfig", control_plane.kubeconfig)[1]
 
+    async def top_shows_3_of_4_gpus():
+        [row] = (each for each in json.loads(ask("top", "-o", "json")) if each["name"] == team.name)
+        gpus = [(each["used"], each["quota"]) for each in row["resources"] if each["resource"] == "gpu"]
+        return (row["admitted"], row["waiting"], gpus) == (1, 1, [("3", "4")])
+
     run_controller(CONFIG)
     await open_queue(team)
     await claim(team, "a")
@@ -59,6 +66,7 @@ async def test_a_template_is_followed_from_before_it_exists_to_after_its_swap(
     await claim(team, "b")
     await team.wait("b", "QuotaReserved", "False")
     assert "3 gpu" in ask("explain", "b", "-n", team.name)
+    await eventually(top_shows_3_of_4_gpus)
     ask("snapshot", tmp_path / "now")
     a, b = (each for each in kwota.simulate(tmp_path / "now").jobs if each.namespace == team.name)
     assert b.started == max(a.finished, b.submitted)

@@ -10,6 +10,7 @@ from kwota.api.config import Configuration, WaitForPodsReady
 from kwota.api.meta import KUEUE_VERSION, OwnerReference
 from kwota.api.reports import PodsReclaimed
 from kwota.api.workload import ReclaimablePod
+from kwota.engine.messages import ReportsAwaited
 from kwota.jobs.support import unsupported, without_effect
 from tests.support import objects
 from tests.support.racks import Racks, node, pods, racked_flavor
@@ -159,3 +160,11 @@ def test_admission_checks_are_named_as_unsupported_and_nothing_moves():
     sim = filled()
     sim.apply(objects.admission_check("budget"), objects.cluster_queue("q", QUOTA, **policy(), **CHECKED))
     assert sim.finish("owned") == []
+
+
+def test_after_a_start_nothing_moves_before_its_job_could_object():
+    sim = filled()
+    sim.settle(ReportsAwaited(True))
+    assert sim.finish("owned") == sim.settle(ReportsAwaited(False)) == []
+    sim.edit("rented", "metadata", annotations={"kwota/migrates": "false"})
+    assert sim.advance(5) == ["evict spot: FlavorMigration"]

@@ -15,7 +15,7 @@ from kwota.api.config import (
 )
 from kwota.api.meta import OwnerReference
 from kwota.api.node_pods import NodePod
-from kwota.api.slices import was_replaced
+from kwota.api.slices import is_growth, was_replaced
 from kwota.api.workload import FINISHED
 from kwota.engine.messages import Observed, Save
 from tests.support import objects
@@ -316,3 +316,22 @@ def test_a_job_that_has_shrunk_gives_back_the_places_of_the_pods_that_went():
         sim.arrive(NodePod(host, (), "default/a", "main"))
     assert sim.run("next", pods(2)) == []
     assert (shrink(sim, "b", 2), sim.places("b")) == (["admit next"], {"one": 1, "two": 1})
+
+
+@pytest.mark.parametrize("finer_reasons", [False, True])
+def test_a_slice_is_a_growth_until_its_job_has_run_under_it(finer_reasons):
+    sim = Sim(feature_gates={"UnadmittedWorkloadsObservability": finer_reasons})
+    sim.apply(objects.admission_check("nodes"))
+    sim.queue("q", cpu=4, spec=CHECKED)
+    sim.submit("a", "q", pods=2, cpu=1)
+    sim.answer("a", nodes="Ready")
+    grow(sim, "a", "b", 3)
+    sim.answer("b", nodes="Retry")
+    sim.stopped("b")
+    assert sim["b"].condition("Evicted")
+    assert is_growth(sim["b"])
+    sim.answer("b", nodes="Ready")
+    assert not is_growth(sim["b"])
+    sim.edit("b", "spec", active=False)
+    sim.stopped("b")
+    assert (sim["b"].status.admission, is_growth(sim["b"])) == (None, False)

@@ -6,7 +6,7 @@ import pytest
 
 from kwota.api.cluster_state import ClusterState
 from kwota.explain.inquiry import Inquiry
-from tests.engine.test_slices import grow, running
+from tests.engine.test_slices import awaiting_a_check, grow, running
 
 
 def explained(sim, name):
@@ -31,3 +31,16 @@ def test_the_growth_of_a_stopped_job_names_the_slice_that_it_waits_for():
     sim.edit("a", "spec", active=False)
     cause = explained(sim, "b").cause
     assert (cause.code, cause.summary) == ("AwaitsPredecessor", "The slice that it replaces, a, is not running.")
+
+
+def test_a_replaced_slice_says_so_and_its_successor_runs():
+    sim = running()
+    grow(sim, "a", "b", 3)
+    old, new = explained(sim, "a"), explained(sim, "b")
+    assert (old.state, "WorkloadSliceReplaced" in old.cause.summary) == ("finished", True)
+    assert (new.state, new.cause.details[0]) == ("running", "It holds 3 cpu of flavor default in ClusterQueue q.")
+
+
+def test_a_growth_that_has_quota_waits_for_its_check_while_its_job_runs():
+    sim = awaiting_a_check()
+    assert [explained(sim, name).cause.code for name in "ab"] == ["Running", "AdmissionChecks"]

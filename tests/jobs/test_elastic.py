@@ -398,3 +398,14 @@ def test_a_slice_that_names_a_workload_of_another_namespace_is_refused():
 
     assert problems("ours/first") == []
     assert "in its own namespace" in problems("theirs/first")[0]
+
+
+@pytest.mark.parametrize(("name", "state"), [("wait-gcs-ready", "admitted"), ("other", "pending")])
+def test_kuberays_init_container_needs_no_quota_of_a_resource_that_its_pod_does_not_name(name, state):
+    world = Elastic()
+    world.submit(ray("RayCluster", "a", cluster_spec(1)))
+    init = {"name": name, "resources": {"requests": {"cpu": "200m", "memory": "256Mi"}}}
+    template = put(world["a"]["spec"]["workerGroupSpecs"][0]["template"], ("spec", "initContainers"), [init])
+    meta = {"name": "p", "ownerReferences": owned_by(world["a"])}
+    world.arrive(patched(template, {"apiVersion": "v1", "kind": "Pod", "metadata": meta}))
+    assert world.state("a") == state

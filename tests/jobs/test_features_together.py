@@ -4,12 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from kwota.api import keys
+from kwota.api.unstructured import dig
 from kwota.api.workload import QUOTA_RESERVED
 from kwota.jobs import webhooks
 from tests.jobs.test_elastic import ELASTIC, Elastic, cluster_spec, elastic, ray
-from tests.jobs.test_rayservice import runs, upgrade
+from tests.jobs.test_rayservice import HEAD, runs, upgrade
 from tests.jobs.world import World, job
-from tests.jobs.wrapped import app_wrapper, cluster_of, conditions, ray_service
+from tests.jobs.wrapped import app_wrapper, cluster_of, conditions, ray_service, replicated, runtime, train_job
 from tests.support import devices, objects
 from tests.support.provisioning import Cloud
 
@@ -104,23 +105,41 @@ def test_a_wrapped_job_may_not_change_size(annotations, autoscales):
 
 
 def test_each_upgrade_of_a_service_is_provisioned_afresh():
-    world = ElasticCloud()
+    world = ElasticCloud(podSetUpdates={"nodeSelector": [{"key": "booking", "valueFromProvisioningClassDetail": "id"}]})
     world.submit(ray_service())
-    world.answer_last_request("Provisioned")
+    world.answer_last_request("Provisioned", id="first")
     world.submit(cluster_of(world["a"], "first"))
     serve(world, "first")
     for old, new, cpu in (("first", "second", 2), ("second", "third", 3)):
         upgrade(world, new, cpu)
-        world.answer_last_request("Provisioned")
+        world.answer_last_request("Provisioned", id=new)
         assert runs(world, new)
+        assert [dig(world[each], *HEAD, "spec", "nodeSelector", "booking") for each in (old, new)] == [old, new]
         serve(world, new)
         world.delete(old)
 
 
-def test_a_service_does_not_migrate():
+def two_flavors():
     world, quota = World(feature_gates={"ConcurrentAdmission": True}), {"owned": {"cpu": 2}, "rented": {"cpu": 2}}
     policy = {"migration": {"mode": "TryPreferredFlavors"}}
     world.apply(*map(objects.flavor, quota), objects.cluster_queue("q", quota, concurrentAdmissionPolicy=policy))
+    return world
+
+
+@pytest.mark.parametrize(("sizes", "moves"), [((3,), False), ((3, 2), True)])
+def test_a_train_job_migrates_only_if_its_runtime_is_as_it_was(sizes, moves):
+    world = two_flavors()
+    world.apply(runtime(replicated("node", cpu=2)))
+    world.submit(job("first", 2), train_job())
+    for cpu in sizes:
+        world.apply(runtime(replicated("node", cpu=cpu)))
+    world.patch("first", status=conditions("Complete"))
+    [given] = world.workload("a").status.admission.pod_set_assignments
+    assert (given.flavors["cpu"], world["a"]["spec"]["suspend"]) == ("owned" if moves else "rented", False)
+
+
+def test_a_service_does_not_migrate():
+    world = two_flavors()
     world.submit(job("first", 2), ray_service())
     world.submit(cluster_of(world["a"], "old"))
     serve(world, "old")

@@ -12,7 +12,9 @@ from kwota.api.workload_rules import workload_problems
 from kwota.explain.submissions import Submissions
 from kwota.jobs.webhooks import mutate, validate
 from kwota.manifests import Manifest
+from tests.jobs.test_trainjob import patch_by
 from tests.jobs.world import EVERY_KIND, World, job, member, owned_by, pod, pod_spec, serving
+from tests.jobs.wrapped import leader_worker_set, replicated, runtime, spark, train_job
 from tests.support import objects
 from tests.support.sim import START
 
@@ -93,10 +95,45 @@ def test_a_group_takes_a_workload_of_its_name_only_with_the_check_off(on):
 
 def test_layers_of_slices_may_be_forbidden():
     layers = {keys.REQUIRED_TOPOLOGY: "block", keys.SLICE_CONSTRAINTS: '[{"topology": "rack", "size": 1}]'}
-    for doc in (job("a", pod_meta={"annotations": layers}), pod("a", annotations=layers)):
-        assert validate(doc, None, gates(), False) == []
-        [problem] = validate(doc, None, gates(TASMultiLayerTopology=False), False)
+    marked, with_spark = {"metadata": {"annotations": layers}}, {"SparkApplicationIntegration": True}
+    for doc in (
+        job("a", pod_meta={"annotations": layers}),
+        pod("a", annotations=layers),
+        patched(serving("Deployment", "a"), {"spec": {"template": marked}}),
+        patched(leader_worker_set(), {"spec": {"leaderWorkerTemplate": {"workerTemplate": marked}}}),
+        spark(executor={"instances": 2, "annotations": layers}),
+        train_job(runtimePatches=[patch_by("me", "node", marked)]),
+    ):
+        assert validate(doc, None, gates(**with_spark), False) == []
+        [problem] = validate(doc, None, gates(TASMultiLayerTopology=False, **with_spark), False)
         assert "TASMultiLayerTopology" in problem
+    world = World(feature_gates={"TASMultiLayerTopology": False})
+    world.apply(runtime(replicated("node", pod=marked)))
+    world.submit(train_job())
+    assert (world.state("a"), "TASMultiLayerTopology" in world.warnings("a")[0]) == ("unqueued", True)
+
+
+@pytest.mark.parametrize(
+    ("on", "name", "field"), [(True, "db", "annotations"), (False, "db", "labels"), (False, "d" * 50, "annotations")]
+)
+def test_the_pods_of_a_set_may_name_their_workload_in_labels_if_it_fits(on, name, field):
+    world = World(feature_gates={"WorkloadIdentifierAnnotations": on})
+    world.submit(serving("StatefulSet", name, replicas=1))
+    meta = {"name": f"{name}-0", "ownerReferences": owned_by(world[name])}
+    world.submit(patched(world[name]["spec"]["template"], {"apiVersion": "v1", "kind": "Pod", "metadata": meta}))
+    stored = world[f"{name}-0"]["metadata"]
+    assert [each for each in ("labels", "annotations") if keys.GROUP_NAME in stored[each]] == [field]
+    assert stored[field][keys.PREBUILT_WORKLOAD] == world.workload(name).metadata.name
+    assert not world.gated(f"{name}-0")
+
+
+def test_a_negative_request_may_be_stored_but_is_never_admitted():
+    world = World(feature_gates={"WorkloadValidateResourcesAreNonNegative": False})
+    workload = world.sim.make("w", "q", cpu=-1)
+    assert "is negative" in next(workload_problems(workload, gates()))
+    assert list(workload_problems(workload, world.sim.config)) == []
+    world.apply(workload)
+    assert world.state("w") == "pending"
 
 
 def test_the_check_of_a_slice_size_may_be_turned_off():

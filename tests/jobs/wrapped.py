@@ -70,7 +70,8 @@ def ray_service(name="a", cpu=1, cluster=None, **spec):
 
 def cluster_of(service, name, **meta):
     """As KubeRay makes it, from the service as it is stored."""
-    own = {"name": name, "labels": service["metadata"]["labels"], "ownerReferences": owned_by(service), **meta}
+    copied = {field: service["metadata"].get(field, {}) for field in ("labels", "annotations")}
+    own = {"name": name, **copied, "ownerReferences": owned_by(service), **meta}
     return {
         "apiVersion": "ray.io/v1",
         "kind": "RayCluster",

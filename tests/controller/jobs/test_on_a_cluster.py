@@ -1,6 +1,7 @@
 """The life cycle beside Kubernetes' own controllers. Each test has a queue `q` of 2 CPUs that preempts by priority."""
 
 import asyncio
+import json
 import secrets
 
 import pytest
@@ -21,6 +22,7 @@ from kwota.kube.resources import (
     WORKLOADS,
     Resource,
 )
+from tests.cli.running import kwota
 from tests.controller.objects import Team, holds
 from tests.jobs.world import job, member, serving
 from tests.support.controller import Controller, eventually
@@ -128,7 +130,7 @@ async def test_a_job_is_preempted_restored_and_started_again(tenant):
     assert (stopped["regarding"]["name"], "Preempted" in stopped["note"]) == ("a", True)
 
 
-async def test_an_elastic_job_grows_through_lost_writes_and_keeps_its_first_pod(network, tenant):
+async def test_an_elastic_job_grows_through_lost_writes_and_keeps_its_first_pod(network, tenant, control_plane):
     await tenant.submit(job("a", spec={"completions": 9}, annotations={keys.ELASTIC: "true"}))
     [first] = await tenant.until(PODS, runs)
     lost = set()
@@ -145,6 +147,14 @@ async def test_an_elastic_job_grows_through_lost_writes_and_keeps_its_first_pod(
     await tenant.until(EVENTS, lambda event: event["reason"] == "WorkloadSliceReplaced")
     assert sorted(bool(holds(each, "Finished")) for each in await tenant.all(WORKLOADS)) == [False, True]
     assert first["metadata"]["uid"] in [pod["metadata"]["uid"] for pod in await tenant.all(PODS)]
+
+    async def top_shows_one_job_of_two_pods_and_its_growth():
+        rows = json.loads(kwota("top", "-o", "json", "--kubeconfig", control_plane.kubeconfig)[1])
+        [row] = (each for each in rows if each["name"] == tenant.name)
+        return (row["admitted"], row["waiting"], row["resources"][0]["used"]) == (1, 1, "2")
+
+    await tenant.client.merge(JOBS.path(tenant.name, "a"), {"spec": {"parallelism": 9}})
+    await eventually(top_shows_one_job_of_two_pods_and_its_growth)
 
 
 async def garbage_collector_knows_workloads(tenant):

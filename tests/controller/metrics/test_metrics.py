@@ -12,6 +12,7 @@ from kwota.controller.metrics.gauges import gauges
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.controller.metrics.transitions import Transitions
 from kwota.kube.metrics import exposition, new_registry
+from tests.engine.test_slices import grow
 from tests.support import objects
 from tests.support.sim import Sim
 
@@ -247,3 +248,14 @@ def test_a_cohort_without_an_object_takes_its_series_along_when_its_last_child_l
     assert counted_after("ClusterQueue", "a") == {"lab", "campus"}
     assert counted_after("Cohort", "lab", objects.cohort("lab", parent="town")) == {"lab"}
     assert counted_after("Cohort", "lab") == set()
+
+
+def test_a_growth_is_counted_once_it_replaces_its_slice_and_its_quota_only_once():
+    sim = Watched()
+    sim.queue("q", cpu=4)
+    sim.submit("a", "q", pods=2, cpu=1)
+    grow(sim, "a", "b", 3)
+    grow(sim, "b", "c", 5)
+    assert sim.value("replaced_workload_slices_total", cluster_queue="q") == 1
+    assert sim.value("cluster_queue_resource_usage", resource="cpu") == 3
+    assert sim.value("admitted_active_workloads") == sim.value("pending_workloads", status="inadmissible") == 1

@@ -184,3 +184,10 @@ def test_with_the_gate_off_nodes_do_not_matter():
     sim.delete("Topology", "site")
     assert sim.run("w", pods(4, required="rack")) == ["admit w"]
     assert sim.places("w") == {}
+
+
+@pytest.mark.parametrize(("count", "expected"), [(3, {"a": 3}), (7, {"c": 2, "d": 5}), (10, {"d": 5, "e": 1, "f": 4})])
+def test_without_the_mixed_profile_unconstrained_pods_go_to_few_nodes(count, expected):
+    sim = Racks(TWO_BLOCKS, config={"feature_gates": {"TASProfileMixed": False}})
+    sim.run("w", pods(count, unconstrained=True))
+    assert sim.places("w") == expected

@@ -59,7 +59,7 @@ class Migrations:
 
     def begin(self) -> Work:
         """Once the scheduler is at rest."""
-        if self._tracker.awaits_reports:  # after a start, a job may have yet to say that it cannot move
+        if self._tracker.awaits_jobs:  # one may have yet to say that it cannot move
             return
         looked_at = {name: standing for name, standing in self._looked_at.items() if name not in self._in_doubt}
         self._looked_at, self._in_doubt = {}, set()

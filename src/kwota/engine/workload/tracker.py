@@ -67,6 +67,7 @@ class WorkloadTracker:
         self._arrivals = count()
         self._is_detailed = self._config.enabled("UnadmittedWorkloadsObservability")
         self._unheard: dict[WorkloadInfo, None] | None = None  # those with unready pods, while reports are awaited
+        self._awaits_writes = False
 
     # What the driver says.
 
@@ -143,11 +144,18 @@ class WorkloadTracker:
                 self.update(info, draft)
 
     @property
-    def awaits_reports(self) -> bool:
-        return self._unheard is not None
+    def awaits_jobs(self) -> bool:
+        """After a start: whether what their life cycles have to say, or to write, may still be on its way."""
+        return self._unheard is not None or self._awaits_writes
+
+    def _stop_awaiting_writes(self) -> None:
+        self._awaits_writes = False
 
     def await_reports(self, awaited: bool) -> Work:
         unheard, self._unheard = self._unheard or {}, {} if awaited else None
+        if not awaited and self._config.enabled("ConcurrentAdmission"):
+            self._awaits_writes = True
+            self._clock.set_timer(self._clock.now + _REPORT_AWAITED, self._stop_awaiting_writes)
         for info in unheard:
             self._excuse_if_overdue(info)
             self.look_again(info)
