@@ -10,7 +10,16 @@ from kwota.jobs import webhooks
 from tests.jobs.test_elastic import ELASTIC, Elastic, cluster_spec, elastic, ray
 from tests.jobs.test_rayservice import HEAD, runs, upgrade
 from tests.jobs.world import World, job
-from tests.jobs.wrapped import app_wrapper, cluster_of, conditions, ray_service, replicated, runtime, train_job
+from tests.jobs.wrapped import (
+    app_wrapper,
+    cluster_of,
+    conditions,
+    ray_service,
+    replicated,
+    runtime,
+    template,
+    train_job,
+)
 from tests.support import devices, objects
 from tests.support.provisioning import Cloud
 
@@ -117,6 +126,13 @@ def test_each_upgrade_of_a_service_is_provisioned_afresh():
         assert [dig(world[each], *HEAD, "spec", "nodeSelector", "booking") for each in (old, new)] == [old, new]
         serve(world, new)
         world.delete(old)
+
+
+def test_a_service_whose_selector_contradicts_its_check_gives_its_quota_back():
+    world = ElasticCloud(podSetUpdates={"nodeSelector": [{"key": "booking", "valueFromProvisioningClassDetail": "id"}]})
+    world.submit(ray_service(cluster={"headGroupSpec": {"template": template(nodeSelector={"booking": "mine"})}}))
+    world.answer_last_request("Provisioned", id="other")
+    assert world.state("a") == "FailedToStart"
 
 
 def two_flavors():

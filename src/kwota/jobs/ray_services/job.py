@@ -77,6 +77,10 @@ class RayServiceJob(SuspendableJob):
             return self._entitled().elastic_roles
         return () if self.on_hold else super().elastic_roles
 
+    def start(self, workload: Workload) -> list[Action]:
+        SuspendableJob(RAY_SERVICE, self._doc, self.cluster).start(workload)  # raises if its cluster could not start
+        return super().start(workload)
+
     def _placement(self, workload: Workload) -> dict[str, PodSetInfo]:
         """Every later cluster copies the service's templates, so what checks add goes only into the cluster."""
         return super()._placement(replace(workload, status=replace(workload.status, admission_checks=())))
