@@ -73,11 +73,9 @@ def backfill(annotations: Annotations) -> bool:
     return text == "true"
 
 
-def migrates(annotations: Annotations) -> bool:
-    """Whether the Workload may be moved to a preferred flavor. Its job's life cycle sets this."""
-    if annotations.get(MIGRATES, "false") != "false":
+def _only_false(annotations: Annotations) -> None:
+    if annotations[MIGRATES] != "false":
         raise ValueError('can only be "false"')
-    return MIGRATES not in annotations
 
 
 def min_runtime(annotations: Annotations) -> timedelta | None:
@@ -139,7 +137,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     READY_AFTER: (("Job", "Workload", "ProvisioningRequestConfig"), ready_after),
     POD_REQUESTS: (("Workload",), pod_requests),
     LIVE_PODS: (("Workload",), live_pods),
-    MIGRATES: (("Workload",), migrates),
+    MIGRATES: (("Workload",), _only_false),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
 }
 

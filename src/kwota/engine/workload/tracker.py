@@ -38,7 +38,7 @@ from kwota.engine.workload.reports import apply_report
 from kwota.engine.workload.reservations import Reservations, is_releasing, matches
 from kwota.engine.workload.slices import Slices
 from kwota.engine.workload.unadmitted import detailed_reason
-from kwota.engine.workload.waiting import Waiting
+from kwota.engine.workload.waiting import PendingWorkloads
 
 _REPORT_AWAITED = timedelta(seconds=5)
 
@@ -63,7 +63,7 @@ class WorkloadTracker:
         self._growth = Growth(cache, nodes, ledger)
         self.slices = Slices(agenda, cache, nodes, ledger, self.infos)
         self._reservations = Reservations(clock, agenda, policies, cache, nodes, ledger, queues, self.slices)
-        self._waiting = Waiting(agenda, policies, cache, queues, self.slices)
+        self._waiting = PendingWorkloads(agenda, policies, cache, queues, self.slices)
         self._arrivals = count()
         self._is_detailed = self._config.enabled("UnadmittedWorkloadsObservability")
         self._unheard: dict[WorkloadInfo, None] | None = None  # those with unready pods, while reports are awaited

@@ -18,7 +18,7 @@ from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.slices import Slices
 
 
-class Waiting:
+class PendingWorkloads:
     """The part of the `WorkloadTracker` that deals with a pending Workload."""
 
     def __init__(self, agenda: Agenda, policies: PolicySet, cache: Cache, queues: QueueManager, slices: Slices) -> None:

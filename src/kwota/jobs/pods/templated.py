@@ -129,9 +129,8 @@ class TemplatedGroup(PodGroup):
             if key in self.metadata.labels:
                 doc = put(doc, ("metadata", "labels", key), self.metadata.labels[key])
         names = dict.fromkeys((keys.GROUP_NAME, keys.PREBUILT_WORKLOAD), self.workload_name)
-        if not (
-            self.cluster.config.enabled("WorkloadIdentifierAnnotations") or label_value_problem(self.workload_name)
-        ):
+        as_labels = not self.cluster.config.enabled("WorkloadIdentifierAnnotations")
+        if as_labels and not label_value_problem(self.workload_name):
             doc, names = put(doc, ("metadata", "labels"), labels_of(doc) | names), {}
         marks = names | {
             keys.GROUP_SIZE: str(max(1, self._size)),
