@@ -5,7 +5,7 @@ from kwota.api.config import Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.selectors import LabelSelector
 from kwota.api.unstructured import patched
-from kwota.api.workload import PODS_READY, WAITING_FOR_REPLACEMENT_PODS
+from kwota.api.workload import PODS_READY, REQUEUED, WAITING_FOR_REPLACEMENT_PODS
 from kwota.jobs.kinds.pod import POD
 from tests.jobs.world import World, job, member, owned_by, pod, pod_spec, serving
 from tests.support import objects
@@ -58,6 +58,14 @@ def test_a_preempted_pod_keeps_its_quota_through_its_grace_period(world):
     assert (deleted(world, "a"), world.state("urgent")) == (True, "pending")
     world.kill_pod("a")
     assert ("a" in world.docs, world.state("urgent")) == (False, "admitted")
+
+
+def test_the_workload_of_a_preempted_pod_is_not_requeued(world):
+    world.submit(pod("a"))
+    preempt(world)
+    requeued = world.workload("a").condition(REQUEUED)
+    assert (world.state("a"), requeued.holds, requeued.reason) == ("OwnerNotFound", False, "Preempted")
+    assert world.workload("a").status.admission is None
 
 
 def test_fast_quota_release_does_not_wait_for_the_grace_period():

@@ -16,14 +16,15 @@ class _Report(msgspec.Struct, frozen=True):
 
 
 class JobFinished(_Report, frozen=True):
+    """With `stopped`, an eviction that is under way is over too, and nothing is left to requeue."""
+
     reason: str
     message: str
+    stopped: bool = False
 
 
 class JobStopped(_Report, frozen=True):
-    """The job of an evicted Workload is suspended and its pods are gone. With `for_good`, so is the job."""
-
-    for_good: bool = False
+    """The job of an evicted Workload is suspended and its pods are gone."""
 
 
 class StartRefused(_Report, frozen=True):

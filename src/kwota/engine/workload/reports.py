@@ -28,10 +28,12 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
         return
     match report:
         case JobFinished():
+            if report.stopped and draft.holds(EVICTED) and draft.status.admission:
+                draft.finish_eviction(for_good=True)
             draft.set(FINISHED, True, report.reason, report.message)
         case JobStopped():
             if draft.holds(EVICTED) and draft.status.admission:
-                draft.finish_eviction(report.for_good)
+                draft.finish_eviction()
                 _let_the_blocked_go_first(draft, config)
         case StartRefused():
             if phase_of(draft.result()) is Phase.ADMITTED:

@@ -190,9 +190,8 @@ def abandon(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     if keys.IS_GROUP_WORKLOAD in workload.metadata.annotations and workload.metadata.owner_references:
         return discard(workload)  # a finished one would bar new pods from using the group's name
     if not cluster.config.enabled("FinishOrphanedWorkloads"):
-        return [JobStopped(workload.key, for_good=True)] if phase_of(workload) is Phase.STOPPING else []
-    finished = JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists")
-    return [JobStopped(workload.key, for_good=True), finished] if phase_of(workload) is Phase.STOPPING else [finished]
+        return [JobStopped(workload.key)] if phase_of(workload) is Phase.STOPPING else []
+    return [JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists", stopped=True)]
 
 
 def ownerless(workload: Workload, cluster: ClusterFacts) -> list[Action]:

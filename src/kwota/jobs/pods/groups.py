@@ -295,7 +295,7 @@ class LabelledPodGroup(PodGroup):
         elif short == was_short:
             return []
         elif short:
-            reason, message = "PodsFailed", "Some failed pods need replacement"
+            reason, message = "PodsFailed", "Some Failed pods need replacement"
         else:
             reason, message = "PodsReady", "No pods need replacement"
         if stated and (stated.holds, stated.reason) == (short, reason):
