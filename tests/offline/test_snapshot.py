@@ -102,6 +102,12 @@ def test_the_variants_that_kueue_makes_of_a_workload_are_left_out():
     assert [doc["metadata"]["name"] for doc in docs] == ["own"]
 
 
+def test_a_workload_that_may_not_migrate_stays_so():
+    tied = patched(workload("service", 0), {"metadata": {"annotations": {"kwota/migrates": "false"}}})
+    [doc], _ = copy_workloads([tied], START)
+    assert doc["metadata"]["annotations"]["kwota/migrates"] == "false"
+
+
 def test_the_slices_of_an_elastic_job_replay_one_after_another(tmp_path):
     def replacing(name, doc):
         return patched(doc, {"metadata": {"annotations": {keys.SLICE_REPLACEMENT_FOR: f"default/{name}"}}})

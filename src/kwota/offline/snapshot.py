@@ -207,10 +207,11 @@ def _typical_durations(workloads: Iterable[Doc]) -> dict[str | None, float]:
 def _copy_workload(workload: Doc, submit: float, ready_after: float, duration: float) -> Doc:
     times = {annotations.SUBMIT_AT: submit, annotations.READY_AFTER: ready_after, annotations.DURATION: duration}
     timing = {key: f"{seconds:.0f}s" for key, seconds in times.items()}
+    tied = _only(annotations_of(workload), (annotations.MIGRATES,))
     pod_sets = [each | {"template": _copy_template(each["template"])} for each in workload["spec"]["podSets"]]
     return {
         **_only(workload, ("apiVersion", "kind")),
-        "metadata": _only(workload["metadata"], ("name", "namespace")) | {"annotations": timing},
+        "metadata": _only(workload["metadata"], ("name", "namespace")) | {"annotations": timing | tied},
         "spec": _only(workload["spec"], _OF_WORKLOAD) | {"podSets": pod_sets},
     }
 
