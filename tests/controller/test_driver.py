@@ -102,6 +102,24 @@ async def test_a_queue_and_its_flavor_stay_until_their_work_ends(controller, tea
     await eventually(gone)
 
 
+async def test_a_used_flavor_can_be_deleted_once_its_finalizer_is_taken_off(controller, team):
+    await team.flavor()
+    path = RESOURCE_FLAVORS.at(team.name)
+
+    async def has_finalizer():
+        return "finalizers" in (await team.client.get(path, dict))["metadata"]
+
+    async def is_active():
+        return holds(await team.client.get(CLUSTER_QUEUES.at(team.name), dict), "Active")
+
+    await eventually(has_finalizer)
+    await team.client.merge(path, {"metadata": {"finalizers": None}})
+    await team.queue(cpu=1)
+    await eventually(is_active)  # by now the controller has seen the edit
+    await team.client.delete(path)
+    assert not await exists(team.client, path)
+
+
 async def test_a_check_that_nothing_answers_closes_its_queue(controller, team):
     await team.flavor()
     await team.create(ADMISSION_CHECKS, team.name, spec={"controllerName": "kueue.x-k8s.io/multikueue"})

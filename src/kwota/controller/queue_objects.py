@@ -47,6 +47,7 @@ _OBSERVED: dict[type[Object], Resource] = {
 }
 _WITH_STATUS = (ClusterQueue, LocalQueue, Cohort)
 _WITH_FINALIZER = (ClusterQueue, ResourceFlavor, AdmissionCheck, Topology)
+_WAIVABLE = (ResourceFlavor, AdmissionCheck)  # as in Kueue, one may take their finalizer off and then delete them
 _STATUS_PERIOD = 1.0
 
 log = structlog.get_logger()
@@ -66,6 +67,7 @@ class QueueObjects:
             resource = Resource(kind.api_version, kind.kind, kind.plural)
             self.informers[kind.kind] = manager.informers.of(resource, kind, optional=True)  # new in Kubernetes 1.34
         self._reconciler = Reconciler("queue objects", manager.writer, self._write)
+        self._waived: set[str] = set()  # the UIDs of the objects whose finalizer somebody took off
 
     async def start(self) -> None:
         for informer in self.informers.values():
@@ -78,9 +80,12 @@ class QueueObjects:
         if after is None:
             assert before
             self._loop.send(Deleted(before))
+            self._waived.discard(before.metadata.uid)
             if isinstance(before, _WITH_STATUS):
                 self.mark(before.kind, before.key)
             return
+        if isinstance(before, _WAIVABLE) and _lost_finalizer(before, after):
+            self._waived.add(after.metadata.uid)
         delayed = isinstance(after, ResourceFlavor) and self._delayed(after)
         if not delayed and (before is None or _inputs(before) != _inputs(after)):
             self._loop.send(Observed(_inactive_if_unanswered(after) if isinstance(after, AdmissionCheck) else after))
@@ -123,7 +128,7 @@ class QueueObjects:
         meta = obj.metadata
         if meta.deletion_timestamp:
             await self._loop.at_rest()  # so the engine knows of the deletion, and admits nothing more there
-        if meta.deletion_timestamp is None and keys.IN_USE not in meta.finalizers:
+        if meta.deletion_timestamp is None and keys.IN_USE not in meta.finalizers and meta.uid not in self._waived:
             finalizers = [*meta.finalizers, keys.IN_USE]
         elif meta.deletion_timestamp and keys.IN_USE in meta.finalizers and not self._engine.in_use(obj.kind, obj.key):
             finalizers = [name for name in meta.finalizers if name != keys.IN_USE]
@@ -143,6 +148,11 @@ def _inactive_if_unanswered(check: AdmissionCheck) -> AdmissionCheck:
         if conditions is check.status.conditions
         else replace(check, status=AdmissionCheckStatus(conditions=conditions))
     )
+
+
+def _lost_finalizer(before: Object, after: Object) -> bool:
+    old, new = before.metadata, after.metadata
+    return old.uid == new.uid and keys.IN_USE in old.finalizers and keys.IN_USE not in new.finalizers
 
 
 def _inputs(obj: Object) -> object:
