@@ -31,11 +31,38 @@ def test_a_deleted_node_is_replaced_within_the_required_domain(sim):
 
 def test_without_a_replacement_the_workload_is_evicted_and_placed_anew(sim):
     sim.delete("Node", "spare")
-    assert sim.delete("Node", "a") == ["evict w: NodeFailures"]
+    assert sim.delete("Node", "a") == []
+    assert sim.advance(2) == ["evict w: NodeFailures"]
     sim.apply(node("b/r2/near", 2))
     assert sim.stopped("w") == ["release w", "admit w"]
     assert sim["w"].holds(REQUEUED)
     assert sim.places("w") == {"far": 2, "near": 2}
+
+
+@pytest.mark.parametrize("comes", ["a", "new"])
+def test_a_node_that_comes_within_the_grace_saves_the_workload_each_time(sim, comes):
+    sim.delete("Node", "spare")
+    for lost in ("a", comes):
+        sim.delete("Node", lost)
+        assert sim.advance(1) == []
+        assert sim["w"].status.unhealthy_nodes == (UnhealthyNode(name=lost),)
+        sim.apply(node(f"b/r1/{comes}", 2))
+        assert sim.advance(60) == []
+        assert (sim.places("w"), sim["w"].status.unhealthy_nodes) == ({comes: 2, "b": 2}, ())
+
+
+def test_a_restart_within_the_grace_begins_it_again(sim):
+    sim.delete("Node", "spare")
+    sim.delete("Node", "a")
+    assert sim.advance(1) + sim.restart() + sim.advance(1) == []
+    assert sim.advance(1) == ["evict w: NodeFailures"]
+
+
+def test_a_workload_may_end_within_the_grace(sim):
+    sim.delete("Node", "spare")
+    sim.delete("Node", "a")
+    sim.finish("w")
+    assert sim.advance(2) == []
 
 
 @pytest.mark.parametrize("ailing", [node("b/r1/a", 2, ready=False), node("b/r1/a", 2, taints=REPAIR)])
@@ -121,4 +148,5 @@ def test_a_failed_node_is_named_in_one_stored_status_before_it_is_cleared(sim, l
     sim.driver.watch(lambda before, after, urgent: named.append(after.status.unhealthy_nodes))
     for name in lost:
         sim.delete("Node", name)
+    sim.advance(2)
     assert named[-2:] == [(UnhealthyNode(name="a"),), ()]

@@ -6,6 +6,8 @@ The places of pods that have finished are given back here too.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,7 +18,7 @@ from kwota.api.workload import PodSetAssignment, UnhealthyNode, Workload
 from kwota.engine.cache.nodes import NodeCache, host_of
 from kwota.engine.cache.objects import Cache
 from kwota.engine.ledger import Ledger
-from kwota.engine.model.clock import Clock
+from kwota.engine.model.clock import Clock, Timer
 from kwota.engine.model.infos import QuotaReservation, WorkloadInfo
 from kwota.engine.quota.capacity import LeafCapacity
 from kwota.engine.quota.demand import PodSetDemand
@@ -32,6 +34,9 @@ from kwota.engine.workload.charges import InvalidPodSpec, demand_of, live_counts
 from kwota.engine.workload.draft import Draft
 from kwota.engine.workload.node_health import NodeHealth
 from kwota.engine.workload.tracker import WorkloadTracker
+
+# How long a Workload with no replacement runs on. Its node may come back, or a job on the same node may end.
+_GRACE = timedelta(seconds=2)
 
 
 @dataclass(slots=True)
@@ -55,14 +60,17 @@ class FailedNodes:
 
     def __init__(self, clock: Clock, cache: Cache, nodes: NodeCache, ledger: Ledger, tracker: WorkloadTracker) -> None:
         self._cache, self._nodes, self._ledger, self._tracker = cache, nodes, ledger, tracker
-        self._health = NodeHealth(cache.config, clock, nodes)
+        self._clock, self._health = clock, NodeHealth(cache.config, clock, nodes)
+        self._graces: dict[QuotaReservation, Timer] = {}
         self._replaces = cache.config.enabled("TASFailedNodeReplacement")
 
     def repair(self) -> Work:
         suspects = self._nodes.take_suspects()
+        for ended in [each for each in self._graces if not _is_running(each)]:
+            self._end_grace(ended)
         for reservation in sorted(suspects, key=lambda reservation: reservation.info.order):
             flagged = reservation.info.workload.status.unhealthy_nodes
-            running = reservation.admitted and reservation.stage is Stage.RESERVED
+            running = _is_running(reservation)
             if running and (flagged or (self._replaces and not all(map(_is_sound, reservation.node_usage)))):
                 self._tracker.guarded(reservation.info, self._examine, reservation, suspects[reservation])
             elif running and may_have_spare_places(reservation.info.workload):
@@ -93,7 +101,7 @@ class FailedNodes:
         return replace(given, topology_assignment=assignment_of(places.levels, kept))
 
     def _examine(self, reservation: QuotaReservation, vacated: set[str]) -> None:
-        """Failed nodes are named in one stored status, for those who watch it, and dropped from the next."""
+        """Failed nodes are named in at least one stored status, for those who watch it."""
         info, draft = reservation.info, self._tracker.draft(reservation.info)
         named = [node.name for node in draft.status.unhealthy_nodes]
         try:
@@ -103,16 +111,34 @@ class FailedNodes:
         failed = sorted({host for part in parts for host in part.lost})
         if failed != named and (failed or not info.urgent):
             draft.change(unhealthy_nodes=tuple(UnhealthyNode(name=host) for host in failed))
-        if failed and not is_one_pod(info.workload):
+        if not failed:
+            self._end_grace(reservation)
+        elif not is_one_pod(info.workload):
             if placement := self._replacement(parts):
+                self._end_grace(reservation)
                 self._move(reservation, draft, parts, placement)
-            elif not self._cache.config.enabled("TASFailedNodeReplacementFailFast"):
+            elif not self._cache.config.enabled("TASFailedNodeReplacementFailFast") or self._has_grace(reservation):
                 self._nodes.suspect_on_new_room(reservation)
             elif failed == named and not info.urgent:
                 hosts = ",".join(failed)
                 draft.evict("NodeFailures", f"Evicted as there was no replacement for unhealthy node(s): {hosts}")
         if draft.is_edited:
             self._tracker.update(info, draft)
+
+    def _has_grace(self, reservation: QuotaReservation) -> bool:
+        """It begins with the first call. The Workload is looked at again when it is over."""
+        if reservation not in self._graces:
+            look_again = partial(self._suspect, reservation)
+            self._graces[reservation] = self._clock.set_timer(self._clock.now + _GRACE, look_again)
+        return self._clock.now < self._graces[reservation].due
+
+    def _suspect(self, reservation: QuotaReservation) -> None:
+        if _is_running(reservation):
+            self._nodes.suspect(reservation)
+
+    def _end_grace(self, reservation: QuotaReservation) -> None:
+        if timer := self._graces.pop(reservation, None):
+            self._clock.cancel(timer)
 
     def _move(
         self, reservation: QuotaReservation, draft: Draft, parts: list[_PlacedPodSet], placement: TopologyPlacement
@@ -165,6 +191,10 @@ class FailedNodes:
             except Inapplicable:  # the Topology has been edited
                 return None
         return placement
+
+
+def _is_running(reservation: QuotaReservation) -> bool:
+    return reservation.info.reservation is reservation and reservation.admitted and reservation.stage is Stage.RESERVED
 
 
 def _is_sound(capacity: LeafCapacity) -> bool:
