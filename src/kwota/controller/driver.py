@@ -37,10 +37,11 @@ class EngineDriver:
     """Its caches fill from the start, on a standby too. The engine hears nothing of them before `lead`."""
 
     def __init__(self, engine: Engine, manager: Manager, transitions: Transitions) -> None:
-        self._manager, self._transitions = manager, transitions
+        self._engine, self._manager, self._transitions = engine, manager, transitions
         self._workloads = workloads = workload_informer(manager)
         self._loop = loop = EngineLoop(engine, self._carry_out, self._step_taken)
         self._reserved = 0  # by the step under way
+        self._scans = 0  # before it
         self._saves = Saves(manager, workloads, loop.send)
         self._nodes = NodeFeed(engine.config, manager, workloads, loop.send, transitions)
         self._queue_objects = QueueObjects(manager, engine, loop, self._nodes.delays)
@@ -95,8 +96,9 @@ class EngineDriver:
             self._retention.carry_out(decision)
 
     def _step_taken(self, seconds: float) -> None:
-        self._transitions.step_taken(seconds, self._reserved)
-        self._reserved = 0
+        if self._reserved or self._engine.scans > self._scans:
+            self._transitions.admission_attempted(seconds, self._reserved)
+        self._reserved, self._scans = 0, self._engine.scans
 
     async def _refresh_reasons(self) -> None:
         while True:

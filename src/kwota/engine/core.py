@@ -120,6 +120,11 @@ class Engine:
         """Whether a simulation with nothing else to come must go on to `wake_at`."""
         return self._clock.has_deadline
 
+    @property
+    def scans(self) -> int:
+        """How often it has looked for Workloads to admit in some queue. Most steps have no cause to."""
+        return self._scheduler.scans
+
     def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | None:
         if kind == "ClusterQueue" and (queue := self._cache.queues.get(key)) and queue.obj:
             return statuses.queue_status(queue, self.config)

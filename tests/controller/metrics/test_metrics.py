@@ -83,6 +83,16 @@ def test_admission_and_waiting():
     assert sim.value("admitted_active_workloads") == sim.value("reserving_active_workloads") == 1
 
 
+def test_only_a_step_that_looks_at_a_line_is_an_attempt():
+    sim = Sim()
+    sim.queue("lab", cpu=2)
+    sim.advance(60)
+    assert sim.engine.scans == 0
+    sim.submit("large", "lab", cpu=3)
+    sim.advance(60)
+    assert sim.engine.scans == 1
+
+
 def test_preemption_is_counted_for_the_victim_and_the_preemptor():
     sim = Watched(wait_for_pods_ready=WaitForPodsReady())
     sim.queue("owner", cohort="lab", reclaim="Any", cpu=2)

@@ -63,8 +63,8 @@ class Transitions:
         self._define(
             "cohort_subtree_admitted_workloads_total", "Admissions anywhere under a cohort.", ("cohort", *_CLASS)
         )
-        self._define("admission_attempts_total", "Steps of the engine, by whether they gave out quota.", ("result",))
-        self._define("admission_attempt_duration_seconds", "How long a step of the engine took.", ("result",))
+        self._define("admission_attempts_total", "Steps that tried to admit, by whether they did.", ("result",))
+        self._define("admission_attempt_duration_seconds", "How long a step that tried to admit took.", ("result",))
         text = "From a job's creation to its Workload's."
         self._define("workload_creation_latency_seconds", text, ("job_kind",), [0.01 * 2**n for n in range(11)])
         text = "From admission to the removal of a pod's gate."
@@ -88,7 +88,7 @@ class Transitions:
         labels = gate, self._queues.cluster_queue_of(workload), grouped
         self._record("pod_scheduling_gate_removal_seconds", _since(workload, ADMITTED, now), *labels)
 
-    def step_taken(self, seconds: float, reserved: int) -> None:
+    def admission_attempted(self, seconds: float, reserved: int) -> None:
         result = "success" if reserved else "inadmissible"
         self._record("admission_attempts_total", 1, result)
         self._record("admission_attempt_duration_seconds", seconds, result)

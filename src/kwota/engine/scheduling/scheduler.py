@@ -16,6 +16,7 @@ class QuotaScheduler:
     def __init__(self, config: Configuration, agenda: Agenda, policies: PolicySet, admitter: Admitter) -> None:
         self._config, self._agenda, self._policies, self._admitter = config, agenda, policies, admitter
         self._blocks_admission = bool(config.wait_for_pods_ready and config.wait_for_pods_ready.block_admission)
+        self.scans = 0  # so far
 
     def run(self) -> Work:
         while self._agenda.calls_for_cycles:
@@ -30,6 +31,7 @@ class QuotaScheduler:
                 competing.setdefault(queue.tree if independent else None, []).append(QueueScan(queue, cursors))
                 yield
             for scans in competing.values():
+                self.scans += len(scans)
                 yield from self._run_cycles(scans)
             if not self._agenda.calls_for_cycles:
                 yield from self._admitter.confirm()  # a Workload that starts may give its tree a new time to plan with
