@@ -15,7 +15,7 @@ Requests = tuple[tuple[str, int], ...]
 
 
 class NodePod(msgspec.Struct, frozen=True, gc=False):
-    """A pod on a node. It has either `requests` or a `workload`, whose quota reservation then stands for its room."""
+    """A pod on a node. It has no `requests` if its `workload` placed it, whose reservation then stands for its room."""
 
     node: str
     requests: Requests = ()
@@ -25,10 +25,12 @@ class NodePod(msgspec.Struct, frozen=True, gc=False):
 
 def placed_for(pod: Pod) -> str:
     """The key of the Workload that gave the pod its place in a topology, if any."""
-    annotations = pod.metadata.annotations
+    return "" if pod.metadata.annotations.keys().isdisjoint(keys.TOPOLOGY_REQUESTS) else _workload_of(pod)
+
+
+def _workload_of(pod: Pod) -> str:
     name = named_by_pod(pod.metadata)
-    placed = name and not annotations.keys().isdisjoint(keys.TOPOLOGY_REQUESTS)
-    return sys.intern(f"{pod.metadata.namespace}/{name}") if placed else ""
+    return sys.intern(f"{pod.metadata.namespace}/{name}") if name else ""
 
 
 def node_pod_of(pod: Pod) -> NodePod | None:
@@ -38,7 +40,9 @@ def node_pod_of(pod: Pod) -> NodePod | None:
     if workload := placed_for(pod):
         pod_set = sys.intern(pod.metadata.labels.get(keys.POD_SET, ""))
         return None if pod.metadata.deletion_timestamp else NodePod(node, (), workload, pod_set)
-    return NodePod(node, shared_requests(tuple(on_a_node(held_requests(pod)).items())))
+    # Whatever has become of its annotations, a pod that runs shows that its node has not failed for its Workload.
+    workload = "" if pod.metadata.deletion_timestamp else _workload_of(pod)
+    return NodePod(node, shared_requests(tuple(on_a_node(held_requests(pod)).items())), workload)
 
 
 def on_a_node(requests: Amounts) -> Amounts:

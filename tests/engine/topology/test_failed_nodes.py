@@ -1,7 +1,9 @@
+import msgspec
 import pytest
 from msgspec.structs import replace
 
-from kwota.api.node_pods import NodePod
+from kwota.api.node_pods import NodePod, node_pod_of
+from kwota.api.pods import Pod
 from kwota.api.reports import PodsReclaimed
 from kwota.api.topology import HOSTNAME
 from kwota.api.workload import REQUEUED, ReclaimablePod, UnhealthyNode
@@ -72,6 +74,16 @@ def test_an_ailing_node_fails_only_once_the_pods_on_it_end(sim, ailing):
     sim.restart()
     assert sim.places("w") == {"a": 2, "b": 2}
     sim.depart(POD_ON_A)
+    assert sim.places("w") == {"b": 2, "spare": 2}
+
+
+def test_a_pod_with_no_topology_annotation_keeps_its_ailing_node_too(sim):
+    metadata = {"name": "p", "namespace": "default", "annotations": {"kueue.x-k8s.io/workload": "w"}}
+    pod = node_pod_of(msgspec.convert({"metadata": metadata, "spec": {"nodeName": "a"}}, Pod))
+    sim.arrive(pod)
+    sim.apply(node("b/r1/a", 2, taints=REPAIR))
+    assert sim.places("w") == {"a": 2, "b": 2}
+    sim.depart(pod)
     assert sim.places("w") == {"b": 2, "spare": 2}
 
 

@@ -27,7 +27,7 @@ class NodeCache:
         self.capacities: dict[LeafKey, LeafCapacity] = {}
         self.users: dict[LeafCapacity, dict[QuotaReservation, None]] = {}
         self.hosts: dict[str, list[Node]] = {}  # by hostname label, which a node may share with its successor
-        self._placed_pods: dict[str, Counter[NodePod]] = {}  # by the Workload that was placed by topology
+        self._placed_pods: dict[str, Counter[NodePod]] = {}  # by their Workload
         self._by_workload: dict[str, dict[QuotaReservation, None]] = {}  # all users, by the key on their pods
         self._keys: dict[QuotaReservation, str] = {}  # under which each is filed there
         self._nodes: dict[str, Node] = {}
@@ -86,7 +86,7 @@ class NodeCache:
         for pod, sign in ((after, 1), (before, -1)):
             if pod and pod.workload:
                 self._count_placed_pod(pod, sign)
-            elif pod:
+            if pod and pod.requests:
                 self._count_other_pod(pod, sign)
 
     def capacity(self, key: LeafKey) -> LeafCapacity:
