@@ -39,3 +39,16 @@ def test_those_in_line_count_as_active_only_while_a_preemption_is_under_way(sim)
     assert sim.engine.pending_counts("ClusterQueue", "q") == (2, 0)
     sim.stopped("low")
     assert sim.engine.pending_counts("LocalQueue", "default/q") == (0, 2)
+
+
+def test_a_line_that_would_fit_in_quota_kept_for_a_preemptor_counts_as_active(sim):
+    sim.queue("owner", cohort="lab", reclaim="Any", cpu=4)
+    for name in ("borrower", "small", "large"):
+        sim.queue(name, cohort="lab", cpu=0)
+    sim.submit("sweep", "borrower", cpu=3)
+    sim.submit("train", "owner", cpu=4)
+    sim.submit("one", "small", cpu=1)
+    sim.submit("two", "large", cpu=2)
+    assert [sim.engine.pending_counts("ClusterQueue", name) for name in ("small", "large")] == [(1, 0), (0, 1)]
+    sim.stopped("sweep")
+    assert sim.engine.pending_counts("ClusterQueue", "small") == (0, 1)

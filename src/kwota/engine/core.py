@@ -150,7 +150,8 @@ class Engine:
     def pending_counts(self, kind: str, key: str) -> tuple[int, int]:
         """How many are yet to be tried, and how many were tried and wait for a change."""
         holder = self._cache.queues.get(key) if kind == "ClusterQueue" else self._cache.local_queues.get(key)
-        return pending_counts(holder) if holder else (0, 0)
+        nominees = (nomination for nomination, _ in self._ledger.nominations.values())
+        return pending_counts(holder, nominees) if holder else (0, 0)
 
     def pending_by_blocker(self, cluster_queue: str) -> Mapping[str, int]:
         """How many wait for each blocker's code, as their conditions last said. No name means those with no queue."""

@@ -8,9 +8,12 @@ from kwota.api.workload import Workload
 from kwota.engine.cache.objects import Cache
 from kwota.engine.cache.statuses import pending_in
 from kwota.engine.model.agenda import Agenda
-from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, WorkloadInfo
+from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.classes import class_for, line_up, min_size
+from kwota.engine.queue.scan import within
+from kwota.engine.quota.measures import HELD
+from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.views import Place
 
 
@@ -99,15 +102,31 @@ def place_in_line(info: WorkloadInfo) -> Place:
     return info.reservation is None, line_up(info)
 
 
-def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo) -> tuple[int, int]:
+def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo, nominees: Iterable[QuotaReservation]) -> tuple[int, int]:
     """Kueue's active and inadmissible counts: those that still await their turn, and those that have had it."""
     queue = holder if isinstance(holder, ClusterQueueInfo) else holder.queue
     if queue is None:
         return 0, pending_in(holder)
     active = sum(holder is queue or holder is each.info.local_queue for each in queue.nominations.values())
-    if queue.strict or queue.nominations or queue.tree.has_yielded:  # Kueue would be trying them over and over
+    # Kueue would be trying them over and over.
+    if queue.strict or queue.nominations or queue.tree.has_yielded or _fits_but_for(queue, nominees):
         active += holder.in_line if isinstance(holder, LocalQueueInfo) else sum(c.count for c in queue.classes.values())
     return active, pending_in(holder) - active
+
+
+def _fits_but_for(queue: ClusterQueueInfo, nominees: Iterable[QuotaReservation]) -> bool:
+    """Whether some Workload in line would fit in the idle quota that is kept for them."""
+    kept = queue.classes and [
+        each.held for each in nominees if each.queue.tree is queue.tree and any(each.held.values())
+    ]
+    if not kept:
+        return False
+    with WhatIf() as what_if:
+        for usage in kept:
+            what_if.add_usage(usage, HELD, -1)
+        return any(
+            each.first((), within(each, lambda account: max(0, account.free(HELD)))) for each in queue.classes.values()
+        )
 
 
 def pending_by_blocker(local_queues: Iterable[LocalQueueInfo]) -> Counter[str]:
