@@ -88,3 +88,12 @@ def test_a_pod_stays_gated_while_its_place_is_on_a_failed_node():
 def test_a_pod_that_waits_for_quota_to_grow_takes_no_place():
     waiting = replace(pod("a"), gates=(keys.ELASTIC_GATE, keys.TOPOLOGY_GATE))
     assert sent(admitted({"one": 1}), waiting, pod("b")) == {"b": "one"}
+
+
+def test_a_pod_that_names_no_pod_set_fails_only_on_a_host_that_none_may_use():
+    workload, bare = admitted({"a": 1}), {"labels": {}}
+    pods = [pod("late", "gone", metadata=bare), pod("good", "a", metadata=bare), pod("runs", "gone", True, bare)]
+    assert sent(workload, *pods) == {"late": "failed"}
+    admission = workload.status.admission
+    admission = replace(admission, pod_set_assignments=(*admission.pod_set_assignments, PodSetAssignment(name="free")))
+    assert sent(replace(workload, status=replace(workload.status, admission=admission)), *pods) == {}

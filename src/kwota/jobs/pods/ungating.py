@@ -10,7 +10,7 @@ from kwota.api import keys
 from kwota.api.pods import Pod
 from kwota.api.status import Phase, is_one_pod, phase_of
 from kwota.api.topology import HOSTNAME, shares_of
-from kwota.api.workload import PodSetAssignment, TopologyRequest, Workload
+from kwota.api.workload import Admission, PodSetAssignment, TopologyRequest, Workload
 
 
 class TopologyPod(msgspec.Struct, frozen=True, gc=False):
@@ -70,6 +70,21 @@ def ungating_steps(workload: Workload, pods: Iterable[TopologyPod]) -> Iterator[
     pods = sorted(pods, key=lambda pod: pod.key)
     for given in admission.pod_set_assignments:
         yield from _pod_set_steps(workload, given, [pod for pod in pods if pod.pod_set == given.name])
+    if unlabelled := [pod for pod in pods if not pod.pod_set and pod.unbound and not (pod.gated or pod.leaving)]:
+        yield from _strays(workload, admission, unlabelled)
+
+
+def _strays(workload: Workload, admission: Admission, pods: list[TopologyPod]) -> Iterator[FailPod]:
+    """A pod that names no pod set may be of any, so it is astray only on a host that none of them may use."""
+    hosts: set[str] = set()
+    for given in admission.pod_set_assignments:
+        if not (places := given.topology_assignment) or places.levels[-1] != HOSTNAME:
+            return
+        hosts.update(path[-1] for path in shares_of(places))
+    hosts.difference_update(node.name for node in workload.status.unhealthy_nodes)
+    for pod in pods:
+        if (host := pod.node_selector.get(HOSTNAME)) and host not in hosts:
+            yield FailPod(pod, host)
 
 
 def _pod_set_steps(workload: Workload, given: PodSetAssignment, pods: list[TopologyPod]) -> Iterator[Ungate | FailPod]:
