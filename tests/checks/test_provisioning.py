@@ -2,6 +2,7 @@
 
 import random
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -347,3 +348,9 @@ def test_a_check_is_active_only_with_its_config_and_the_autoscalers_crd(spec, ha
     check = with_activity(objects.build(AdmissionCheck, "nodes", spec=spec), configs, has_crd, START)
     assert [(each.status, each.reason) for each in check.status.conditions] == [expected]
     assert with_activity(check, configs, has_crd, START) is check
+
+
+def test_a_request_with_null_for_its_details_can_be_read():
+    stored = {"conditions": [{"type": "Provisioned", "status": "True"}], "provisioningClassDetails": None}
+    provisioned = RequestCondition(type="Provisioned", status="True")
+    assert msgspec.convert(stored, RequestStatus) == RequestStatus(conditions=(provisioned,))

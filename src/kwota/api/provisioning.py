@@ -64,7 +64,7 @@ class RequestCondition(Model, frozen=True, kw_only=True):
 
 class RequestStatus(Model, frozen=True, kw_only=True):
     conditions: tuple[RequestCondition, ...] = ()
-    provisioning_class_details: dict[str, str] = {}
+    provisioning_class_details: dict[str, str] | None = None  # the autoscaler's client sends null for none
 
 
 class ProvisioningRequest(Object, frozen=True, kw_only=True):

@@ -50,7 +50,7 @@ def progress(
     if not request.holds(PROVISIONED):
         return Answer("Pending", message)
     annotations = {CONSUMES_REQUEST: request.metadata.name, PROVISIONING_CLASS: request.spec.provisioning_class_name}
-    details = request.status.provisioning_class_details
+    details = request.status.provisioning_class_details or {}
     selector = {
         label.key: details[label.value_from_provisioning_class_detail]
         for label in (config.pod_set_updates.node_selector if config.pod_set_updates else ())
