@@ -56,6 +56,16 @@ class Watched(Sim):
         return sample.value
 
 
+def test_pending_resources_include_those_of_a_queue_that_admits_nothing():
+    sim = Watched()
+    sim.queue("lab", spec={"stopPolicy": "Hold"}, cpu=2)
+    sim.submit("three", "lab", pods=3, cpu="500m")
+    sim.submit("one", "lab", cpu=1)
+    assert sim.value("cluster_queue_resource_pending", resource="cpu") == 2.5
+    sim.edit("one", "spec", active=False)
+    assert sim.value("cluster_queue_resource_pending", resource="cpu") == 1.5
+
+
 def test_admission_and_waiting():
     sim = Watched()
     sim.queue("lab", cpu=2, memory="1Gi")

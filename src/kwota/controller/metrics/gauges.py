@@ -8,6 +8,7 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily
 
 from kwota.api.meta import find_condition, holds
+from kwota.api.quantity import format_amount
 from kwota.api.queues import (
     ClusterQueue,
     Cohort,
@@ -26,7 +27,6 @@ from kwota.engine.core import Engine
 from kwota.kube.pacing import paced
 
 _Labels = tuple[tuple[str, str], ...]
-_ByResource = defaultdict[str, float]
 _Totals = defaultdict[tuple[str, str], float]  # by flavor and resource
 
 # The same text serves a gauge's twins for ClusterQueues, LocalQueues and cohorts.
@@ -83,7 +83,7 @@ class _Scrape:
     def __init__(self, queues: KnownQueues, engine: Engine) -> None:
         self._queues, self._engine, self._config = queues, engine, queues.config
         self._finished: Counter[str] = Counter()  # by a queue's key; only a LocalQueue's has a slash
-        self._requested = defaultdict[str, _ByResource](lambda: defaultdict(float))  # by ClusterQueue
+        self._requested = defaultdict[str, Counter[str]](Counter)  # amounts, by ClusterQueue and resource
         self._admitted: Counter[str] = Counter()  # by cohort, as are the rest
         self._reserved = defaultdict[str, _Totals](lambda: defaultdict(float))
         self._shared = defaultdict[str, _Totals](lambda: defaultdict(float))
@@ -105,10 +105,7 @@ class _Scrape:
 
     def count_pending(self, workload: Workload, cluster_queue: str) -> None:
         if self._config.metrics.enable_cluster_queue_resources:
-            totals = self._requested[cluster_queue]
-            for request in workload.status.resource_requests:
-                for resource, quantity in request.resources.items():
-                    totals[resource] += number(quantity)
+            self._requested[cluster_queue].update(self._engine.inspector.pending_charge(workload.key))
 
     def by_object(self) -> Iterator[Iterable[Sample]]:
         """The samples of one queue or cohort at a time, so that the caller can pause between them."""
@@ -169,8 +166,9 @@ class _Scrape:
                 yield "cluster_queue_lending_limit", place, number(quota.lending_limit, math.inf)
 
     def _asked_for(self, queue: ClusterQueue) -> Iterator[Sample]:
-        totals = {quota.name: 0.0 for _, quota in _quotas(queue)} | self._requested[queue.key]
-        for resource, total in totals.items():
+        totals = {quota.name: 0 for _, quota in _quotas(queue)} | dict(self._requested[queue.key])
+        for resource, amount in totals.items():
+            total = number(format_amount(resource, amount))
             yield "cluster_queue_resource_pending", {"cluster_queue": queue.key, "resource": resource}, total
 
     def _local_queue(self, queue: LocalQueue, status: QueueStatus) -> Iterator[Sample]:

@@ -1,9 +1,11 @@
 """Answers questions about the engine's state, and about what would happen if things were otherwise."""
 
+from collections import Counter
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from kwota.api.quantity import Amounts
 from kwota.api.queues import Preemption
 from kwota.api.status import END_OF_TIME
 from kwota.api.workload import Workload
@@ -24,6 +26,7 @@ from kwota.engine.quota.tree import QuotaNode
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.flavors import FlavorAssigner
 from kwota.engine.views import Attempt, ClusterQueueView, NodeGap, QuotaGap, QuotaView, Stage, WorkloadView
+from kwota.engine.workload.charges import InvalidPodSpec, demand_of
 from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.second_pass import why_unplaced
 from kwota.engine.workload.tracker import WorkloadTracker
@@ -68,6 +71,20 @@ class Inspector:
     def why_unplaced(self, key: str) -> str:
         """Empty unless it has quota, has passed its checks and finds no room on the nodes."""
         return why_unplaced(self._infos[key], self._cache)
+
+    def pending_charge(self, key: str) -> Amounts:
+        """What it would be charged. Empty unless its ClusterQueue counts it as pending, and its pods are valid."""
+        info = self._infos.get(key)
+        if not (info and info.pending and info.local_queue and pending_in(info.local_queue)):
+            return {}
+        try:
+            demand = info.demand if info.eq_class else demand_of(info.workload, self._cache)
+        except InvalidPodSpec:
+            return {}
+        totals: Counter[str] = Counter()
+        for pod_set in demand:
+            totals.update({resource: amount * pod_set.count for resource, amount in pod_set.charge.items()})
+        return totals
 
     def blockers(self, key: str) -> list[Blocker]:
         """Why it holds no quota. The first is the one that its condition names."""
