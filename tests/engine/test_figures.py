@@ -1,6 +1,10 @@
 """The figures that scripts read from queues."""
 
+import pytest
+from msgspec.structs import replace
+
 from kwota.api.config import AdmissionFairSharingConfig
+from kwota.api.queues import FairSharing
 from kwota.engine.messages import Observed
 from tests.support.sim import Sim, minutes
 
@@ -28,6 +32,17 @@ def test_an_admission_whose_write_failed_counts_as_past_usage_only_once():
         assert any(getattr(each, "urgent", False) for each in bumpy.engine.step(bumpy.now, [Observed(stored)]))
     assert consumed(bumpy) == consumed(smooth)
     assert consumed(smooth)["cpu"] != "0"
+
+
+@pytest.mark.parametrize(("kind", "key"), [("ClusterQueue", "q"), ("LocalQueue", "default/q")])
+def test_a_queue_is_active_as_of_its_last_edit(sim, kind, key):
+    sim.queue("q", cpu=1)
+    (before,) = sim.engine.status_of(kind, key).conditions
+    sim.advance(60)
+    queue = sim.store[kind, key]
+    spec = replace(queue.spec, fair_sharing=FairSharing(weight=2))
+    sim.engine.step(sim.now, [Observed(replace(queue, metadata=replace(queue.metadata, generation=7), spec=spec))])
+    assert sim.engine.status_of(kind, key).conditions == (replace(before, observed_generation=7),)
 
 
 def test_those_in_line_count_as_active_only_while_a_preemption_is_under_way(sim):

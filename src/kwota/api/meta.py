@@ -81,7 +81,7 @@ class Condition(Model, frozen=True, kw_only=True):
     reason: Annotated[str, about(minLength=1, maxLength=1024)]
     message: Message
     last_transition_time: datetime
-    observed_generation: Int64 | None = None
+    observed_generation: Annotated[Int64, about(minimum=0)] | None = None
 
     @property
     def holds(self) -> bool:
@@ -109,12 +109,15 @@ def holds(conditions: Conditions, kind: str) -> bool:
 
 
 def with_condition(conditions: Conditions, new: Condition) -> Conditions:
-    """Set a condition, keeping its transition time unless its status changes. No change gives the same tuple."""
+    """Set a condition, keeping its transition time unless its status changes. No change gives the same tuple.
+
+    A new generation is a change: `kubectl wait` ignores a condition that is older than the object's last edit.
+    """
     for position, old in enumerate(conditions):
         if old.type == new.type:
             if old.status == new.status:
-                if old.reason == new.reason and old.message == new.message:
-                    return conditions
                 new = msgspec.structs.replace(new, last_transition_time=old.last_transition_time)
+            if new == old:
+                return conditions
             return (*conditions[:position], new, *conditions[position + 1 :])
     return (*conditions, new)

@@ -20,6 +20,7 @@ from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, Tally
 from kwota.engine.quota.tree import QuotaNode
 
 _LARGEST_SHARE = 2**63 - 1
+_CANNOT_SUBMIT = "Can't submit new workloads to clusterQueue"
 
 
 def queue_conditions(queue: ClusterQueueInfo, now: datetime) -> Conditions:
@@ -37,13 +38,13 @@ def local_conditions(local_queue: LocalQueueInfo, now: datetime) -> Conditions:
         return local_queue.conditions
     queue = local_queue.queue
     if local_queue.stop_policy != "None":
-        reason, message = "Stopped", "The LocalQueue is stopped"
+        reason, message = "Stopped", "LocalQueue is stopped"
     elif local_queue.bad_setting:
         reason, message = MISCONFIGURED, f"The LocalQueue has a bad setting ({local_queue.bad_setting})"
     elif queue is None or queue.obj is None:
-        reason, message = "ClusterQueueDoesNotExist", "Its ClusterQueue doesn't exist"
+        reason, message = "ClusterQueueDoesNotExist", _CANNOT_SUBMIT
     elif queue.inactive:
-        reason, message = "ClusterQueueIsInactive", f"Its ClusterQueue {queue.inactive.predicate}"
+        reason, message = "ClusterQueueIsInactive", f"{_CANNOT_SUBMIT}: it {queue.inactive.predicate}"
     else:
         reason, message = "Ready", "Can submit new workloads to localQueue"
     return _with_active(local_queue.conditions, reason, message, local_queue.obj.metadata.generation, now)
