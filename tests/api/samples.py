@@ -50,6 +50,7 @@ ADMITTED = WORKLOAD | {
     }
 }
 REMOTE_CLUSTER = ours("MultiKueueCluster", spec={"clusterSource": {"kubeConfig": {"location": "worker"}}})
+REMOTE_CLUSTERS = ours("MultiKueueConfig", spec={"clusters": ["worker"]})
 ONE_OF_EACH = [
     QUEUE,
     COHORT,
@@ -60,7 +61,7 @@ ONE_OF_EACH = [
     ours("LocalQueue", spec={"clusterQueue": "q", "fairSharing": {}}),
     ours("AdmissionCheck", spec={"controllerName": "example.com/check"}),
     ours("WorkloadPriorityClass", value=5),
-    ours("MultiKueueConfig", spec={"clusters": ["worker"]}),
+    REMOTE_CLUSTERS,
     ours("ProvisioningRequestConfig", spec={"provisioningClassName": "queued.example.com"}),
 ]
 
@@ -106,6 +107,10 @@ REFUSED = [
     (TOPOLOGY, {"spec.levels.1.nodeLabel": "rack"}, "spec.levels"),
     (TOPOLOGY, {"spec.levels": TOPOLOGY["spec"]["levels"][::-1]}, "spec.levels"),
     (REMOTE_CLUSTER, {"spec.clusterSource.clusterProfileRef.name": "p"}, "spec.clusterSource"),
+    (REMOTE_CLUSTER, {"spec.clusterSource.kubeConfig.location": "x" * 257}, "kubeConfig.location"),
+    (REMOTE_CLUSTER, {"spec.clusterSource": {"clusterProfileRef": {"name": "x" * 257}}}, "clusterProfileRef.name"),
+    (REMOTE_CLUSTERS, {"spec.clusters": ["x" * 257]}, "spec.clusters[0]"),
+    (WORKLOAD, {f"{_SET}.topologyRequest.podSetGroupName": "x" * 257}, "podSetGroupName"),
     (WORKLOAD, {"spec.podSets": []}, "spec.podSets"),
     (WORKLOAD, {"spec.podSets": [{"template": TEMPLATE}] * 2}, "spec.podSets"),
     (WORKLOAD, {"spec.priority": 2**31}, "spec.priority"),

@@ -56,6 +56,7 @@ DnsLabel = Annotated[str, about(maxLength=63, pattern=f"^{DNS_LABEL}$")]
 LabelKey = Annotated[str, about(maxLength=317, pattern=f"^{LABEL_KEY}$")]
 ShortText = Annotated[str, about(maxLength=63)]
 Text = Annotated[str, about(minLength=1, maxLength=316)]
+ClusterName = Annotated[str, about(minLength=1, maxLength=256)]
 Message = Annotated[str, about(maxLength=32768)]
 # The API server does not hold a number to its format, and Go clients cannot read one that overflows.
 Int32 = Annotated[int, about(minimum=-(2**31), maximum=2**31 - 1)]

@@ -42,6 +42,12 @@ def label_value_problem(text: str) -> str | None:
     return None if not text or _fits(text, LABEL_NAME, 63) else f"{text!r} must be {_LABEL_TEXT}"
 
 
+def condition_reason_problem(text: str) -> str | None:
+    if re.fullmatch("[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?", text):
+        return None
+    return f"{text!r} must be one word in CamelCase, which may also have digits, '_', ',' or ':'"
+
+
 def at(path: str, *problems: str | None) -> list[str]:
     """The problems that there are, each with its field's path in front."""
     return [f"{path}: {problem}" for problem in problems if problem]

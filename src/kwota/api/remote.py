@@ -2,19 +2,19 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from kwota.api.fields import EXACTLY_ONE, Text, distinct
+from kwota.api.fields import EXACTLY_ONE, ClusterName, about, distinct
 from kwota.api.meta import Conditions, Model, Object
 
 
 class KubeConfigSource(Model, frozen=True, kw_only=True):
     """Where a worker cluster's kubeconfig is kept."""
 
-    location: Text
+    location: Annotated[str, about(minLength=1, maxLength=256)]
     location_type: Literal["Secret", "Path"] = "Secret"
 
 
 class ClusterProfileRef(Model, frozen=True, kw_only=True):
-    name: Text
+    name: ClusterName
 
 
 class ClusterSource(Model, frozen=True, kw_only=True):
@@ -43,7 +43,7 @@ class MultiKueueCluster(Object, frozen=True, kw_only=True):
 
 
 class MultiKueueConfigSpec(Model, frozen=True, kw_only=True):
-    clusters: Annotated[tuple[Text, ...], distinct(least=1, most=20)]
+    clusters: Annotated[tuple[ClusterName, ...], distinct(least=1, most=20)]
     quota_management: Literal["Manual", "Automated"] | None = None
 
 

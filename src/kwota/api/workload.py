@@ -10,6 +10,7 @@ from kwota.api import keys
 from kwota.api.fields import (
     ATOMIC,
     EXACTLY_ONE,
+    ClusterName,
     Count,
     DnsLabel,
     Int32,
@@ -41,6 +42,9 @@ WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods"
 _template_decoder = msgspec.json.Decoder(PodTemplate)
 _LONGEST_PLAIN = 1024
 _ZLIB_HEADER = b"\x78\x01"
+# Only lengths are checked here. The API server would run a pattern on every status write.
+_LabelName = Annotated[str, about(maxLength=317)]
+_Cause = Annotated[str, about(maxLength=316)]
 
 
 class SliceConstraint(Model, frozen=True, kw_only=True):
@@ -54,10 +58,10 @@ class TopologyRequest(Model, frozen=True, kw_only=True):
     required: ShortText | None = None
     preferred: ShortText | None = None
     unconstrained: bool | None = None
-    pod_index_label: str | None = None
-    sub_group_index_label: str | None = None
+    pod_index_label: _LabelName | None = None
+    sub_group_index_label: _LabelName | None = None
     sub_group_count: int | None = None
-    pod_set_group_name: str | None = None
+    pod_set_group_name: Annotated[str, about(maxLength=256)] | None = None
     pod_set_slice_required_topology: ShortText | None = None
     pod_set_slice_size: int | None = None
     podset_slice_required_topology_constraints: Annotated[tuple[SliceConstraint, ...], sized(most=3)] = ()
@@ -120,19 +124,19 @@ class WorkloadSpec(Model, frozen=True, kw_only=True):
 class IndividualValues(Model, frozen=True, kw_only=True):
     """One value for each domain: prefix, root and suffix joined."""
 
-    prefix: str | None = None
-    suffix: str | None = None
-    roots: Annotated[tuple[str, ...], sized(least=1, most=100_000)]
+    prefix: ShortText | None = None
+    suffix: ShortText | None = None
+    roots: Annotated[tuple[ShortText, ...], sized(least=1, most=100_000)]
 
 
 class LevelValues(Model, frozen=True, kw_only=True):
-    universal: str | None = None
+    universal: ShortText | None = None
     individual: IndividualValues | None = None
 
 
 class PodCounts(Model, frozen=True, kw_only=True):
     universal: Positive | None = None
-    individual: tuple[Positive, ...] = ()
+    individual: Annotated[tuple[Positive, ...], sized(least=1, most=100_000)] = ()
 
 
 class TopologySlice(Model, frozen=True, kw_only=True):
@@ -144,7 +148,7 @@ class TopologySlice(Model, frozen=True, kw_only=True):
 class TopologyAssignment(Model, frozen=True, kw_only=True):
     """How many pods go to each domain, in order of rank."""
 
-    levels: Annotated[tuple[str, ...], sized(least=1, most=16)]
+    levels: Annotated[tuple[_LabelName, ...], sized(least=1, most=16)]
     slices: Annotated[tuple[TopologySlice, ...], sized(most=1000)]
 
 
@@ -206,9 +210,9 @@ class PodSetRequest(Model, frozen=True, kw_only=True):
 
 
 class EvictionCount(Model, frozen=True, kw_only=True):
-    reason: str
-    underlying_cause: str
-    count: int
+    reason: _Cause
+    underlying_cause: _Cause
+    count: Count
 
 
 class SchedulingStats(Model, frozen=True, kw_only=True):
@@ -216,11 +220,11 @@ class SchedulingStats(Model, frozen=True, kw_only=True):
 
 
 class UnhealthyNode(Model, frozen=True, kw_only=True):
-    name: str
+    name: ShortText
 
 
 class PreemptionGateState(Model, frozen=True, kw_only=True):
-    name: str
+    name: Annotated[ShortText, about(minLength=1)]
     position: Literal["Closed", "Open"]
     last_transition_time: datetime
 
@@ -236,8 +240,8 @@ class WorkloadStatus(Model, frozen=True, kw_only=True):
     scheduling_stats: Annotated[SchedulingStats | None, ATOMIC] = None
     unhealthy_nodes: Annotated[tuple[UnhealthyNode, ...], keyed("name", most=8)] = ()
     preemption_gates: Annotated[tuple[PreemptionGateState, ...], keyed("name", most=8)] = ()
-    cluster_name: str | None = None
-    nominated_cluster_names: Annotated[tuple[str, ...], sized(most=20)] = ()
+    cluster_name: ClusterName | None = None
+    nominated_cluster_names: Annotated[tuple[ClusterName, ...], sized(most=20)] = ()
 
 
 class Workload(Object, frozen=True, kw_only=True):

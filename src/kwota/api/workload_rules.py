@@ -9,7 +9,14 @@ from kwota.api import keys
 from kwota.api.annotations import LIVE_PODS
 from kwota.api.config import Configuration
 from kwota.api.fields import SchemaProblem
-from kwota.api.names import annotation_key_problems, decoding_problem, label_problems
+from kwota.api.names import (
+    annotation_key_problems,
+    at,
+    condition_reason_problem,
+    decoding_problem,
+    label_key_problem,
+    label_problems,
+)
 from kwota.api.pods import PodSpec
 from kwota.api.quantity import ResourceList, amounts_of, parse_quantity
 from kwota.api.queue_rules import toleration_problems
@@ -113,6 +120,10 @@ def _status_problems(workload: Workload) -> Iterator[str]:
     status = workload.status
     counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
     shrunk = _shrunk(workload)
+    for condition in status.conditions:
+        path = f"status.conditions[{condition.type}]"
+        yield from map(SchemaProblem, at(f"{path}.type", label_key_problem(condition.type)))
+        yield from map(SchemaProblem, at(f"{path}.reason", condition_reason_problem(condition.reason)))
     for done in status.reclaimable_pods:
         if done.name not in counts:
             yield f"status.reclaimablePods[{done.name}].name: is not a pod set"
