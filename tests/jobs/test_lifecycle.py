@@ -262,6 +262,7 @@ def test_a_priority_edited_by_hand_lasts_until_its_class_changes(world):
     world.submit(job("a", labels=URGENT))
     world.edit_workload("a", "spec", priority=5)
     world.patch("a", status=STARTED)
+    world.apply(priority("another", 7))
     assert world.workload("a").spec.priority == 5
     world.apply(priority("urgent", 200))
     assert world.workload("a").spec.priority == 200

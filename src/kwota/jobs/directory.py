@@ -17,7 +17,7 @@ from kwota.jobs.framework.job_pods import JobPod
 from kwota.jobs.framework.lifecycle import reconcile, reconcile_child
 from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP, JobKey, ReverseIndex, Stored
 from kwota.jobs.framework.suspendable import SuspendableJob
-from kwota.jobs.framework.workloads import abandon, ownerless, reprice
+from kwota.jobs.framework.workloads import abandon, ownerless, reprice, workload_class
 from kwota.jobs.kind import Adapter, Kind
 from kwota.jobs.kinds.rayservice import RAY_SERVICE
 from kwota.jobs.pods.directory import PodDirectory
@@ -134,8 +134,9 @@ class Directory:
             return [] if is_kept else abandon(workload, self.cluster)
         return [] if workload.metadata.owner_references else ownerless(workload, self.cluster)
 
-    def reprice(self, workloads: Iterable[Workload]) -> list[JobKey]:
-        """The value of these Workloads' priority class may have changed."""
+    def reprice(self, workloads: Iterable[Workload], classes: Container[str] | None = None) -> list[JobKey]:
+        """The values of these WorkloadPriorityClasses may have changed. None stands for all."""
+        workloads = (each for each in workloads if classes is None or workload_class(each) in classes)
         stale = [workload.key for workload in workloads if reprice(workload, self.cluster)]
         self._repricing.update(stale)
         return [JobKey(LONE_WORKLOAD, key) for key in stale]

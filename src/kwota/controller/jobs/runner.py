@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -52,7 +52,7 @@ class _News:
     """What has changed around the jobs."""
 
     namespaces: set[str] = field(default_factory=set)  # new, or with new labels
-    priorities: bool = False
+    priorities: set[str] = field(default_factory=set)  # WorkloadPriorityClasses that are new, or have a new value
     runtimes: bool = False
     may_unblock: bool = False  # something has come or changed that a job without a Workload may wait for
 
@@ -136,7 +136,7 @@ class JobRunner:
         else:
             self._news.may_unblock = True
             if isinstance(after, WorkloadPriorityClass) and after.value != getattr(before, "value", None):
-                self._news.priorities = True
+                self._news.priorities.add(after.key)
         self._has_news.set()
 
     async def _follow_surroundings(self) -> None:
@@ -151,14 +151,14 @@ class JobRunner:
             if news.runtimes:
                 await self._mark_many(self._directory.jobs_with_runtimes())
             if news.priorities:
-                await self._reprice_all()
+                await self._reprice_all(news.priorities)
             if news.may_unblock:
                 await self._mark_many(list(self._explained))
 
-    async def _reprice_all(self) -> None:
+    async def _reprice_all(self, classes: Container[str] | None = None) -> None:
         async for key in paced(list(self._workloads.objects)):
             if workload := self._workloads.objects.get(key):
-                self._mark(self._directory.reprice([workload]))
+                self._mark(self._directory.reprice([workload], classes))
 
     async def _mark_many(self, job_keys: Iterable[JobKey]) -> None:
         async for job_key in paced(job_keys):

@@ -115,7 +115,7 @@ def follow_labels(job: Job, workload: Workload) -> list[Action]:
     if not job.prebuilt:
         if (annotations := _with_those_of_the_job(meta.annotations, job)) != meta.annotations:
             meta = replace(meta, annotations=annotations)
-        wanted, present = job.metadata.labels.get(keys.PRIORITY_CLASS), _workload_class(workload)
+        wanted, present = job.metadata.labels.get(keys.PRIORITY_CLASS), workload_class(workload)
         if wanted and wanted != present and (present or not reserved):
             try:
                 reference, priority = job.cluster.workload_priority(wanted)
@@ -133,14 +133,14 @@ def cannot_queue(job: Job, cause: object) -> Notify:
     return Notify(job.target, "ErrWorkloadCompose", str(cause), warning=True, missing_kind=missing_kind)
 
 
-def _workload_class(workload: Workload) -> str:
+def workload_class(workload: Workload) -> str:
     reference = workload.spec.priority_class_ref
     return reference.name if reference and reference.kind == "WorkloadPriorityClass" else ""
 
 
 def reprice(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     """Give a Workload its WorkloadPriorityClass's value. Only for when that changes: users may edit priorities."""
-    if not (name := _workload_class(workload)) or workload.holds(FINISHED):
+    if not (name := workload_class(workload)) or workload.holds(FINISHED):
         return []
     try:
         _, priority = cluster.workload_priority(name)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kwota.api.cluster import Namespace
 from kwota.api.meta import Object, ObjectMeta
 from kwota.api.pods import Pod
+from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.runtimes import Runtime
 from kwota.api.unstructured import Doc, dig, metadata_of, patched
 from kwota.api.workload import Workload
@@ -68,7 +69,8 @@ class InMemoryCluster:
         namespaces = {obj.key} if isinstance(obj, Namespace) else {each.namespace for each in self._stored()}
         for namespace in sorted(namespaces):
             self._mark(job for job in self._directory.suspendable_jobs() if job.namespace == namespace)
-        self._mark(self._directory.reprice(self._workloads.values()))
+        if isinstance(obj, WorkloadPriorityClass):
+            self._mark(self._directory.reprice(self._workloads.values(), {obj.key}))
 
     def store(self, doc: Doc) -> None:
         """Create or replace a job or a pod. One that is being deleted goes once nothing holds it."""
