@@ -335,3 +335,21 @@ def test_a_slice_is_a_growth_until_its_job_has_run_under_it(finer_reasons):
     sim.edit("b", "spec", active=False)
     sim.stopped("b")
     assert (sim["b"].status.admission, is_growth(sim["b"])) == (None, False)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize("in_one_second", [False, True])
+def test_workloads_that_replace_each_other_in_a_ring_stop_nobody_else(size, in_one_second):
+    sim = Sim()
+    sim.queue("q", cpu=9)
+    ring = []
+    for index in range(size):
+        made = sim.make(f"ring-{index}", "q", cpu=1)
+        named = {keys.SLICE_REPLACEMENT_FOR: f"default/ring-{(index - 1) % size}"}
+        created = (ring[0] if ring and in_one_second else made).metadata.creation_timestamp
+        ring.append(replace(made, metadata=replace(made.metadata, annotations=named, creation_timestamp=created)))
+    units = iter(range(1000))
+    sim.engine.step(sim.now, map(Observed, ring), budget=lambda: next(units, None) is not None)
+    assert not sim.engine.is_paused
+    sim.apply(*ring)
+    assert sim.restart() + sim.submit("other", "q", cpu=1) == ["admit other"]

@@ -5,9 +5,10 @@ and so after a restart at any, the two together are charged as the larger of the
 """
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 from kwota.api import keys, slices
-from kwota.api.status import Phase, holds_quota, is_active, phase_of
+from kwota.api.status import END_OF_TIME, Phase, holds_quota, is_active, phase_of
 from kwota.api.workload import ADMITTED, FINISHED, Admission, Workload
 from kwota.engine.blockers import Blocker, PolicyBlocker
 from kwota.engine.cache.nodes import NodeCache
@@ -174,7 +175,19 @@ class Slices:
             self._share(predecessor)
         for successor in self._successors.get(info.key, ()):
             self._share(successor)
-            self._agenda.reconsider(successor)
+            if not self._closes_a_ring(successor, info):  # or they would have each other looked at for ever
+                self._agenda.reconsider(successor)
+
+    def _closes_a_ring(self, successor: WorkloadInfo, info: WorkloadInfo) -> bool:
+        """Workloads made by hand may name themselves, or each other. In such a ring, one is no newer than the next."""
+        if _age_order(successor) > _age_order(info):
+            return False
+        each = info
+        for _ in self._named:
+            if (earlier := self._infos.get(self._named.get(each, ""))) is None or earlier is successor:
+                return earlier is successor
+            each = earlier
+        return False
 
     def _share(self, info: WorkloadInfo) -> None:
         if held := _held_by(info):
@@ -190,6 +203,10 @@ class Slices:
         else:
             return None
         return held if held and held.queue is queue else None
+
+
+def _age_order(info: WorkloadInfo) -> tuple[datetime, int]:
+    return info.workload.metadata.creation_timestamp or END_OF_TIME, info.arrival
 
 
 def _held_by(info: WorkloadInfo) -> QuotaReservation | None:
