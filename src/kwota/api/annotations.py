@@ -26,6 +26,7 @@ DEFAULT_TIME_LIMIT = "kwota/default-time-limit"
 ACCOUNT_METRICS = "kwota/account-metrics"
 SERVING = "kwota/serving"
 DEPENDENCIES = "kwota/dependencies"
+MIGRATES = "kwota/migrates"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -85,6 +86,11 @@ def _switch_at(annotations: Annotations, key: str) -> bool:
     if text not in ("true", "false"):
         raise ValueError(f'{text!r} must be "true" or "false"')
     return text == "true"
+
+
+def _only_false(annotations: Annotations) -> None:
+    if annotations[MIGRATES] != "false":
+        raise ValueError('can only be "false"')
 
 
 def min_runtime(annotations: Annotations) -> timedelta | None:
@@ -154,6 +160,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     LIVE_PODS: (("Workload",), live_pods),
     DEFAULT_TIME_LIMIT: (("Workload",), lambda annotations: None),
     SERVING: (("Workload",), lambda annotations: None),
+    MIGRATES: (("Workload",), _only_false),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
     USER: ((_ANY_JOB,), str),
     AFTER: ((_ANY_JOB,), partial(check_names, key=AFTER)),

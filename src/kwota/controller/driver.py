@@ -39,10 +39,11 @@ class EngineDriver:
     """Its caches fill from the start, on a standby too. The engine hears nothing of them before `lead`."""
 
     def __init__(self, engine: Engine, manager: Manager, transitions: Transitions) -> None:
-        self._manager, self._transitions = manager, transitions
+        self._engine, self._manager, self._transitions = engine, manager, transitions
         self._workloads = workloads = workload_informer(manager)
         self._loop = loop = EngineLoop(engine, self._carry_out, self._step_taken)
         self._reserved = 0  # by the step under way
+        self._scans = 0  # before it
         self._spending = SpendingRecords(manager, engine, loop, workloads)
         self.holds_back = self._spending.holds_back
         self._saves = Saves(manager, workloads, loop.send, self.holds_back)
@@ -104,8 +105,9 @@ class EngineDriver:
             self._retention.carry_out(decision)
 
     def _step_taken(self, seconds: float) -> None:
-        self._transitions.step_taken(seconds, self._reserved)
-        self._reserved = 0
+        if self._reserved or self._engine.scans > self._scans:
+            self._transitions.admission_attempted(seconds, self._reserved)
+        self._reserved, self._scans = 0, self._engine.scans
 
     async def _refresh_reasons(self) -> None:
         while True:

@@ -64,7 +64,7 @@ class Engine:
         self._policies = policies = PolicySet(
             each(config, clock, agenda) for each in POLICIES if each.is_enabled(config)
         )
-        self._nodes = nodes = NodeCache(agenda)
+        self._nodes = nodes = NodeCache(config, agenda)
         self._cache = cache = Cache(config, nodes)
         self._edits = Edits(clock, agenda, policies, cache, nodes)
         self._ledger = ledger = Ledger(config, clock, agenda, policies, nodes)
@@ -125,6 +125,11 @@ class Engine:
         """Whether a simulation with nothing else to come must go on to `wake_at`."""
         return self._clock.has_deadline
 
+    @property
+    def scans(self) -> int:
+        """How often it has looked for Workloads to admit in some queue. Most steps have no cause to."""
+        return self._scheduler.scans
+
     def status_of(self, kind: str, key: str) -> QueueStatus | CohortStatus | QueuePolicyStatus | None:
         if kind == "ClusterQueue" and (queue := self._cache.queues.get(key)) and queue.obj:
             return statuses.queue_status(queue, self.config)
@@ -156,7 +161,8 @@ class Engine:
     def pending_counts(self, kind: str, key: str) -> tuple[int, int]:
         """How many are yet to be tried, and how many were tried and wait for a change."""
         holder = self._cache.queues.get(key) if kind == "ClusterQueue" else self._cache.local_queues.get(key)
-        return pending_counts(holder) if holder else (0, 0)
+        nominees = (nomination for nomination, _ in self._ledger.nominations.values())
+        return pending_counts(holder, nominees) if holder else (0, 0)
 
     def pending_by_blocker(self, cluster_queue: str) -> Mapping[str, int]:
         """How many wait for each blocker's code, as their conditions last said. No name means those with no queue."""

@@ -12,6 +12,7 @@ from kwota.controller.metrics.gauges import gauges
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.controller.metrics.transitions import Transitions
 from kwota.kube.metrics import exposition, new_registry
+from tests.engine.test_slices import grow
 from tests.support import objects
 from tests.support.sim import Sim
 
@@ -55,6 +56,16 @@ class Watched(Sim):
         return sample.value
 
 
+def test_pending_resources_include_those_of_a_queue_that_admits_nothing():
+    sim = Watched()
+    sim.queue("lab", spec={"stopPolicy": "Hold"}, cpu=2)
+    sim.submit("three", "lab", pods=3, cpu="500m")
+    sim.submit("one", "lab", cpu=1)
+    assert sim.value("cluster_queue_resource_pending", resource="cpu") == 2.5
+    sim.edit("one", "spec", active=False)
+    assert sim.value("cluster_queue_resource_pending", resource="cpu") == 1.5
+
+
 def test_admission_and_waiting():
     sim = Watched()
     sim.queue("lab", cpu=2, memory="1Gi")
@@ -80,6 +91,16 @@ def test_admission_and_waiting():
     assert (len(buckets), len(sim.samples("admission_wait_time_seconds_bucket", priority_class=""))) == (15, 17)
     assert sim.value("finished_workloads_total") == sim.value("local_queue_finished_workloads") == 1
     assert sim.value("admitted_active_workloads") == sim.value("reserving_active_workloads") == 1
+
+
+def test_only_a_step_that_looks_at_a_line_is_an_attempt():
+    sim = Sim()
+    sim.queue("lab", cpu=2)
+    sim.advance(60)
+    assert sim.engine.scans == 0
+    sim.submit("large", "lab", cpu=3)
+    sim.advance(60)
+    assert sim.engine.scans == 1
 
 
 def test_preemption_is_counted_for_the_victim_and_the_preemptor():
@@ -247,3 +268,14 @@ def test_a_cohort_without_an_object_takes_its_series_along_when_its_last_child_l
     assert counted_after("ClusterQueue", "a") == {"lab", "campus"}
     assert counted_after("Cohort", "lab", objects.cohort("lab", parent="town")) == {"lab"}
     assert counted_after("Cohort", "lab") == set()
+
+
+def test_a_growth_is_counted_once_it_replaces_its_slice_and_its_quota_only_once():
+    sim = Watched()
+    sim.queue("q", cpu=4)
+    sim.submit("a", "q", pods=2, cpu=1)
+    grow(sim, "a", "b", 3)
+    grow(sim, "b", "c", 5)
+    assert sim.value("replaced_workload_slices_total", cluster_queue="q") == 1
+    assert sim.value("cluster_queue_resource_usage", resource="cpu") == 3
+    assert sim.value("admitted_active_workloads") == sim.value("pending_workloads", status="inadmissible") == 1

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from kwota.api.cluster import Node
+from kwota.api.config import Configuration
 from kwota.api.node_pods import NodePod, node_pod_of, readiness
 from kwota.api.pods import Pod
 from kwota.api.quantity import Amounts, amounts_of
@@ -20,13 +21,13 @@ from kwota.engine.work import Work
 class NodeCache:
     """Keeps each leaf's capacity true to its nodes and their pods, and wakes the queues that gain or lose by it."""
 
-    def __init__(self, agenda: Agenda) -> None:
-        self._agenda = agenda
+    def __init__(self, config: Configuration, agenda: Agenda) -> None:
+        self._agenda, self._fills_gaps = agenda, config.enabled("TASProfileMixed")
         self.flavor_trees: dict[str, FlavorTree] = {}  # by flavor
         self.capacities: dict[LeafKey, LeafCapacity] = {}
         self.users: dict[LeafCapacity, dict[QuotaReservation, None]] = {}
         self.hosts: dict[str, list[Node]] = {}  # by hostname label, which a node may share with its successor
-        self._placed_pods: dict[str, Counter[NodePod]] = {}  # by the Workload that was placed by topology
+        self._placed_pods: dict[str, Counter[NodePod]] = {}  # by their Workload
         self._by_workload: dict[str, dict[QuotaReservation, None]] = {}  # all users, by the key on their pods
         self._keys: dict[QuotaReservation, str] = {}  # under which each is filed there
         self._nodes: dict[str, Node] = {}
@@ -54,7 +55,7 @@ class NodeCache:
             self._queues.pop(name, None)
         new = [name for name in wanted if name not in self.flavor_trees]
         for name in new:
-            self.flavor_trees[name] = FlavorTree(flavors[name], wanted[name][1])
+            self.flavor_trees[name] = FlavorTree(flavors[name], wanted[name][1], self._fills_gaps)
             yield from self._count_all_nodes(self.flavor_trees[name], 1)
         changed.update(old, new)
 
@@ -85,7 +86,7 @@ class NodeCache:
         for pod, sign in ((after, 1), (before, -1)):
             if pod and pod.workload:
                 self._count_placed_pod(pod, sign)
-            elif pod:
+            if pod and pod.requests:
                 self._count_other_pod(pod, sign)
 
     def capacity(self, key: LeafKey) -> LeafCapacity:

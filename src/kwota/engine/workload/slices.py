@@ -5,9 +5,10 @@ and so after a restart at any, the two together are charged as the larger of the
 """
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 from kwota.api import keys, slices
-from kwota.api.status import Phase, holds_quota, is_active, phase_of
+from kwota.api.status import END_OF_TIME, Phase, holds_quota, is_active, phase_of
 from kwota.api.workload import ADMITTED, FINISHED, Admission, Workload
 from kwota.engine.blockers import Blocker, PolicyBlocker
 from kwota.engine.cache.nodes import NodeCache
@@ -153,9 +154,12 @@ class Slices:
         """After its life cycle has advanced. An evicted slice sits out its back-off or stop, and then gives way."""
         predecessor = self.predecessor(info)
         if not draft.holds(ADMITTED):
+            if draft.holds(slices.JOB_RUNNING) or (info in self._named and info.workload.holds(ADMITTED)):
+                draft.set(slices.JOB_RUNNING, False, "Stopped", "The job has run under this slice, and was stopped")
+        elif not draft.holds(slices.JOB_RUNNING):
             draft.drop(slices.JOB_RUNNING)
-        elif predecessor and predecessor.workload.holds(ADMITTED) and slices.JOB_RUNNING not in draft.conditions:
-            inherit_run(draft, predecessor.workload)
+            if predecessor and predecessor.workload.holds(ADMITTED):
+                inherit_run(draft, predecessor.workload)
         if predecessor or info.reservation or draft.holds(FINISHED) or not (successor := self._successor(info)):
             return
         if _is_to_run(successor.workload) and next(blockers, None) is None:
@@ -171,7 +175,19 @@ class Slices:
             self._share(predecessor)
         for successor in self._successors.get(info.key, ()):
             self._share(successor)
-            self._agenda.reconsider(successor)
+            if not self._closes_a_ring(successor, info):  # or they would have each other looked at for ever
+                self._agenda.reconsider(successor)
+
+    def _closes_a_ring(self, successor: WorkloadInfo, info: WorkloadInfo) -> bool:
+        """Workloads made by hand may name themselves, or each other. In such a ring, one is no newer than the next."""
+        if _age_order(successor) > _age_order(info):
+            return False
+        each = info
+        for _ in self._named:
+            if (earlier := self._infos.get(self._named.get(each, ""))) is None or earlier is successor:
+                return earlier is successor
+            each = earlier
+        return False
 
     def _share(self, info: WorkloadInfo) -> None:
         if held := _held_by(info):
@@ -187,6 +203,10 @@ class Slices:
         else:
             return None
         return held if held and held.queue is queue else None
+
+
+def _age_order(info: WorkloadInfo) -> tuple[datetime, int]:
+    return info.workload.metadata.creation_timestamp or END_OF_TIME, info.arrival
 
 
 def _held_by(info: WorkloadInfo) -> QuotaReservation | None:

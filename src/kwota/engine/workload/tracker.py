@@ -39,7 +39,7 @@ from kwota.engine.workload.reports import apply_report
 from kwota.engine.workload.reservations import Reservations, is_releasing, matches
 from kwota.engine.workload.slices import Slices
 from kwota.engine.workload.unadmitted import detailed_reason
-from kwota.engine.workload.waiting import Waiting
+from kwota.engine.workload.waiting import PendingWorkloads
 
 _REPORT_AWAITED = timedelta(seconds=5)
 
@@ -64,10 +64,11 @@ class WorkloadTracker:
         self._growth = Growth(cache, nodes, ledger, policies)
         self.slices = Slices(agenda, cache, nodes, ledger, self.infos)
         self._reservations = Reservations(clock, agenda, policies, cache, nodes, ledger, queues, self.slices)
-        self._waiting = Waiting(agenda, policies, cache, queues, self.slices)
+        self._waiting = PendingWorkloads(agenda, policies, cache, queues, self.slices)
         self._arrivals = count()
         self._is_detailed = self._config.enabled("UnadmittedWorkloadsObservability")
         self._unheard: dict[WorkloadInfo, None] | None = None  # those with unready pods, while reports are awaited
+        self._awaits_writes = False
 
     # What the driver says.
 
@@ -143,8 +144,19 @@ class WorkloadTracker:
             if draft.is_edited:
                 self.update(info, draft)
 
+    @property
+    def awaits_jobs(self) -> bool:
+        """After a start: whether what their life cycles have to say, or to write, may still be on its way."""
+        return self._unheard is not None or self._awaits_writes
+
+    def _stop_awaiting_writes(self) -> None:
+        self._awaits_writes = False
+
     def await_reports(self, awaited: bool) -> Work:
         unheard, self._unheard = self._unheard or {}, {} if awaited else None
+        if not awaited and self._config.enabled("ConcurrentAdmission"):
+            self._awaits_writes = True
+            self._clock.set_timer(self._clock.now + _REPORT_AWAITED, self._stop_awaiting_writes)
         for info in unheard:
             self._excuse_if_overdue(info)
             self.look_again(info)

@@ -11,13 +11,14 @@ from kwota.api import keys
 from kwota.api.run_time import own_limit
 from kwota.api.slices import is_elastic
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
-from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload
+from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload, WorkloadStatus
 from kwota.jobs.framework.actions import Action, Notify, PatchJob, Target
 from kwota.jobs.framework.cluster import ClusterFacts, MissingObject
 from kwota.jobs.framework.job import Job, started
 from kwota.jobs.framework.pod_checks import check_sizes
 from kwota.jobs.framework.templates import (
     CannotStart,
+    PodSetInfo,
     for_template,
     for_workload,
     placed,
@@ -146,6 +147,11 @@ class SuspendableJob(Job):
         inherited = self._adapter.roles_by_kueue(self._doc) if self.running else None
         return inherited is not None and self._roles_fit(inherited, workload)
 
+    def may_migrate(self, workload: Workload) -> bool:
+        as_if_pending = replace(workload, status=WorkloadStatus())
+        has_changed = self._is_fixed(workload) and not self._roles_fit(self._roles, as_if_pending)
+        return self._adapter.migrates and not has_changed
+
     def _is_fixed(self, workload: Workload) -> bool:
         return self._adapter.fixed_while_running and not self.halted and self._is_placed and workload.holds(ADMITTED)
 
@@ -171,8 +177,11 @@ class SuspendableJob(Job):
                 return False
         return same_fields(template, template_of(pod_set), fields)
 
+    def _placement(self, workload: Workload) -> dict[str, PodSetInfo]:
+        return pod_set_infos(workload, self.cluster)
+
     def start(self, workload: Workload) -> list[Action]:
-        infos = pod_set_infos(workload, self.cluster)
+        infos = self._placement(workload)
         doc = put(self._restored(workload) if self._is_placed else self._doc, self._adapter.suspend_path, False)
         for role, pod_set in zip(self._roles, workload.spec.pod_sets, strict=True):
             info = infos[pod_set.name]

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.annotations import ARRAY_LIMIT, DEFAULT_TIME_LIMIT, LIVE_PODS, POD_REQUESTS, SERVING
+from kwota.api.annotations import ARRAY_LIMIT, DEFAULT_TIME_LIMIT, LIVE_PODS, MIGRATES, POD_REQUESTS, SERVING
 from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.meta import ObjectMeta
 from kwota.api.reports import JobFinished, JobStopped
@@ -33,7 +33,7 @@ def new_workload(job: Job) -> Workload:
         annotations[USER] = user
     if job.is_serving_pod:
         annotations[SERVING] = "true"
-    return Workload(
+    workload = Workload(
         metadata=ObjectMeta(
             name=job.workload_name,
             namespace=meta.namespace,
@@ -50,6 +50,18 @@ def new_workload(job: Job) -> Workload:
             maximum_execution_time_seconds=job.time_limit,
         ),
     )
+    return _with_leave_to_migrate(job, workload)
+
+
+def _with_leave_to_migrate(job: Job, workload: Workload) -> Workload:
+    """The engine knows no jobs, so it goes by an annotation."""
+    meta = workload.metadata
+    if not job.cluster.config.enabled("ConcurrentAdmission"):
+        return workload
+    if (may_migrate := job.may_migrate(workload)) == (MIGRATES not in meta.annotations):
+        return workload
+    others = {key: value for key, value in meta.annotations.items() if key != MIGRATES}
+    return replace(workload, metadata=replace(meta, annotations=others | ({} if may_migrate else {MIGRATES: "false"})))
 
 
 def _pod_sets(job: Job) -> tuple[PodSet, ...]:
@@ -108,7 +120,7 @@ def rebuild(job: Job, workload: Workload) -> list[Action]:
 
 def follow_labels(job: Job, workload: Workload) -> list[Action]:
     """Carry over a new queue, priority class or followed annotation, as far as the Workload's state allows."""
-    meta, spec = workload.metadata, workload.spec
+    meta, spec = _with_leave_to_migrate(job, workload).metadata, workload.spec
     notes: list[Action] = []
     reserved = workload.status.admission is not None
     if not reserved and spec.queue_name != job.queue:
@@ -119,7 +131,7 @@ def follow_labels(job: Job, workload: Workload) -> list[Action]:
     if not job.prebuilt:
         if (annotations := _with_those_of_the_job(meta.annotations, job)) != meta.annotations:
             meta = replace(meta, annotations=annotations)
-        wanted, present = job.metadata.labels.get(keys.PRIORITY_CLASS), _workload_class(workload)
+        wanted, present = job.metadata.labels.get(keys.PRIORITY_CLASS), workload_class(workload)
         if wanted and wanted != present and (present or not reserved):
             try:
                 reference, priority = job.cluster.workload_priority(wanted)
@@ -137,14 +149,14 @@ def cannot_queue(job: Job, cause: object) -> Notify:
     return Notify(job.target, "ErrWorkloadCompose", str(cause), warning=True, missing_kind=missing_kind)
 
 
-def _workload_class(workload: Workload) -> str:
+def workload_class(workload: Workload) -> str:
     reference = workload.spec.priority_class_ref
     return reference.name if reference and reference.kind == "WorkloadPriorityClass" else ""
 
 
 def reprice(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     """Give a Workload its WorkloadPriorityClass's value. Only for when that changes: users may edit priorities."""
-    if not (name := _workload_class(workload)) or workload.holds(FINISHED):
+    if not (name := workload_class(workload)) or workload.holds(FINISHED):
         return []
     try:
         _, priority = cluster.workload_priority(name)
@@ -194,9 +206,8 @@ def abandon(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     if keys.IS_GROUP_WORKLOAD in workload.metadata.annotations and workload.metadata.owner_references:
         return discard(workload)  # a finished one would bar new pods from using the group's name
     if not cluster.config.enabled("FinishOrphanedWorkloads"):
-        return [JobStopped(workload.key, for_good=True)] if phase_of(workload) is Phase.STOPPING else []
-    finished = JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists")
-    return [JobStopped(workload.key, for_good=True), finished] if phase_of(workload) is Phase.STOPPING else [finished]
+        return [JobStopped(workload.key)] if phase_of(workload) is Phase.STOPPING else []
+    return [JobFinished(workload.key, "OwnerNotFound", "The workload's owner no longer exists", stopped=True)]
 
 
 def ownerless(workload: Workload, cluster: ClusterFacts) -> list[Action]:
