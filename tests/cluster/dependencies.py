@@ -143,7 +143,7 @@ class DependencyJudge(Judge):
         super().check_at_rest(has_cut_a_circle)
 
     def _is_in_line(self, workload):
-        """Where the stored jobs leave no doubt, it must be. Elsewhere Kwota's word is taken, and judged as it starts."""
+        """Where the stored jobs leave no doubt, it must be. Elsewhere Kwota is believed, and judged as it starts."""
         name = job_name_in(workload.key)
         is_free = name in self._server.freed or all(
             _shows(other, "Complete", "Completed", "Succeeded") and not self._may_have_failed(other)
