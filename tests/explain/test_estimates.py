@@ -10,10 +10,10 @@ import pytest
 from kwota.api.cluster_state import ClusterState
 from kwota.api.config import Configuration, FairSharingConfig, WaitForPodsReady
 from kwota.explain.inquiry import Inquiry
-from kwota.offline.simulate.arrivals import START
 from kwota.offline.simulate.playback import Playback
 from kwota.offline.simulate.pods import Arrival
 from tests.support import objects
+from tests.support.sim import START
 
 # In 295, an admission within its own quota gives a waiting job a new victim.
 SEEDS = sorted({*range(int(os.environ.get("KWOTA_SEEDS", "30"))), 295})
