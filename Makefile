@@ -27,6 +27,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.cliffs
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.cold_start
+	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.topology
 	$(BIN)/python -m benchmarks.pod_queue
 	$(BIN)/python -m benchmarks.simulate

@@ -10,6 +10,7 @@ from functools import partial
 from tests.cluster.budgets import BudgetSimulation
 from tests.cluster.dependencies import DependencySimulation
 from tests.cluster.elastic import ElasticSimulation
+from tests.cluster.limits import LimitSimulation
 from tests.cluster.optional_gates import GatedSimulation
 from tests.cluster.simulation import Simulation, verdict
 
@@ -47,10 +48,12 @@ if __name__ == "__main__":
     parser.add_argument("--elastic", action="store_true", help="have jobs change size")
     parser.add_argument("--budgets", action="store_true", help="give every queue a budget")
     parser.add_argument("--dependencies", action="store_true", help="have jobs wait for each other")
+    parser.add_argument("--limits", action="store_true", help="give every queue limits, and some a default run time")
     args = parser.parse_args()
     chosen = GatedSimulation if args.gates else ElasticSimulation if args.elastic else Simulation
     chosen = BudgetSimulation if args.budgets else chosen
     chosen = DependencySimulation if args.dependencies else chosen
+    chosen = LimitSimulation if args.limits else chosen
     if args.tell is None:
         sys.exit(search(range(args.first, args.first + args.seeds), args.processes, chosen))
     tell(args.tell, chosen)
