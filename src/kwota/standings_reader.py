@@ -24,10 +24,15 @@ _ASKED = Resource(f"{GROUP}/{VERSIONS[0]}", LocalQueue.kind, LocalQueue.plural)
 _SPENDINGS = Resource(QueueSpending.api_version, QueueSpending.kind, QueueSpending.plural)
 
 
+async def read_policies(client: Client) -> list[QueuePolicy]:
+    return await _listed(Informer(client, QUEUE_POLICIES, QueuePolicy, optional=True))
+
+
 async def read_standings(client: Client) -> Standings:
     """Raises Forbidden unless the user may list the policies and, where one counts anything, every Workload."""
-    config, objects = None, await _listed(Informer(client, QUEUE_POLICIES, QueuePolicy, optional=True))
-    if counting := [each for each in objects if isinstance(each, QueuePolicy) and has_standings(each)]:
+    config, policies = None, await read_policies(client)
+    objects: list[Object] = [*policies]
+    if counting := list(filter(has_standings, policies)):
         objects += await _listed(Informer(client, CLUSTER_QUEUES, ClusterQueue))
         for policy in counting:
             fields = f"status.admission.clusterQueue={policy.key}"
@@ -47,7 +52,7 @@ async def ask_for_own(client: Client, local_queues: Iterable[LocalQueue]) -> lis
     return without_repeats(found)
 
 
-async def _listed(informer: Informer[Any]) -> list[Object]:
+async def _listed(informer: Informer[Any]) -> list[Any]:
     """An informer leaves out an object that cannot be read, where a plain list would fail."""
     await informer.relist()
     return list(informer.objects.values())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kwota.api.reports import PodsLarger
 from tests.support import objects
 from tests.support.sim import Sim
 from tests.support.windows import limit, until, window
@@ -160,6 +161,18 @@ def test_it_starts_with_as_many_pods_as_fit_there(sim):
     lowered(sim, to=5)
     sim.submit("job", "q", pods=8, min_pods=2, spec=limit(500), cpu=1)
     assert sim["job"].status.admission.pod_set_assignments[0].count == 5
+
+
+@pytest.mark.parametrize(
+    ("cpu", "seconds", "told"),
+    [(2, 500, []), (3, 500, ["evict late: Outgrown", "release late"]), (3, 50, []), (3, None, [])],
+)
+def test_pods_that_turn_out_larger_must_fit_there_too(sim, cpu, seconds, told):
+    lowered(sim, to=4)
+    sim.submit("early", "q", spec=limit(500), cpu=2)
+    sim.submit("late", "q", spec=limit(seconds), cpu=1)
+    sim.edit("late", "metadata", annotations={"kwota/pod-requests": f'{{"main": {{"cpu": {cpu}}}}}'})
+    assert sim.settle(PodsLarger(sim["late"].key, running=False)) == told
 
 
 def test_it_does_not_migrate_into_a_window():

@@ -20,6 +20,7 @@ BUILDS_ON = {
     "jobset.yaml": ["config.yaml"],
     "preferred-flavors.yaml": ["preferred-flavors-config.yaml"],
     "shared.yaml": ["queues.yaml"],
+    "windows.yaml": ["flavors.yaml"],
 }
 
 

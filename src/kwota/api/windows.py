@@ -1,6 +1,6 @@
 """A ClusterQueue's quota as the windows of its QueuePolicy have it at some moment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -49,7 +49,9 @@ def groups_at(
     return tuple(replace(group, flavors=tuple(map(changed, group.flavors))) for group in groups) if amounts else groups
 
 
-def queues_at(queues: Iterable[ClusterQueue], policies: Iterable[QueuePolicy], moment: datetime) -> list[ClusterQueue]:
+def queues_at(
+    queues: Iterable[ClusterQueue], policies: Iterable[QueuePolicy], moment: datetime
+) -> Iterator[ClusterQueue]:
     """As if their specs stated the quota of that moment. They are for showing, and never to be stored."""
     by_name = {policy.key: policy for policy in policies}
 
@@ -57,7 +59,7 @@ def queues_at(queues: Iterable[ClusterQueue], policies: Iterable[QueuePolicy], m
         groups = groups_at(queue.spec.resource_groups, windows_of(queue, by_name[queue.key]), moment)
         return replace(queue, spec=replace(queue.spec, resource_groups=groups))
 
-    return [changed(queue) if queue.key in by_name else queue for queue in queues]
+    return (changed(queue) if queue.key in by_name else queue for queue in queues)
 
 
 def _with_nominal(quota: ResourceQuota, nominal: Quantity | None) -> ResourceQuota:

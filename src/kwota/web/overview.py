@@ -8,10 +8,12 @@ import msgspec
 from kwota.api.cluster_state import ClusterState
 from kwota.api.cohort_tree import Branch, cohort_tree
 from kwota.api.quantity import format_amount
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.standings import by_rule
 from kwota.api.status import Phase, phase_of
 from kwota.api.stored_messages import last_preemptor
+from kwota.api.windows import queues_at
 from kwota.api.workload import PODS_READY, PREEMPTED, Workload
 from kwota.explain.answers import Explanation
 from kwota.explain.inquiry import Inquiry
@@ -104,7 +106,7 @@ def _standing_rows(state: ClusterState) -> Iterator[dict[str, object]]:
 
 def _roots(state: ClusterState) -> list[Branch]:
     """Where a ClusterQueue is hidden, its LocalQueues' statuses still show what the user's own jobs hold."""
-    queues = state.of_type(ClusterQueue)
+    queues = list(queues_at(state.of_type(ClusterQueue), state.of_type(QueuePolicy), state.now))
     known = {queue.key for queue in queues}
     stand_ins = [
         ClusterQueue(metadata=local.metadata, status=local.status)

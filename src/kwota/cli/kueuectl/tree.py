@@ -4,6 +4,7 @@ import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -12,17 +13,20 @@ from kwota.api.quantity import format_amount
 from kwota.api.queues import ClusterQueue, Cohort
 from kwota.api.standings import Standing, by_rule
 from kwota.api.unstructured import Doc
+from kwota.api.windows import queues_at
 from kwota.cli.kueuectl.printing import print_data, print_table
 from kwota.cli.kueuectl.session import Session
 from kwota.cli.kueuectl.standings import everybodys_standings, print_standings
 from kwota.cli.options import Format
+from kwota.kube.errors import Forbidden
 from kwota.kube.resources import CLUSTER_QUEUES, COHORTS
+from kwota.standings_reader import read_policies
 
 _HEADER = ("NAME", "WAITING", "ADMITTED", "FLAVOR", "RESOURCE", "USED", "QUOTA", "USE", "BORROWED")
 
 
 async def show_tree(session: Session, form: Format | None) -> None:
-    queues = await session.client.list(CLUSTER_QUEUES.path(), ClusterQueue)
+    queues = await _queues_now(session)
     roots = cohort_tree(await session.client.list(COHORTS.path(), Cohort), queues)
     standings = await everybodys_standings(session)
     if form:
@@ -37,6 +41,15 @@ async def show_tree(session: Session, form: Format | None) -> None:
             print_standings(standings)
     else:
         print("No resources found", file=sys.stderr)
+
+
+async def _queues_now(session: Session) -> list[ClusterQueue]:
+    queues = await session.client.list(CLUSTER_QUEUES.path(), ClusterQueue)
+    try:
+        return list(queues_at(queues, await read_policies(session.client), datetime.now(UTC)))
+    except Forbidden:
+        print("QueuePolicies are hidden from you, so quotas are shown without their windows.", file=sys.stderr)
+        return queues
 
 
 def _keys(branch: Branch) -> list[tuple[str, str]]:

@@ -18,6 +18,7 @@ from kwota.api.queues import (
     QueueStatus,
     ResourceQuota,
 )
+from kwota.api.windows import queues_at
 from kwota.api.workload import ADMITTED, FINISHED, Workload
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.controller.metrics.limits import policy_gauges
@@ -58,7 +59,7 @@ async def gauges(queues: KnownQueues, now: datetime) -> AsyncIterator[GaugeMetri
     if (engine := queues.engine) is None:
         return
     queues = queues.copy()
-    scrape, waiting, role = _Scrape(queues, engine), Waiting(queues, engine, now), queues.role
+    scrape, waiting, role = _Scrape(queues, engine, now), Waiting(queues, engine, now), queues.role
     async for workload in paced(queues.workloads.values()):
         if workload.holds(FINISHED):
             scrape.count_finished(workload)
@@ -83,8 +84,8 @@ async def gauges(queues: KnownQueues, now: datetime) -> AsyncIterator[GaugeMetri
 class _Scrape:
     """Adds up Workloads for their queues, and queues for their cohorts."""
 
-    def __init__(self, queues: KnownQueues, engine: Engine) -> None:
-        self._queues, self._engine, self._config = queues, engine, queues.config
+    def __init__(self, queues: KnownQueues, engine: Engine, now: datetime) -> None:
+        self._queues, self._engine, self._config, self._now = queues, engine, queues.config, now
         self._finished: Counter[str] = Counter()  # by a queue's key; only a LocalQueue's has a slash
         self._requested = defaultdict[str, Counter[str]](Counter)  # amounts, by ClusterQueue and resource
         self._admitted: Counter[str] = Counter()  # by cohort, as are the rest
@@ -118,7 +119,7 @@ class _Scrape:
                 self._lending_limits[cohort.key, flavor, quota.name] = number(quota.lending_limit, math.inf)
             share = _share(queues.cohort_status(cohort).fair_sharing)
             yield [("cohort_weighted_share", {"cohort": cohort.key}, share)] if self._config.fair_sharing else []
-        for queue in queues.cluster_queues.values():
+        for queue in queues_at(queues.cluster_queues.values(), queues.policies.values(), self._now):
             status = queues.status(queue)
             yield self._cluster_queue(queue, status)
             if for_cohorts:

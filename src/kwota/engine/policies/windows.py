@@ -98,6 +98,13 @@ class Windows(Policy):
             return replace(wording.reaches_into(claim, conflict), until=conflict.change.window.until)
         return None
 
+    def may_grow(self, reservation: QuotaReservation, usage: Usage) -> bool:
+        info, queue = reservation.info, reservation.queue
+        if not queue.tree.deferral:
+            return True
+        larger = {account: amount for account, amount in usage.items() if amount > reservation.usage.get(account, 0)}
+        return self._conflict(Claim(info, queue, larger, end_of(info, queue, self.clock.now))) is None
+
     def deferral(self, info: WorkloadInfo, eq_class: EquivalenceClass) -> Deferral | None:
         """With its fewest pods, it finds no flavor in some resource group, and a window is the cause of that."""
         queue, counts = eq_class.queue, [pod_set.min_count for pod_set in info.demand]

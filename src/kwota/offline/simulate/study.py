@@ -18,7 +18,7 @@ from kwota.offline.results import Simulation
 from kwota.offline.setup import Setup, build_setup, is_job, read_files
 from kwota.offline.simulate.arrivals import arrivals
 from kwota.offline.simulate.autoscaler import provisioning_notes
-from kwota.offline.simulate.calendar import as_of, start_of
+from kwota.offline.simulate.calendar import as_of, missed_windows, start_of
 from kwota.offline.simulate.playback import Playback
 from kwota.offline.simulate.row_links import RowLinks
 from kwota.offline.traces.read import read_trace
@@ -71,7 +71,9 @@ class Study:
         awaited = [*awaited_by(job.body for job in setup.jobs), *RowLinks(trace.rows).awaited()]
         playback = Playback(_config_for(setup), as_of(start, setup.objects), start, on_done, awaited)
         result = playback.play(arrivals(setup.jobs, trace.rows, classes, start))
-        return replace(result, notes=setup.notes + trace.notes + result.notes)
+        return replace(
+            result, notes=[*setup.notes, *trace.notes, *result.notes, *missed_windows(setup, start, result.end)]
+        )
 
 
 def simulate(
