@@ -33,6 +33,7 @@ class Watched(Sim):
             "LocalQueue": "local_queues",
             "Cohort": "cohorts",
             "Workload": "workloads",
+            "QueuePolicy": "policies",
         }
         for kind, cache in caches.items():
             setattr(self.queues, cache, {key: obj for (sort, key), obj in self.store.items() if sort == kind})

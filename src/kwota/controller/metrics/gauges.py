@@ -21,7 +21,7 @@ from kwota.api.queues import (
 from kwota.api.windows import queues_at
 from kwota.api.workload import ADMITTED, FINISHED, Workload
 from kwota.controller.metrics.known_queues import KnownQueues
-from kwota.controller.metrics.limits import policy_gauges
+from kwota.controller.metrics.policies import policy_gauges
 from kwota.controller.metrics.series import Sample, gauge, number, owner_of
 from kwota.controller.metrics.unadmitted import Unadmitted
 from kwota.controller.metrics.waiting import Waiting
