@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.reports import PodsReclaimed
-from kwota.api.spending import Row, pack, unpack
+from kwota.api.spending import SpendingRow, pack, unpack
 from kwota.api.spending_gate import SpendingGate
 from kwota.api.workload import ReclaimablePod
 from tests.engine.test_slices import grow
@@ -110,7 +110,7 @@ def test_accounts_of_past_periods_leave_the_record():
     sim = Budgeted(hours=5)
     sim.spend(2)
     sim.store_spending()
-    assert Row("User", "ann", "gpu", 7200, 7200, 7200) in unpack(sim.store[RECORD].spec.accounts)
+    assert SpendingRow("User", "ann", "gpu", 7200, 7200, 7200) in unpack(sim.store[RECORD].spec.accounts)
     sim.advance(32 * DAY)
     sim.store_spending()
     assert sim.store[RECORD].spec.accounts == ""
@@ -129,7 +129,7 @@ def test_ten_thousand_users_with_long_names_and_two_resources_fit_in_an_object()
     pick = random.Random(1)
     names = [f"https://login.example.com/realms/research#{uuid.UUID(int=pick.getrandbits(128))}" for _ in range(10_000)]
     rows = [
-        Row("User", name, resource, *(pick.randrange(most) for _ in range(3)))
+        SpendingRow("User", name, resource, *(pick.randrange(most) for _ in range(3)))
         for name in names
         for resource, most in (("cpu", 10**11), ("nvidia.com/gpu", 10**8))
     ]

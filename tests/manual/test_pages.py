@@ -14,6 +14,7 @@ PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 BUILDS_ON = {
     "budgets.yaml": ["flavors.yaml"],
     "dead-nodes.yaml": ["flavors.yaml"],
+    "dependencies.yaml": ["teams.yaml"],
     "devices.yaml": ["devices-config.yaml"],
     "elastic-job.yaml": ["flavors.yaml"],
     "job.yaml": ["flavors.yaml"],

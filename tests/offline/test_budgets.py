@@ -7,7 +7,7 @@ from itertools import takewhile
 import pytest
 
 import kwota
-from kwota.api.spending import Row, pack
+from kwota.api.spending import SpendingRow, pack
 from kwota.api.users import USER
 from kwota.errors import KwotaError
 from kwota.offline.snapshot import copy_workloads
@@ -58,7 +58,7 @@ def test_a_snapshot_keeps_its_date_and_the_hours_of_jobs_that_are_gone(tmp_path)
         each["metadata"]["annotations"] = {USER: "ann"}
     for condition in done["status"]["conditions"]:
         condition |= {"reason": "Any", "message": ""}
-    accounts = pack([Row("User", "ann", "cpu", *[3_000_000] * 3)])
+    accounts = pack([SpendingRow("User", "ann", "cpu", *[3_000_000] * 3)])
     record = ours("QueueSpending", until=at(3 * HOUR), resources=["cpu"], accounts=accounts)
     now = START + timedelta(hours=3)
     copies, _ = copy_workloads([done, *later], now)

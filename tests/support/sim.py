@@ -108,8 +108,8 @@ class Sim:
     def make(self, name, queue, priority=0, pods=1, min_pods=None, pod=None, spec=None, user="", **requests):
         self.now += timedelta(seconds=1)
         pod_sets = [objects.pod_set(requests, pods, pod, minCount=min_pods)]
-        metadata = {"annotations": {USER: user}} if user else None
-        return objects.workload(name, queue, self.now, pod_sets, priority, metadata=metadata, **(spec or {}))
+        fields = ({"metadata": {"annotations": {USER: user}}} if user else {}) | (spec or {})
+        return objects.workload(name, queue, self.now, pod_sets, priority, **fields)
 
     def submit(self, *args, **kwargs):
         return self.apply(self.make(*args, **kwargs))

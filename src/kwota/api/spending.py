@@ -20,7 +20,7 @@ _MOST_BYTES = 2**26  # unpacked
 _Seconds = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Row(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class SpendingRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What one account has spent of one resource, as quota times seconds. For cpu that is millicores."""
 
     per: Per
@@ -57,18 +57,18 @@ def spending_problems(record: QueueSpending) -> Iterator[str]:
         yield str(error)
 
 
-def pack(rows: Iterable[Row]) -> str:
+def pack(rows: Iterable[SpendingRow]) -> str:
     """As one string, since the API server would check every entry of a list, and name each in `managedFields`."""
     text = msgspec.json.encode(sorted(rows, key=attrgetter("per", "name", "resource")))  # a repeated name packs well
     return base64.b64encode(gzip.compress(text, compresslevel=1, mtime=0)).decode() if text != b"[]" else ""
 
 
-def unpack(accounts: str) -> list[Row]:
+def unpack(accounts: str) -> list[SpendingRow]:
     """Raises ValueError."""
     if not accounts:
         return []
     try:
         text = zlib.decompressobj(_GZIP).decompress(base64.b64decode(accounts), _MOST_BYTES)
-        return msgspec.json.decode(text, type=list[Row])
+        return msgspec.json.decode(text, type=list[SpendingRow])
     except (ValueError, zlib.error, msgspec.DecodeError) as error:
         raise ValueError(f"spec.accounts: cannot be read: {error}") from None

@@ -16,7 +16,7 @@ from kwota.api.workload import FINISHED, QUOTA_RESERVED, Workload
 HoldsBack = Callable[[Workload, Workload], bool]  # a driver's word on a write, from what is stored to what is wanted
 
 
-class Wait(NamedTuple):
+class RecordWait(NamedTuple):
     """A write may go ahead once the QueueSpending of `queue` reaches `until`."""
 
     queue: str
@@ -31,9 +31,9 @@ class SpendingGate:
     def __init__(self, is_counted: Callable[[str], bool]) -> None:
         self._is_counted = is_counted
         self._stored: dict[str, QueueSpendingSpec] = {}
-        self._waits: dict[str, Wait] = {}  # by the key of the Workload
+        self._waits: dict[str, RecordWait] = {}  # by the key of the Workload
 
-    def wait_for(self, stored: Workload, wanted: Workload, now: datetime) -> Wait | None:
+    def wait_for(self, stored: Workload, wanted: Workload, now: datetime) -> RecordWait | None:
         """None if the write may be sent now. It must be asked again before each try."""
         admission = stored.status.admission
         if admission is None:
@@ -45,7 +45,7 @@ class SpendingGate:
         if wait is None or wait.run != run:
             finished = stored.condition(FINISHED)
             until = min(now, finished.last_transition_time) if finished and finished.holds else now
-            wait = Wait(queue, until, holds_quota(stored), run)
+            wait = RecordWait(queue, until, holds_quota(stored), run)
         if record and record.until >= wait.until:
             return None
         self._waits[stored.key] = wait

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kwota.local.log_files import MOST_BYTES_OF_A_LOG
-from kwota.local.pod_folder import GpusTaken, Order, PodFolder, PodProgress, Stop
+from kwota.local.pod_folder import GpusTaken, Order, PodFolder, PodProgress, StopOrder
 from kwota.offline.run.gpus import ORDER_VARIABLE, Gpus
 from kwota.offline.run.pod import LocalPod
 from kwota.offline.run.processes import Supervisor
@@ -77,8 +77,8 @@ class Keeper:
         """On the monotonic clock, so that setting the date ends no pod."""
         return self._began + timedelta(seconds=time.monotonic() - self._origin)
 
-    def _stop(self) -> Stop | None:
-        return self._folder.read(Stop) or (Stop(is_disruption=True) if self._is_signalled else None)
+    def _stop(self) -> StopOrder | None:
+        return self._folder.read(StopOrder) or (StopOrder(is_disruption=True) if self._is_signalled else None)
 
     def _signalled(self, *_: object) -> None:
         self._is_signalled = True

@@ -12,7 +12,7 @@ from kwota.errors import KwotaError
 from kwota.local.components import free_port, python_module
 from kwota.local.files import lock
 from kwota.local.home import Home, LocalSettings
-from kwota.local.pod_folder import Order, PodFolder, Stop, pod_folders
+from kwota.local.pod_folder import Order, PodFolder, StopOrder, pod_folders
 from kwota.local.probes import PROBE_NAMESPACE
 from kwota.local.secrets import Secrets
 
@@ -71,8 +71,8 @@ def running_jobs(home: Home) -> list[str]:
 def stop_jobs(home: Home) -> None:
     """With the daemon down. Each pod gets its grace period."""
     for folder in (folders := _kept(home)):
-        if folder.read(Stop) is None:
-            folder.write(Stop(is_disruption=True))
+        if folder.read(StopOrder) is None:
+            folder.write(StopOrder(is_disruption=True))
     while any(folder.has_keeper for folder in folders):
         time.sleep(_POLL_SECONDS)
     for folder in pod_folders(home.pods):

@@ -25,7 +25,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     logs: str
 
 
-class Stop(msgspec.Struct, frozen=True, kw_only=True):
+class StopOrder(msgspec.Struct, frozen=True, kw_only=True):
     grace_seconds: int | None = None  # None: the pod's own
     is_disruption: bool = False  # nobody has deleted the pod, and its failure is not its fault
 
@@ -63,7 +63,7 @@ class PodFolder:
         except FileNotFoundError:
             return None
 
-    def write(self, news: Order | Stop | GpusTaken | PodProgress) -> None:
+    def write(self, news: Order | StopOrder | GpusTaken | PodProgress) -> None:
         save(self._file_of(type(news)), msgspec.json.encode(news))
 
     @property
@@ -71,7 +71,7 @@ class PodFolder:
         return self.read(PodProgress) or self.read(GpusTaken)
 
     def clear_last_attempt(self) -> None:
-        for what in (Stop, GpusTaken):
+        for what in (StopOrder, GpusTaken):
             self._file_of(what).unlink(missing_ok=True)
 
     def kill_orphans(self) -> None:
@@ -85,7 +85,7 @@ class PodFolder:
 
 _FILES: dict[type, str] = {
     Order: "order.json",
-    Stop: "stop.json",
+    StopOrder: "stop.json",
     GpusTaken: "gpus-taken.json",
     PodProgress: "progress.json",
 }

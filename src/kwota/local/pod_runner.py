@@ -24,7 +24,7 @@ from kwota.local.components import python_module
 from kwota.local.files import lock
 from kwota.local.home import NODE, Home
 from kwota.local.log_files import empty_if_large, new_run, prune
-from kwota.local.pod_folder import GpusTaken, Order, PodFolder, PodProgress, Stop, pod_folders
+from kwota.local.pod_folder import GpusTaken, Order, PodFolder, PodProgress, StopOrder, pod_folders
 from kwota.local.pod_status import status_of
 from kwota.offline.run import reaper
 from kwota.offline.run.batch import gpus_of
@@ -103,8 +103,8 @@ class PodRunner:
         reported, progress = self._reported.get(uid), folder.news
         self._reported[uid] = progress
         grace = dig(pod, "metadata", "deletionGracePeriodSeconds") if pod else _GRACE_OF_A_REMOVED_POD
-        if grace is not None and folder.read(Stop) != Stop(grace_seconds=grace):
-            folder.write(Stop(grace_seconds=grace))
+        if grace is not None and folder.read(StopOrder) != StopOrder(grace_seconds=grace):
+            folder.write(StopOrder(grace_seconds=grace))
         # Its end is told only once the keeper has gone, and with it all that the pod held.
         if pod and progress and progress != reported and not (isinstance(progress, PodProgress) and progress.ended):
             try:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kwota.api.budget_periods import PERIODS, span_of
 from kwota.api.config import Configuration
-from kwota.api.spending import QueueSpending, QueueSpendingSpec, Row, pack, unpack
+from kwota.api.spending import QueueSpending, QueueSpendingSpec, SpendingRow, pack, unpack
 from kwota.api.unstructured import Doc, dig, metadata_of
 from kwota.api.workload import Workload
 from kwota.engine.core import Engine
@@ -36,7 +36,7 @@ def opening_records(
     return docs
 
 
-def _without_replayed(record: QueueSpending, replayed: Sequence[Doc], start: datetime) -> list[Row]:
+def _without_replayed(record: QueueSpending, replayed: Sequence[Doc], start: datetime) -> list[SpendingRow]:
     """Nothing is known of a period that was over before the record was written."""
     again = {(row.per, row.name, row.resource): row for row in _spent_by(replayed, record, start)}
     rows = []
@@ -46,11 +46,11 @@ def _without_replayed(record: QueueSpending, replayed: Sequence[Doc], start: dat
         known = (span_of(period, start).has(record.spec.until) for period in PERIODS)
         day, week, month = (max(0, seconds) * is_known for seconds, is_known in zip(rest, known, strict=True))
         if week or month:
-            rows.append(Row(row.per, row.name, row.resource, day, week, month))
+            rows.append(SpendingRow(row.per, row.name, row.resource, day, week, month))
     return rows
 
 
-def _spent_by(replayed: Sequence[Doc], record: QueueSpending, start: datetime) -> list[Row]:
+def _spent_by(replayed: Sequence[Doc], record: QueueSpending, start: datetime) -> list[SpendingRow]:
     """As an engine would count it that had last stored its spending at `start`."""
     blank = QueueSpendingSpec(until=start, resources=record.spec.resources)
     own = [doc for doc in replayed if dig(doc, "status", "admission", "clusterQueue") == record.key]

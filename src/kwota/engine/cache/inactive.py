@@ -10,7 +10,7 @@ from kwota.engine.cache.bad_settings import MISCONFIGURED
 from kwota.engine.model.infos import ClusterQueueInfo
 
 
-class Dependencies(NamedTuple):
+class Prerequisites(NamedTuple):
     """What a ClusterQueue needs besides its own object."""
 
     flavors: Mapping[str, ResourceFlavor]
@@ -20,13 +20,13 @@ class Dependencies(NamedTuple):
     bad_cohorts: Mapping[str, str]  # in its tree, with each one's bad setting
 
 
-def inactivity_of(queue: ClusterQueueInfo, dependencies: Dependencies) -> Inactivity | None:
+def inactivity_of(queue: ClusterQueueInfo, dependencies: Prerequisites) -> Inactivity | None:
     """The reason of the first cause, and the words of all."""
     causes = list(_causes(queue, dependencies))
     return Inactivity(causes[0][0], ", ".join(words for _, words in causes)) if causes else None
 
 
-def _causes(queue: ClusterQueueInfo, dependencies: Dependencies) -> Iterator[tuple[str, str]]:
+def _causes(queue: ClusterQueueInfo, dependencies: Prerequisites) -> Iterator[tuple[str, str]]:
     if queue.obj is None or queue.obj.metadata.deletion_timestamp:
         yield "Terminating", "is being deleted"
     if queue.spec.stop_policy != "None":
@@ -40,7 +40,7 @@ def _causes(queue: ClusterQueueInfo, dependencies: Dependencies) -> Iterator[tup
         yield MISCONFIGURED, f"shares quota with Cohort {name}, which has a bad setting ({setting})"
 
 
-def _missing_references(queue: ClusterQueueInfo, dependencies: Dependencies) -> Iterator[tuple[str, str]]:
+def _missing_references(queue: ClusterQueueInfo, dependencies: Prerequisites) -> Iterator[tuple[str, str]]:
     flavors, checks, topologies = dependencies.flavors, dependencies.checks, dependencies.topologies
     if missing := [name for name in queue.flavor_names if name not in flavors]:
         yield "FlavorNotFound", f"references missing ResourceFlavor(s): {','.join(missing)}"

@@ -8,7 +8,7 @@ from kwota.api.queues import AdmissionCheck, Cohort, ResourceFlavor, Topology
 from kwota.api.workload import Workload
 from kwota.engine.blockers import Inactivity
 from kwota.engine.cache.devices import DeviceCache
-from kwota.engine.cache.inactive import Dependencies, inactivity_of
+from kwota.engine.cache.inactive import Prerequisites, inactivity_of
 from kwota.engine.cache.nodes import NodeCache
 from kwota.engine.model.infos import ClusterQueueInfo, CohortInfo, LocalQueueInfo
 
@@ -99,7 +99,7 @@ class Cache:
         }
         cycle = cycle_above(queue.spec.cohort_name, self.cohort_objects)
         topologies = self.topologies if self.by_topology else None
-        return inactivity_of(queue, Dependencies(self.flavors, self.checks, topologies, cycle, bad_cohorts))
+        return inactivity_of(queue, Prerequisites(self.flavors, self.checks, topologies, cycle, bad_cohorts))
 
     def delaying_flavors(self, queue: ClusterQueueInfo) -> frozenset[str]:
         return frozenset(

@@ -13,7 +13,7 @@ from kwota.api.status import END_OF_TIME, after, run_deadline, time_left
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policies.budget_cover import Cover
-from kwota.engine.policies.budget_meters import MICROSECOND, Meter, Meters, from_hours, in_hours
+from kwota.engine.policies.budget_meters import MICROSECOND, Meter, MeterSet, from_hours, in_hours
 
 _WHOLE_QUEUE = PolicyAccount("ClusterQueue", "")
 _MONTHS = 12
@@ -24,7 +24,7 @@ class Book:
 
     def __init__(self, name: str, clock: Clock) -> None:
         self.queue = ClusterQueueInfo(name)  # until it is configured
-        self.meters = Meters()
+        self.meters = MeterSet()
         self.budgets: tuple[Budget, ...] = ()
         self.resets: list[Grant] = []
         self._clock = clock

@@ -9,7 +9,7 @@ from kwota.api.budget_periods import PERIODS, Span, span_of
 from kwota.api.policy_accounts import PolicyAccount, account_of
 from kwota.api.quantity import to_amount
 from kwota.api.queue_policy import PERS, Grant, Period
-from kwota.api.spending import QueueSpendingSpec, Row, pack, unpack
+from kwota.api.spending import QueueSpendingSpec, SpendingRow, pack, unpack
 from kwota.api.workload import Workload
 from kwota.engine.model.infos import QuotaReservation
 from kwota.engine.quota.tree import Usage
@@ -71,7 +71,7 @@ class Meter:
             self._totals, self._as_of = {period: self.spent(period, now) for period in PERIODS}, now
 
 
-class Meters:
+class MeterSet:
     """It counts every user, LocalQueue and period, whichever the budgets name, so that an edit finds its figures."""
 
     def __init__(self) -> None:
@@ -148,7 +148,7 @@ class Meters:
         for meter in self:
             day, week, month = [(meter.spent(period, now) + _SECOND // 2) // _SECOND for period in PERIODS]
             if week or month:
-                rows.append(Row(*meter.account, meter.resource, day, week, month))
+                rows.append(SpendingRow(*meter.account, meter.resource, day, week, month))
         return QueueSpendingSpec(until=now, resources=self.resources, accounts=pack(rows), resets=tuple(self._resets))
 
     def load(self, record: QueueSpendingSpec) -> None:

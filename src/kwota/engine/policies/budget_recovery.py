@@ -16,7 +16,7 @@ from kwota.engine.workload.admissions import usage_of
 from kwota.engine.workload.charges import live_counts
 
 
-class Stretch(NamedTuple):
+class HeldQuota(NamedTuple):
     """Quota that was held for some time."""
 
     amounts: Counter[str]
@@ -25,21 +25,21 @@ class Stretch(NamedTuple):
 
 def stretches_of(
     workload: Workload, stored: Mapping[str, Workload], since: Span, config: Configuration
-) -> Iterator[Stretch]:
+) -> Iterator[HeldQuota]:
     """Of its latest run, as far as that falls in `since`. A slice pays only for what its predecessor does not hold."""
     if (run := _latest_run(workload, since, config)) is None:
         return
     predecessor = stored.get(workload.metadata.annotations.get(keys.SLICE_REPLACEMENT_FOR, ""))
     is_growth = predecessor and are_enabled(config) and replaces(workload, predecessor)
     if predecessor and is_growth and (both := _latest_run(predecessor, run.held, config)):
-        yield Stretch(run.amounts, Span(run.held.start, both.held.start))
-        yield Stretch(run.amounts - both.amounts, both.held)
-        yield Stretch(run.amounts, Span(both.held.end, run.held.end))
+        yield HeldQuota(run.amounts, Span(run.held.start, both.held.start))
+        yield HeldQuota(run.amounts - both.amounts, both.held)
+        yield HeldQuota(run.amounts, Span(both.held.end, run.held.end))
     else:
         yield run
 
 
-def _latest_run(workload: Workload, within: Span, config: Configuration) -> Stretch | None:
+def _latest_run(workload: Workload, within: Span, config: Configuration) -> HeldQuota | None:
     admission, reserved = workload.status.admission, workload.condition(QUOTA_RESERVED)
     if admission is None or (reserved and not reserved.holds):
         return None
@@ -48,7 +48,7 @@ def _latest_run(workload: Workload, within: Span, config: Configuration) -> Stre
     if start >= end:
         return None
     usage = usage_of(ClusterQueueInfo(admission.cluster_queue), workload, admission, live_counts(workload, config))
-    return Stretch(Counter(by_resource(usage)), Span(start, end))
+    return HeldQuota(Counter(by_resource(usage)), Span(start, end))
 
 
 def _finished_at(workload: Workload) -> datetime | None:

@@ -51,7 +51,7 @@ class Claim(NamedTuple):
     victims: Collection[QuotaReservation] = ()
 
 
-class Conflict(NamedTuple):
+class WindowConflict(NamedTuple):
     """A window that leaves a claim too little of an account from `start` on."""
 
     change: QuotaChange
@@ -107,7 +107,7 @@ class Stretch:
         if usage := self._staying.pop(reservation, None):
             add_usage(usage, PLANNED, -1)
 
-    def conflict(self, claim: Claim, beside: Claim | None) -> Conflict | None:
+    def conflict(self, claim: Claim, beside: Claim | None) -> WindowConflict | None:
         """Beside all that will still run at its start."""
         own = claim.info.reservation
         with WhatIf() as what_if:
@@ -121,7 +121,7 @@ class Stretch:
                     left, lost = then.free(PLANNED), account.max_capacity - then.max_capacity
                     is_sole_cause = needed > then.max_capacity or needed <= left + lost
                     change = self._lowering(claim.queue, account.key)
-                    return Conflict(change, self.start, account, needed, max(0, left), is_sole_cause)
+                    return WindowConflict(change, self.start, account, needed, max(0, left), is_sole_cause)
         return None
 
     def has_room_beside_planned(self, claim: Claim, beside: Claim | None) -> bool:
@@ -177,7 +177,7 @@ class Outlook:
             for stretch in self._counted:
                 stretch.forget(reservation)
 
-    def conflict(self, claim: Claim, start: datetime, beside: Claim | None = None) -> Conflict | None:
+    def conflict(self, claim: Claim, start: datetime, beside: Claim | None = None) -> WindowConflict | None:
         """With the first window after `start` that the claim reaches into and does not fit."""
         if claim.end is None:
             return None

@@ -5,11 +5,11 @@ from datetime import datetime
 from kwota.api.quantity import format_amount
 from kwota.api.run_time import has_default_limit
 from kwota.engine.blockers import PolicyBlocker, ReachesIntoWindow
-from kwota.engine.policies.window_outlook import Claim, Conflict, QuotaChange
+from kwota.engine.policies.window_outlook import Claim, QuotaChange, WindowConflict
 from kwota.engine.policy import Stop
 
 
-def reaches_into(claim: Claim, conflict: Conflict) -> ReachesIntoWindow:
+def reaches_into(claim: Claim, conflict: WindowConflict) -> ReachesIntoWindow:
     (flavor, resource), change = conflict.account.key, conflict.change
     is_default = has_default_limit(claim.info.workload)
     limit = "its time limit, which is its queue's default," if is_default else "its time limit"

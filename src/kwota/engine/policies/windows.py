@@ -26,7 +26,7 @@ from kwota.engine.model.infos import (
 from kwota.engine.policies import window_wording as wording
 from kwota.engine.policies.backfill_planner import backfill_head
 from kwota.engine.policies.window_calendar import Calendar
-from kwota.engine.policies.window_outlook import Claim, Conflict, Outlook, end_of
+from kwota.engine.policies.window_outlook import Claim, Outlook, WindowConflict, end_of
 from kwota.engine.policies.window_victims import is_overdrawn, victims_to_fit
 from kwota.engine.policy import Policy, PolicySet, Start, Stop, Veto
 from kwota.engine.preemption.finder import VictimFinder
@@ -141,7 +141,9 @@ class Windows(Policy):
             return Deferral(wording.awaits(*rise), at_any_length(info.min_size))
         return None
 
-    def _for_conflicts(self, claim: Claim, eq_class: EquivalenceClass, conflicts: list[Conflict]) -> Deferral | None:
+    def _for_conflicts(
+        self, claim: Claim, eq_class: EquivalenceClass, conflicts: list[WindowConflict]
+    ) -> Deferral | None:
         """Its victims would be gone by then, and other flavors for its earlier requests might leave it more."""
         assigner = FlavorAssigner(claim.info, eq_class, self.config, PolicySet([self]), VictimFinder(self.config))
         if assigner.assign().possible or not (assigner.veto or all(each.is_sole_cause for each in conflicts)):
@@ -151,7 +153,7 @@ class Windows(Policy):
         shortest_to_reach = (latest.start - self.clock.now) // _SECOND + 1
         return Deferral(wording.reaches_into(claim, latest), (*amounts, min(seconds, shortest_to_reach)))
 
-    def _conflict(self, claim: Claim) -> Conflict | None:
+    def _conflict(self, claim: Claim) -> WindowConflict | None:
         return self._outlook(claim.queue.tree).conflict(claim, self.clock.now)
 
     def _outlook(self, tree: CohortTree) -> Outlook:
