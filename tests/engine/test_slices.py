@@ -248,6 +248,23 @@ def test_growing_renews_neither_the_time_limit_nor_the_protection():
     assert sim["c"].status.accumulated_past_execution_time_seconds == 600
 
 
+def test_a_job_that_came_back_through_its_growth_adds_up_all_its_runs():
+    sim = Sim()
+    sim.queue("q", cpu=4, spec={"preemption": {"withinClusterQueue": "LowerPriority"}})
+    sim.submit("a", "q", cpu=1, spec={"maximumExecutionTimeSeconds": 900})
+    sim.submit("other", "q", 5, cpu=3)
+    grow(sim, "a", "b", 2)
+    ran = []
+    for victim, cpu in (("a", 1), ("b", 4)):
+        sim.advance(200)
+        sim.submit(f"after-{victim}", "q", 5, cpu=cpu)
+        sim.stopped(victim)
+        ran.append(sim["b"].status.accumulated_past_execution_time_seconds)
+        sim.finish(f"after-{victim}")
+        sim.finish("other")
+    assert 200 < ran[0] < ran[1] - 200
+
+
 def test_backfill_keeps_room_for_a_growth_without_counting_on_its_own_job():
     sim = with_annotations(Sim(), 5, backfill="true")
     sim.submit("a", "q", pods=2, cpu=1)

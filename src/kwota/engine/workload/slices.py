@@ -147,7 +147,7 @@ class Slices:
                 draft.release(blocker.reason, blocker.message)
             elif (predecessor := self.predecessor(info)) and has_moved(predecessor.workload, draft.result()):
                 draft.release("Pending", "Pods of the slice that it replaces have moved to other nodes")
-        elif slices.is_growth(draft.result()) and (predecessor := self._ever_replaced(info)):
+        elif slices.is_growth(info.workload) and (predecessor := self._ever_replaced(info)):
             inherit_evictions(draft, predecessor.workload)
 
     def conclude(self, info: WorkloadInfo, draft: Draft, blockers: Iterator[Blocker]) -> None:
