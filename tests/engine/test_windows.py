@@ -3,6 +3,7 @@
 import pytest
 
 from kwota.api.reports import PodsLarger
+from tests.engine.test_slices import grow
 from tests.support import objects
 from tests.support.sim import Sim
 from tests.support.windows import limit, until, window
@@ -146,6 +147,17 @@ def test_a_job_is_judged_again_when_its_admission_checks_pass(sim, passes_at, ou
     assert sim.submit("job", "q", spec=limit(60), cpu=1) == ["reserve job"]
     until(sim, passes_at)
     assert sim.answer("job", gate="Ready") == [outcome]
+
+
+@pytest.mark.parametrize("has_check", [False, True])
+@pytest.mark.parametrize(("pods", "fits"), [(5, True), (6, False)])
+def test_a_growth_must_fit_there_at_its_new_size_and_counts_once(sim, has_check, pods, fits):
+    sim.apply(objects.admission_check("gate"))
+    lowered(sim, to=5, spec={"admissionChecksStrategy": {"admissionChecks": [{"name": "gate"}] * has_check}})
+    sim.submit("a", "q", pods=4, spec=limit(500), cpu=1)
+    assert not has_check or sim.answer("a", gate="Ready") == ["admit a"]
+    told = grow(sim, "a", "b", pods) + (sim.answer("b", gate="Ready") if has_check else [])
+    assert ("admit b" in told, sim["b"].holds("QuotaReserved")) == (fits, fits)
 
 
 def test_it_takes_another_flavor(sim):

@@ -93,7 +93,9 @@ class Windows(Policy):
         reservation = info.reservation
         if reservation is None or reservation.admitted or not queue.tree.deferral:
             return None
-        claim = Claim(info, queue, reservation.usage, end_of(info, queue, self.clock.now))
+        predecessor = info.predecessor_in(queue)  # which the outlook counts already
+        usage = plus(reservation.whole.usage, predecessor.usage, -1) if predecessor else reservation.usage
+        claim = Claim(info, queue, usage, end_of(info, queue, self.clock.now))
         if conflict := self._conflict(claim):
             return replace(wording.reaches_into(claim, conflict), until=conflict.change.window.until)
         return None

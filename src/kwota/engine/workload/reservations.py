@@ -99,6 +99,8 @@ class Reservations:
         if phase_of(workload) is Phase.QUOTA_RESERVED:
             with suppress(InvalidPodSpec):
                 info.demand = demand_of(workload, self._cache)
+            if self._slices and self._slices.blocker(info, reservation.queue) is None:
+                info.demand = self._slices.with_inheritance(info, info.demand)  # as when it was given the quota
             if (blocker := self._policies.hold(info, reservation.queue)) and blocker.until:
                 draft.release(draft.reason_of(blocker), blocker.message)
 
