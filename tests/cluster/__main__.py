@@ -12,9 +12,20 @@ from tests.cluster.dependencies import DependencySimulation
 from tests.cluster.elastic import ElasticSimulation
 from tests.cluster.limits import LimitSimulation
 from tests.cluster.optional_gates import GatedSimulation
+from tests.cluster.policies import PolicySimulation
 from tests.cluster.simulation import Simulation, verdict
+from tests.cluster.windows import WindowSimulation
 
 SEEDS_SHOWN = 12
+SORTS = {
+    "--gates": (GatedSimulation, "turn on the feature gates that are off by default"),
+    "--elastic": (ElasticSimulation, "have jobs change size"),
+    "--budgets": (BudgetSimulation, "give every queue a budget"),
+    "--dependencies": (DependencySimulation, "have jobs wait for each other"),
+    "--limits": (LimitSimulation, "give every queue limits, and some a default run time"),
+    "--windows": (WindowSimulation, "have windows lower and raise quota"),
+    "--policies": (PolicySimulation, "budgets, dependencies, limits and windows together"),
+}
 
 
 def tell(seed, simulation_class):
@@ -44,16 +55,11 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--tell", type=int, metavar="SEED")
-    parser.add_argument("--gates", action="store_true", help="turn on the feature gates that are off by default")
-    parser.add_argument("--elastic", action="store_true", help="have jobs change size")
-    parser.add_argument("--budgets", action="store_true", help="give every queue a budget")
-    parser.add_argument("--dependencies", action="store_true", help="have jobs wait for each other")
-    parser.add_argument("--limits", action="store_true", help="give every queue limits, and some a default run time")
+    sorts = parser.add_mutually_exclusive_group()
+    for flag, (sort, text) in SORTS.items():
+        sorts.add_argument(flag, dest="sort", action="store_const", const=sort, help=text)
     args = parser.parse_args()
-    chosen = GatedSimulation if args.gates else ElasticSimulation if args.elastic else Simulation
-    chosen = BudgetSimulation if args.budgets else chosen
-    chosen = DependencySimulation if args.dependencies else chosen
-    chosen = LimitSimulation if args.limits else chosen
+    chosen = args.sort or Simulation
     if args.tell is None:
         sys.exit(search(range(args.first, args.first + args.seeds), args.processes, chosen))
     tell(args.tell, chosen)

@@ -12,7 +12,17 @@ from math import inf
 
 from tests.cluster.elastic import ElasticJudge
 from tests.cluster.judge import Judge
-from tests.cluster.reading import K, charge, condition, has_quota, keeps_quota, need, require, seconds_left
+from tests.cluster.reading import (
+    K,
+    charge,
+    condition,
+    has_quota,
+    is_evicted_by_a_window,
+    keeps_quota,
+    need,
+    require,
+    seconds_left,
+)
 
 PERIODS = ("Day", "Week", "Month")
 ROUNDING = 0.001
@@ -112,7 +122,7 @@ class JudgesBudgets:
             evicted = condition(workload, "Evicted")
             if evicted and evicted.reason == "QueuePolicy" and keeps_quota(before[key]):
                 is_due = any(b.when_spent == "Evict" and left[0] <= ROUNDING for b, _, left in self._budgets(workload))
-                require(is_due, "evicted with hours left", key)
+                require(is_due or is_evicted_by_a_window(workload), "evicted with hours left", key)
 
     def _check_start(self, workload, workloads):
         if is_growth(workload) or not cpus_of(workload):  # a growth may add nothing either

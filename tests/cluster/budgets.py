@@ -20,6 +20,11 @@ from tests.cluster.simulation import Simulation
 from tests.support import objects
 
 MIDNIGHTS = (datetime(2026, 6, 1, tzinfo=UTC), datetime(2026, 6, 2, tzinfo=UTC))  # the first renews every period
+AMPLE = {"per": "User", "resource": "cpu", "period": "Week", "hours": 10**6}
+
+
+def near_midnight(pick):
+    return pick.choice(MIDNIGHTS) - timedelta(seconds=pick.choice([10, 40, 90, 9000]))
 
 
 class RecordingDriver(LateDriver):
@@ -122,10 +127,13 @@ class BudgetSetup(Setup):
         self.policies = [self.policy(queue.key) for queue in self.cluster_queues]
 
     def policy(self, queue):
+        return objects.queue_policy(queue, budgets=self.budgets())
+
+    def budgets(self):
         choice = self._pick.choice
         budget = {"per": choice(["User", "LocalQueue", "ClusterQueue"]), "resource": "cpu", "period": choice(PERIODS)}
         budget |= choice([{}, {"whenSpent": "Evict"}, {"whenSpent": "Evict"}, {"strict": True}])
-        return objects.queue_policy(queue, budgets=[budget | {"hours": choice([18, 54, 180, 900]) / 3600}])
+        return [budget | {"hours": choice([18, 54, 180, 900]) / 3600}]
 
     def objects(self):
         return [*super().objects(), *self.policies]
@@ -135,6 +143,8 @@ class EditsBudgets:
     def __init__(self, *args):
         super().__init__(*args)
         self._odds[self.edit_budget] = 1
+        for policy in self._setup.policies:
+            self._tell(f"budgets of {policy.key}: {policy.spec.budgets}")
 
     def edit_budget(self):
         policy = self._setup.policy(self._pick.choice(self._setup.cluster_queues).key)
@@ -142,9 +152,8 @@ class EditsBudgets:
         self._server.apply(policy)
 
     def mend(self):
-        ample = {"per": "User", "resource": "cpu", "period": "Week", "hours": 10**6}
         for queue in self._setup.cluster_queues:
-            if (policy := objects.queue_policy(queue.key, budgets=[ample])) != self._stored(policy):
+            if (policy := objects.queue_policy(queue.key, budgets=[AMPLE])) != self._stored(policy):
                 self._server.apply(policy)
         super().mend()
 
@@ -163,13 +172,16 @@ class BudgetSimulation(Simulation):
     setup_class, driver_class, server_class = BudgetSetup, RecordingDriver, RecordingServer
 
     def __init__(self, seed, *, is_told=False):
-        elastic = ElasticBudgetJudge, ElasticBudgetPeople
-        self.judge_class, self.people_class = (BudgetJudge, BudgetPeople) if seed % 4 else elastic
+        self.judge_class, self.people_class = self._cast(is_elastic=seed % 4 == 0)
         super().__init__(seed, is_told=is_told)
-        self._luck = luck = random.Random(seed)
-        self._driver.now = luck.choice(MIDNIGHTS) - timedelta(seconds=luck.choice([10, 40, 90, 9000]))
-        for policy in self._setup.policies:
-            self.story.tell(f"budgets of {policy.key}: {policy.spec.budgets}")
+        self._luck = random.Random(seed)
+        self._driver.now = self._beginning()
+
+    def _cast(self, is_elastic):
+        return (ElasticBudgetJudge, ElasticBudgetPeople) if is_elastic else (BudgetJudge, BudgetPeople)
+
+    def _beginning(self):
+        return near_midnight(self._luck)
 
     def _round(self, is_prompt):
         self._land_records(is_prompt)

@@ -89,7 +89,8 @@ class DependencyJudge(Judge):
                 self._deactivated.add(job_name_in(key))
         for key, workload in after.items():
             name, target = job_name_in(key), condition(workload, "DeactivationTarget")
-            if has_quota(workload) and not has_quota(before[key]) and name not in self._server.freed:
+            is_free = name in self._server.freed or self._jobs[name].is_deleted  # its orphan is a job of its own
+            if has_quota(workload) and not has_quota(before[key]) and not is_free:
                 self._check_may_start(name)
             if target and not condition(before[key], "DeactivationTarget"):
                 self._check_deactivation(workload, target.reason)

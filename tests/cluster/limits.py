@@ -12,7 +12,7 @@ from tests.cluster.people import People
 from tests.cluster.reading import GPU, charge, has_quota, job_name_in, keeps_quota, need, pods_left, require, total
 from tests.cluster.server import Server
 from tests.cluster.setups import Setup
-from tests.cluster.simulation import Simulation
+from tests.cluster.simulation import Simulation, mixed
 from tests.support import objects
 
 DEFAULT_SECONDS = 45
@@ -61,10 +61,13 @@ class Administrator:
             self._server.apply(policy)
 
     def mend(self):
+        self.lift_policies()
+        super().mend()
+
+    def lift_policies(self):
         """A job may be larger than its limit."""
         for policy in [each for each in self._driver.objects.values() if each.kind == "QueuePolicy"]:
             self._driver.delete(policy)
-        super().mend()
 
 
 class Recounting:
@@ -152,10 +155,6 @@ def _job_key(workload):
     return job_name_in(workload.key) if is_elastic else workload.key
 
 
-def _mixed(*classes):
-    return type(classes[-1].__name__, classes, {})
-
-
 class LimitSimulation(Simulation):
     """A seed picks plain, elastic or migrating jobs."""
 
@@ -164,6 +163,6 @@ class LimitSimulation(Simulation):
     def __init__(self, seed, *, is_told=False):
         sort = random.Random(f"limits {seed}").choice(["plain", "plain", "elastic", "migrating"])
         self.setup_class = GatedSetup if sort == "migrating" else Setup
-        self.judge_class = _mixed(Recounting, ElasticJudge if sort == "elastic" else Judge)
-        self.people_class = _mixed(Administrator, ElasticPeople if sort == "elastic" else People)
+        self.judge_class = mixed(Recounting, ElasticJudge if sort == "elastic" else Judge)
+        self.people_class = mixed(Administrator, ElasticPeople if sort == "elastic" else People)
         super().__init__(seed, is_told=is_told)

@@ -93,6 +93,11 @@ def keeps_quota(workload):
     return has_quota(workload) and not condition(workload, "Evicted") and not condition(workload, "DeactivationTarget")
 
 
+def is_evicted_by_a_window(workload):
+    evicted = condition(workload, "Evicted")
+    return evicted and evicted.reason == "QueuePolicy" and evicted.message.startswith("The window")
+
+
 def is_nominated(workload):
     return any("Pending the preemption" in each.message for each in workload.status.conditions)
 

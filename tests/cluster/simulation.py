@@ -144,6 +144,10 @@ class Simulation:
         self._judge.check_nothing_is_left()
 
 
+def mixed(*classes):
+    return type(classes[-1].__name__, classes, {})
+
+
 def verdict(seed, simulation_class=Simulation):
     """The invariant that the seed breaks, or the exception that it raises. None if it passes."""
     try:

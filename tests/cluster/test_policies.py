@@ -1,0 +1,16 @@
+"""A quick share of the seeds of `python -m tests.cluster --windows` and `--policies`."""
+
+import pytest
+
+from tests.cluster.policies import PolicySimulation
+from tests.cluster.windows import WindowSimulation
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_job_starts_into_a_window_or_is_evicted_by_one_needlessly(seed):
+    WindowSimulation(seed).run()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_all_four_rules_hold_together(seed):
+    PolicySimulation(seed).run()
