@@ -19,6 +19,11 @@ class PolicySetup(BudgetSetup, WindowSetup):
         self.begins = near_midnight(pick)
         super().__init__(pick, may_provision)
         self.most_jobs, self.acts = self.most_jobs + 2, self.acts + 6  # since so many are held
+        self.windows = {queue.key: list(self._windows()) for queue in self.cluster_queues}
+
+    def budgets(self):
+        """Under tight ones, few jobs would last until a window."""
+        return super().budgets() if self._pick.random() < 0.6 else [AMPLE]
 
     def objects(self):
         """The administrator applies the policies."""
@@ -35,7 +40,7 @@ class EditsEveryRule(Administrator):
         return replace(policy, spec=replace(policy.spec, budgets=rest.budgets, windows=rest.windows))
 
     def _with_windows(self, name, **spec):
-        return objects.queue_policy(name, windows=self._setup.windows.get(name, []), **spec)
+        return objects.queue_policy(name, windows=self._setup.windows[name], **spec)
 
     def edit_policy(self):
         self._server.apply(self._policy(self._pick.choice(self._setup.cluster_queues).key))
