@@ -407,3 +407,14 @@ def test_a_pod_that_is_larger_than_its_prebuilt_workload_stays_gated(world):
     notes = {keys.PREBUILT_WORKLOAD: "crew", keys.ROLE_HASH: "main"}
     world.submit(member("large", cpu=6, annotations=notes), member("small", annotations=notes))
     assert (world.gated("large"), world.gated("small")) == (True, False)
+
+
+@pytest.mark.parametrize("make", [job, pod])
+@pytest.mark.parametrize("holder", [member("m1", size=1), serving("StatefulSet", "m1", 1)], ids=["group", "set"])
+def test_no_other_job_can_name_a_groups_workload_as_prebuilt_and_run_on_its_quota(world, holder, make):
+    world.submit(holder)
+    before = world.workload("m1")
+    world.submit(make("guest", labels={keys.PREBUILT_WORKLOAD: before.metadata.name}))
+    assert world["guest"]["spec"].get("suspend") or world.gated("guest")
+    assert world.workload("m1") == before
+    assert world.warnings("guest")[-1].endswith("exists, but belongs to something else")

@@ -108,8 +108,16 @@ class Job(ABC):
         return dependency_annotations(self.metadata.annotations) if is_its_own else {}
 
     def owns(self, workload: Workload) -> bool:
-        controller = workload.metadata.controller
-        return controller.uid == self.metadata.uid if controller else workload.metadata.name == self.prebuilt
+        meta = workload.metadata
+        if meta.controller:
+            return meta.controller.uid == self.metadata.uid
+        return meta.name == self.prebuilt and not self._serves_other_pods(meta)
+
+    def _serves_other_pods(self, workload: ObjectMeta) -> bool:
+        """That of a pod group or a StatefulSet has no controller, but its quota and its user are not for the taking."""
+        is_for_a_group = keys.IS_GROUP_WORKLOAD in workload.annotations
+        others = (owner for owner in workload.owner_references if owner.uid != self.metadata.uid)
+        return any(is_for_a_group or owner.kind == "Pod" for owner in others)
 
     @property
     def managed(self) -> bool:
