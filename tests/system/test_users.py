@@ -16,11 +16,12 @@ from kwota.api.users import USER
 from kwota.install.roles import CONTROLLER, controller_roles, people_roles
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError
-from kwota.kube.resources import JOBS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
+from kwota.kube.resources import EVENTS, JOBS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
 from kwota.webhooks.kinds import CRON_JOBS, job_kinds
 from tests.jobs import world
 from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller, eventually
+from tests.support.transcripts import ROOT
 from tests.webhooks.test_hooks import local_queue, workload
 
 FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
@@ -186,6 +187,30 @@ async def test_a_job_that_is_queued_later_belongs_to_whoever_queues_it(tenants):
     assert await bob.charged("job-later") == {"bob"}
 
 
+async def test_a_queue_name_of_no_effect_does_not_get_a_job_into_the_shared_account(tenants):
+    _, bob, _ = tenants
+    decoy = {"spec": {"jobTemplate": {"metadata": {"annotations": {keys.QUEUE: "q"}}}}}
+    assert user_of(await bob.create(patched(cron_job("decoy", queue=""), decoy))) is None
+    queued = await bob.patch("CronJob", "decoy", spec={"jobTemplate": {"metadata": {"labels": {keys.QUEUE: "q"}}}})
+    assert user_of(queued) == "bob"
+
+
+async def test_a_job_cannot_take_over_anothers_workload_by_calling_it_prebuilt(tenants, admin):
+    ann, bob, _ = tenants
+    await ann.create(patched(world.member("solo", size=1), {"metadata": {"labels": {keys.GROUP_NAME: "soloist"}}}))
+    assert await ann.charged("soloist") == {"ann"}
+    await bob.create(world.job("squatter", labels={keys.PREBUILT_WORKLOAD: "soloist"}))
+
+    async def is_turned_away():
+        events = (await admin.get(EVENTS.path("default"), dict))["items"]
+        return "WorkloadNameConflict" in {e["reason"] for e in events if e["regarding"]["name"] == "squatter"}
+
+    await eventually(is_turned_away)
+    assert [each["name"] for each in (await ann.patch("Workload", "soloist"))["metadata"]["ownerReferences"]] == [
+        "solo"
+    ]
+
+
 async def test_what_is_made_by_hand_belongs_to_its_maker(tenants):
     ann, bob, _ = tenants
     assert user_of(await bob.create(workload("by-hand", annotations=ANNS))) == "bob"
@@ -246,6 +271,25 @@ async def test_a_gateway_names_the_user_that_it_acts_for(tenants):
     await gateway.create(world.pod("notebook", annotations=ANNS))
     assert await gateway.charged("pod-notebook") == {"ann"}
     assert user_of(await gateway.try_out(world.job("own"))) == "gateway"
+
+
+async def test_the_right_of_the_example_holds_in_its_namespace_and_a_role_can_list_the_users(plane, tenants):
+    plane.kubectl("create", "namespace", "vision")
+    plane.kubectl("apply", "-f", ROOT / "examples/gateway.yaml")
+    airflow, bob = "system:serviceaccount:airflow:airflow", tenants[1]
+    rule = {"apiGroups": ["policy.kwota"], "resources": ["users"], "verbs": ["submit-for"], "resourceNames": ["cy"]}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "for-cy"}}
+    plane.apply(role | {"rules": [rule]}, binding("for-cy", "User", "bob"))
+    plane.apply(binding("kueue-batch-user-role", "User", airflow))
+
+    def user_in(namespace):
+        flags = f"--as={airflow}", "-n", namespace, "--dry-run=server", "-o", "json", "-f", "-"
+        sent = json.dumps(world.job("task", annotations=ANNS))
+        return user_of(json.loads(plane.kubectl("create", *flags, stdin=sent).stdout))
+
+    assert (user_in("vision"), user_in("default")) == ("ann", airflow)
+    named = [await bob.try_out(world.job("task", annotations={USER: name})) for name in ("cy", "ann")]
+    assert list(map(user_of, named)) == ["cy", "bob"]
 
 
 async def test_what_is_older_than_the_webhooks_has_no_user(tenants, admin):

@@ -8,7 +8,7 @@ import msgspec
 from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
-from kwota.api.unstructured import Doc, annotations_of, labels_of, metadata_of, put
+from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, metadata_of, put
 from kwota.api.users import GATEWAY_GROUP, GATEWAY_RESOURCE, GATEWAY_VERB, USER, UserRecords, with_user
 from kwota.jobs.catalogue import is_queueable, queued_owner, worth_following
 from kwota.kube.access import Access
@@ -20,6 +20,12 @@ from kwota.webhooks.server import Request
 
 _WITH_A_USER = {(kind.api_version.rpartition("/")[0], kind.kind) for kind in (*JOB_KINDS.values(), *OWNER_KINDS)}
 _POD_OF_A_TOKEN = "authentication.kubernetes.io/pod-uid"
+_WHERE_A_QUEUE_IS_NAMED = (
+    (),
+    ("spec", "template"),
+    ("spec", "jobTemplate"),
+    ("spec", "jobTemplate", "spec", "template"),
+)
 
 
 class Amended(NamedTuple):
@@ -39,7 +45,7 @@ class Users:
         """A wrong user is put right and not refused, so that a copied manifest can be applied, again and again."""
         obj = amended.object
         old, named = request.old_object, annotations_of(obj).get(USER, "")
-        if old is not None and (USER in annotations_of(old) or _names_a_queue(old)):
+        if old is not None and (USER in annotations_of(old) or not _is_brought_to_a_queue(obj, old)):
             user, why = annotations_of(old).get(USER, ""), "it cannot be changed"
         elif self._records.since and datetime.now(UTC) < self._records.since:
             user, why = "", "no users are recorded until the upgrade is over"
@@ -115,6 +121,12 @@ class Users:
 
 def _has_a_user(owner: OwnerReference) -> bool:
     return (owner.api_version.rpartition("/")[0], owner.kind) in _WITH_A_USER
+
+
+def _is_brought_to_a_queue(obj: Doc, old: Doc) -> bool:
+    """Each place counts by itself, or a label that has no effect would make the real one look like no news."""
+    places = ((*path, "metadata", "labels", keys.QUEUE) for path in _WHERE_A_QUEUE_IS_NAMED)
+    return any(dig(obj, *place) is not None and dig(old, *place) is None for place in places)
 
 
 def _names_a_queue(obj: Doc) -> bool:
