@@ -82,6 +82,14 @@ def test_quota_makes_jobs_take_turns(run):
     assert played.events[2:] == ["a running", "b waiting", "a finished", "b running", "b finished"]
 
 
+def test_jobs_follow_the_ends_of_others(run, tmp_path):
+    later = job("judge", "exit 7", after="job/train", spec={"backoffLimit": 0})
+    rest = job("report", "touch reported", after="judge"), job("tidy", "test -e trained", after_any="report")
+    played = run(*queue(), *rest, later, job("train", "sleep 0.1; touch trained"))
+    assert played.states == {"train": "finished", "judge": "failed", "report": "failed", "tidy": "finished"}
+    assert not (tmp_path / "reported").exists()
+
+
 def test_partial_admission_runs_fewer_pods_at_once(run):
     wide = job("a", spec={"parallelism": 9})
     wide["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = "2"
@@ -265,6 +273,8 @@ def test_what_has_no_effect_is_named(run):
         (job("a", spec={"backoffLimitPerIndex": 1}), "backoffLimitPerIndex: needs completionMode Indexed"),
         (job("a", spec={"maxFailedIndexes": 1}), "maxFailedIndexes: needs backoffLimitPerIndex"),
         (job("a", submit_at="soon"), "kwota/submit-at"),
+        (job("a", after="suond"), r"suond is not among these Jobs \(did you mean sound"),
+        (job("a", after_any="jobset/sound"), "jobset/sound is not among these Jobs"),
         (job("a") | {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}, "needs a cluster"),
     ],
 )

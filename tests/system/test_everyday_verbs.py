@@ -80,12 +80,28 @@ def test_a_job_waits_with_its_cause_until_cancel_frees_the_quota(here):
         (("--queue", "defualt"), "--queue: there is no LocalQueue defualt (did you mean default?)"),
         (("--priority", "hihg"), "did you mean high?"),
         (("--image", "busybox"), "--image is for a cluster"),
+        (("--after", "nothing"), "--after: there is no job or array nothing"),
+        (("--after-any", "jbo/a"), "--after-any: Kwota queues no kind 'jbo'"),
     ],
 )
 def test_a_job_that_can_never_start_is_refused_and_leaves_nothing(here, flags, cause):
     refused = here.submit("never", "true", *flags, status=1)
     assert (refused.stdout, cause in refused.stderr) == ("", True), refused.stderr
     assert "never" not in here.kubectl("get", "jobs", "-o", "name")
+
+
+def test_a_job_follows_every_task_of_an_array_and_learns_of_a_failure(here):
+    task = "until test -e go; do sleep 0.1; done; echo part >> order; test $JOB_COMPLETION_INDEX = 0"
+    here.submit("parts", task, "--cpus", "10m", "--array", "0-1")
+    waiting = here.submit("merge", "echo merge >> order", "--after", "parts").stderr
+    assert waiting.startswith("merge waits. It waits for parts-0, parts-1 to succeed.")
+    here.submit("sweep-up", "echo sweep-up >> order", "--after-any", "parts,merge")
+    (here.folder / "go").touch()
+    assert "its dependency parts-1, which failed" in here.run("wait", "merge", status=1).stderr
+    here.run("wait", "sweep-up")
+    assert here.lines("order") == ["part", "part", "sweep-up"]
+    late = here.submit("too-late", "true", "--after", "parts-1").stderr
+    assert (late.startswith("too-late will not start."), "parts-1, which failed" in late) == (True, True), late
 
 
 def test_an_array_keeps_to_its_limit_and_outlives_a_failed_task(here):

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from kwota.api import keys
 from kwota.api.job_names import JobName, check_names, names_in, spellings
 from kwota.api.names import suggestion
-from kwota.api.unstructured import Doc, dig
+from kwota.api.unstructured import Doc, dig, labels_of
 from kwota.cli.everyday.progress import jobs_called, name_of
 from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
 from kwota.jobs.dependencies.rules import KNOWN_KINDS, kind_problem
 from kwota.jobs.kinds.batch import JOB
 from kwota.kube.errors import Forbidden, NotFound
-from kwota.kube.resources import JOBS, WORKLOADS, Resource
+from kwota.kube.resources import JOBS, PODS, WORKLOADS, Resource
 
 _OTHER_KINDS = [
     *dict.fromkeys(
@@ -44,10 +45,15 @@ async def _jobs_meant(session: Session, name: JobName, flag: str) -> list[str]:
         return [str(JobName(name.kind, name_of(job))) for job in jobs]
     for resource in _OTHER_KINDS:
         with suppress(NotFound, Forbidden):
-            if name.kind in ("", *spellings(resource.kind)) and _stays(await session.get(resource, name.name)):
+            if name.kind in ("", *spellings(resource.kind)) and _can_be_awaited(await session.get(resource, name.name)):
                 return [str(name)]
     hint = suggestion(name.name, map(name_of, filter(_stays, await session.list(JOBS))))
     raise KwotaError(f"{flag}: there is no job or array {name} in namespace {session.namespace}{hint}")
+
+
+def _can_be_awaited(job: Doc) -> bool:
+    """The controller sees no pod that is not queued."""
+    return _stays(job) and (job["kind"] != PODS.kind or keys.MANAGED in labels_of(job))
 
 
 def _stays(job: Doc) -> bool:

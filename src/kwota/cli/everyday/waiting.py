@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from kwota.api.unstructured import Doc
-from kwota.api.workload import Workload
+from kwota.api.workload import DEACTIVATION_TARGET, Workload
 from kwota.cli.everyday.progress import name_of, uid_of
 from kwota.cli.explain.asking import explain_job
 from kwota.cli.kueuectl.session import Session
@@ -24,6 +24,8 @@ async def why_it_waits(session: Session, job: Doc, workload: Workload | None) ->
     if workload and brief_of(cause, workload).is_stuck and cause.code not in STOPS:
         await session.client.delete(JOBS.path(session.namespace, name), uid=uid_of(job))
         raise KwotaError(" ".join([f"{name} could never start, so it is not queued.", cause.summary, *cause.remedies]))
+    if workload and (not workload.spec.active or workload.holds(DEACTIVATION_TARGET)):  # others may come to name it
+        return [f"{name} will not start. {cause.summary}", f"`kwota explain {name}` tells more."]
     now, start = datetime.now(UTC).replace(microsecond=0), answer.estimate.start if answer.estimate else None
     estimate = [f"Its start is estimated at {when(start, now)}."] if start and start > now else []
     return [f"{name} waits. {cause.summary}", " ".join([*estimate, f"`kwota explain {name}` tells more."])]

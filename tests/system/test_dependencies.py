@@ -1,0 +1,54 @@
+"""Dependencies beside Kubernetes' own Job controller and garbage collector."""
+
+from kwota.api.job_names import AFTER
+from kwota.kube.resources import JOBS, PODS, WORKLOADS
+from tests.controller.jobs.test_on_a_cluster import Tenant
+from tests.controller.objects import conditions, holds
+from tests.jobs.world import job
+from tests.support.controller import eventually
+from tests.support.kubelet import set_phase
+
+
+async def _collector_knows_workloads(team):
+    """It learns of a new CRD only every 30 s. Until then a Workload does not keep its Job from going."""
+    await team.workload("orphan", 99)
+    gone = {"apiVersion": "batch/v1", "kind": "Job", "name": "gone", "uid": "gone"}
+    await team.client.merge(WORKLOADS.path(team.name, "orphan"), {"metadata": {"ownerReferences": [gone]}})
+
+    async def is_collected():
+        return not await team.all(WORKLOADS)
+
+    await eventually(is_collected, seconds=90)
+
+
+async def test_a_chain_survives_a_job_that_succeeds_and_is_deleted_while_kwota_is_down(
+    run_controller, client, namespace
+):
+    run_controller({})
+    team = Tenant(client, namespace)
+    await team.flavor()
+    await team.queue(1)
+
+    async def workload(name, test):
+        return (await team.until(WORKLOADS, lambda w: w["metadata"]["name"].startswith(f"job-{name}-") and test(w)))[0]
+
+    async def end(name, phase):
+        [pod] = await team.until(
+            PODS, lambda p: p["metadata"]["labels"]["job-name"] == name and p["status"]["phase"] == "Running"
+        )
+        await set_phase(client, pod, phase)
+        await team.named(JOBS, name, lambda each: holds(each, "Complete") or holds(each, "Failed"))
+
+    await _collector_knows_workloads(team)
+    for name, notes in (("train", {}), ("judge", {AFTER: "train"}), ("report", {AFTER: "judge"})):
+        await team.submit(job(name, queue=namespace, annotations=notes, spec={"backoffLimit": 0}))
+    await workload("report", lambda each: "judge to succeed" in conditions(each)["QuotaReserved"]["message"])
+    await team.named(JOBS, "train", lambda each: not each["spec"]["suspend"])
+    run_controller(None)
+    await end("train", "Succeeded")
+    await client.delete(JOBS.path(namespace, "train"), propagationPolicy="Foreground")  # as at the end of its TTL
+    run_controller({})
+    await end("judge", "Failed")
+    report = await workload("report", lambda each: holds(each, "Evicted"))
+    assert conditions(report)["Evicted"]["reason"] == "DeactivatedDueToDependencyFailed"
+    assert "train" not in [each["metadata"]["name"] for each in await team.all(JOBS)]
