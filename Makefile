@@ -31,6 +31,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.topology
 	$(BIN)/python -m benchmarks.pod_queue
 	$(BIN)/python -m benchmarks.simulate
+	$(BIN)/python -m benchmarks.dependencies
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
