@@ -20,7 +20,8 @@ def test_the_tutorial(home):
     follow("docs/tutorial.md", home)
 
 
-def test_an_admission_check_is_answered_by_hand(home):
+@pytest.mark.parametrize("page", ["admission-checks", "dependencies", "users"])
+def test_a_task_on_a_queue_that_is_up(home, page):
     home.run("up")
     home.env["KUBECONFIG"] = str(home.state / "kubeconfig")
-    follow("docs/admission-checks.md", home)
+    follow(f"docs/{page}.md", home)
