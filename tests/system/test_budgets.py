@@ -1,4 +1,4 @@
-"""A budget on a real control plane, while jobs end and are deleted and the controller is killed."""
+"""A budget on a real control plane, while jobs end and are deleted and the controller is killed or fails over."""
 
 import asyncio
 import base64
@@ -26,6 +26,35 @@ pytestmark = pytest.mark.slow
 
 KILLS, QUOTA = 2, 13
 BUDGET = {"per": "LocalQueue", "resource": "cpu", "period": "Month", "hours": 1000}
+
+
+class Replicas:
+    """Two controllers, to be killed and started like one. The standby comes last, and so has the webhooks."""
+
+    def __init__(self, plane):
+        self._plane, self._started = plane, []
+
+    def __enter__(self):
+        self.start()
+        self._started[0].wait_for(lambda: "deciding" in self.output())
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        for each in self._started:
+            each.stop()
+
+    def start(self):
+        if len(self._started) > 1:
+            self._started[-1].wait_for(lambda: "deciding" in self._started[-1].output())
+        self._started.append(Controller(self._plane, {"leaderElection": {"leaderElect": True}}))
+        self._started[-1].ready()
+
+    def stop(self):
+        self._started[-2].stop()
+
+    def output(self):
+        return "".join(each.output() for each in self._started)
 
 
 def cpu_seconds(record):
@@ -150,10 +179,11 @@ def test_a_tenant_can_neither_grant_hours_nor_touch_or_read_the_record():
     assert not [rule for rule in rules if {"policy.kwota", "*"} & set(rule["apiGroups"])]
 
 
-async def test_no_run_is_lost_or_counted_twice(tmp_path):
+@pytest.mark.parametrize("installation", [Controller, Replicas])
+async def test_no_run_is_lost_or_counted_twice(tmp_path, installation):
     if time.gmtime(time.time() + 300).tm_mon != time.gmtime().tm_mon:
         pytest.skip("the month is about to end")
-    with ControlPlane(tmp_path) as plane, kubelet_thread(plane.kubeconfig), Controller(plane) as controller:
+    with ControlPlane(tmp_path) as plane, kubelet_thread(plane.kubeconfig), installation(plane) as controller:
         async with Client.connect(plane.kubeconfig) as client:
             team, began = Team(client, "lab"), time.time()
             await team.create(NAMESPACES, "lab")

@@ -20,6 +20,12 @@ def with_user(doc: Doc, user: str) -> Doc:
     return put(doc, ("metadata", "annotations", USER), user or None)
 
 
+def rights_to_name(namespace: str, user: str) -> list[dict[str, str]]:
+    """Either is enough, since whoever may impersonate a user could submit in their name anyway."""
+    granted = {"group": GATEWAY_GROUP, "resource": GATEWAY_RESOURCE, "verb": GATEWAY_VERB, "namespace": namespace}
+    return [right | {"name": user} for right in (granted, {"resource": "users", "verb": "impersonate"})]
+
+
 @dataclass
 class UserRecords:
     """The webhooks have guarded the annotation `since` then. In files there is no such time, and it is believed."""

@@ -1,4 +1,6 @@
-"""Who a client is to the API server."""
+"""Who a client is to the API server, and what it may do."""
+
+from collections.abc import Mapping
 
 import msgspec
 
@@ -14,3 +16,10 @@ async def who_am_i(client: Client) -> str:
     except NotFound as error:
         raise KwotaError("this cluster is too old: Kwota needs Kubernetes 1.30 or later") from error
     return str(msgspec.json.decode(answer)["status"]["userInfo"]["username"])
+
+
+async def may_i(client: Client, attributes: Mapping[str, str]) -> bool:
+    review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    answer = await client.create(path, review | {"spec": {"resourceAttributes": attributes}})
+    return bool(msgspec.json.decode(answer)["status"]["allowed"])

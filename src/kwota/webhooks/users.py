@@ -9,7 +9,7 @@ from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, metadata_of, put
-from kwota.api.users import GATEWAY_GROUP, GATEWAY_RESOURCE, GATEWAY_VERB, USER, UserRecords, with_user
+from kwota.api.users import USER, UserRecords, rights_to_name, with_user
 from kwota.jobs.catalogue import is_queueable, queued_owner, worth_following
 from kwota.kube.access import Access
 from kwota.kube.errors import NotFound
@@ -82,13 +82,11 @@ class Users:
         return Amended(changed, (f"metadata.ownerReferences: {why}",))
 
     async def _sender_or(self, request: Request, named: str) -> str:
-        """Whoever may impersonate a user could have sent it in their name anyway."""
         sender = request.user_info
         if named in ("", sender.username):
             return sender.username
-        granted = {"group": GATEWAY_GROUP, "resource": GATEWAY_RESOURCE, "verb": GATEWAY_VERB}
-        for right in (granted | {"namespace": request.namespace}, {"resource": "users", "verb": "impersonate"}):
-            if await self._access.allows(sender, right | {"name": named}):
+        for right in rights_to_name(request.namespace, named):
+            if await self._access.allows(sender, right):
                 return named
         return sender.username
 

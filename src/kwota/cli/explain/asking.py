@@ -15,6 +15,7 @@ from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import Doc, dig, metadata_of
 from kwota.api.workload import FINISHED, PODS_READY, Workload
 from kwota.cli.everyday.progress import JobState, name_of, progress_of, tasks_of
+from kwota.cli.explain.submitter import with_users
 from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
 from kwota.explain.answers import Explanation
@@ -48,10 +49,11 @@ async def explain_files(session: Session, files: Sequence[str], config: Configur
     if not (jobs := [each for each in manifests if is_job(each)]):
         raise KwotaError(f"{some_of(files)}: there is no job to explain")
     namespaces = [dig(job.body, "metadata", "namespace", default=session.namespace) for job in jobs]
-    state = await StateReader(session.client, namespaces, config).look(_read_for([job.body for job in jobs]))
+    reader = StateReader(session.client, namespaces, config)
+    state = await reader.with_own_standings(await reader.look(_read_for([job.body for job in jobs])))
     if others := [f"{each.kind} {each.key}" for each in manifests if not is_job(each)]:
         state = replace(state, notes=[*state.notes, f"Only jobs count, so this is left out: {some_of(others)}."])
-    return await _explained(session, state, Submissions(state).submit(jobs))
+    return await _explained(session, state, await with_users(session.client, state, Submissions(state).submit(jobs)))
 
 
 async def explain_job(session: Session, typed: str, config: Configuration | None) -> list[Explanation]:
