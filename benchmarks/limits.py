@@ -25,15 +25,15 @@ USERS, LOCAL_QUEUES, ROUNDS, MOST_RATIO = 1000, 10, 2000, 2
 EIGHT_EACH = {"per": "User", "resources": {"gpu": 8}}
 # The sizes of jobs, the queue's quota and strategy, and its limits.
 LOADS = {
-    "one job each": ([1], 900, "BestEffortFIFO", [{"per": "User", "jobs": 1}]),
-    "mixed sizes": ([1, 2, 4, 8], 7500, "BestEffortFIFO", [EIGHT_EACH]),
-    "mixed sizes, strict": ([1, 2, 4, 8], 7500, "StrictFIFO", [EIGHT_EACH]),
     "three limits": (
         [1, 2, 4, 8],
         7500,
         "BestEffortFIFO",
         [EIGHT_EACH, {"per": "LocalQueue", "resources": {"gpu": 760}}, {"per": "ClusterQueue", "jobs": 5000}],
     ),
+    "mixed sizes, strict": ([1, 2, 4, 8], 7500, "StrictFIFO", [EIGHT_EACH]),
+    "mixed sizes": ([1, 2, 4, 8], 7500, "BestEffortFIFO", [EIGHT_EACH]),
+    "one job each": ([1], 900, "BestEffortFIFO", [{"per": "User", "jobs": 1}]),
 }
 
 

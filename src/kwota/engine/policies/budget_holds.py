@@ -9,8 +9,8 @@ from kwota.engine.model.infos import WorkloadInfo
 from kwota.engine.policies import budget_wording as wording
 from kwota.engine.policies.budget_book import Book
 from kwota.engine.policies.budget_cover import Cover
-from kwota.engine.policies.budget_meters import MICROSECOND, Meter, by_resource, in_hours
-from kwota.engine.quota.tree import Usage
+from kwota.engine.policies.budget_meters import MICROSECOND, Meter, in_hours
+from kwota.engine.quota.tree import Usage, by_resource
 
 
 def least_asked(book: Book, info: WorkloadInfo) -> dict[str, int]:

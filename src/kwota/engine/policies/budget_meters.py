@@ -12,7 +12,7 @@ from kwota.api.queue_policy import PERS, Grant, Period
 from kwota.api.spending import QueueSpendingSpec, SpendingRow, pack, unpack
 from kwota.api.workload import Workload
 from kwota.engine.model.infos import QuotaReservation
-from kwota.engine.quota.tree import Usage
+from kwota.engine.quota.tree import by_resource
 
 MICROSECOND = timedelta(microseconds=1)
 _SECOND = 1_000_000
@@ -30,13 +30,6 @@ def from_hours(resource: str, hours: float) -> int:
 
 def in_hours(resource: str, spending: int) -> float:
     return spending / from_hours(resource, 1)
-
-
-def by_resource(usage: Usage) -> dict[str, int]:
-    amounts: dict[str, int] = {}
-    for account, amount in usage.items():
-        amounts[account.key[1]] = amounts.get(account.key[1], 0) + amount
-    return amounts
 
 
 class Meter:

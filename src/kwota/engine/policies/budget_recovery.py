@@ -11,7 +11,7 @@ from kwota.api.config import Configuration
 from kwota.api.slices import are_enabled, replaces
 from kwota.api.workload import FINISHED, QUOTA_RESERVED, Workload
 from kwota.engine.model.infos import ClusterQueueInfo
-from kwota.engine.policies.budget_meters import by_resource
+from kwota.engine.quota.tree import by_resource
 from kwota.engine.workload.admissions import usage_of
 from kwota.engine.workload.charges import live_counts
 

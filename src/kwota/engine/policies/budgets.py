@@ -21,12 +21,11 @@ from kwota.engine.model.infos import ClusterQueueInfo, Effect, QuotaReservation,
 from kwota.engine.policies import budget_holds as holds
 from kwota.engine.policies import budget_wording as wording
 from kwota.engine.policies.budget_book import Book
-from kwota.engine.policies.budget_meters import by_resource
 from kwota.engine.policies.budget_recovery import stretches_of
 from kwota.engine.policies.budget_watch import Watch
 from kwota.engine.policy import Policy, Stop, Veto
 from kwota.engine.queue.classes import head_of
-from kwota.engine.quota.tree import Usage
+from kwota.engine.quota.tree import Usage, by_resource, grown
 from kwota.engine.views import Stage
 from kwota.engine.work import Work
 
@@ -133,9 +132,8 @@ class Budgets(Policy):
         return Veto(replace(blocker, until=None)) if blocker and not self.hold(info, queue) else None
 
     def may_grow(self, reservation: QuotaReservation, usage: Usage) -> bool:
-        watch, had = self._in_force.get(reservation.queue), by_resource(reservation.usage)
-        larger = {resource: amount for resource, amount in by_resource(usage).items() if amount > had.get(resource, 0)}
-        return watch is None or not holds.is_uncovered(watch.book, reservation.info, larger)
+        watch = self._in_force.get(reservation.queue)
+        return watch is None or not holds.is_uncovered(watch.book, reservation.info, grown(reservation.usage, usage))
 
     def eviction(self, reservation: QuotaReservation) -> Stop | None:
         if (watch := self._in_force.get(reservation.queue)) is None:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from kwota.api.limits import JOBS, Ceilings, LimitUse, counted_as, job_of, shown
 from kwota.api.policy_accounts import PolicyAccount, account_of
+from kwota.api.workload import Workload
 from kwota.engine.blockers import AT_LIMIT, LimitBlocker
 from kwota.engine.model.infos import QuotaReservation, WorkloadInfo
 from kwota.engine.policies.limit_sieves import Sieve
-from kwota.engine.quota.tree import Usage
+from kwota.engine.quota.tree import by_resource
 
 Needs = Mapping[str, int]  # by resource, and `JOBS`
 
@@ -17,7 +18,7 @@ Needs = Mapping[str, int]  # by resource, and `JOBS`
 class _Charge(NamedTuple):
     """What one quota reservation was counted as, so that exactly this is given back."""
 
-    accounts: list[PolicyAccount]
+    accounts: tuple[PolicyAccount, ...]
     job: Hashable
     amounts: Needs
 
@@ -51,10 +52,15 @@ class LimitAccounts:
         self.ceilings = ceilings
         self.charges: dict[QuotaReservation, _Charge] = {}
         self._holdings: dict[PolicyAccount, _Holdings] = {}  # of those that hold or await anything
+        self._latest: tuple[Workload | None, tuple[PolicyAccount, ...]] = None, ()
 
-    def of(self, info: WorkloadInfo) -> list[PolicyAccount]:
-        """The widest first."""
-        return [account_of(per, info.workload) for per in self.ceilings]
+    def of(self, info: WorkloadInfo) -> tuple[PolicyAccount, ...]:
+        """The widest first. One admission asks several times in a row."""
+        workload, accounts = self._latest
+        if workload is not info.workload:
+            accounts = tuple([account_of(per, info.workload) for per in self.ceilings])
+            self._latest = info.workload, accounts
+        return accounts
 
     def holdings(self, account: PolicyAccount) -> _Holdings:
         if account not in self._holdings:
@@ -77,7 +83,7 @@ class LimitAccounts:
             holdings = self.holdings(account)
             holdings.count(charge, sign)
             for sieve in holdings.sieves:
-                has_moved |= sieve.narrow() if sign > 0 else sieve.let_pass()
+                has_moved |= sieve.narrow() if sign > 0 else sieve.widen()
             self.forget_if_idle(account)
         return has_moved
 
@@ -101,13 +107,6 @@ class LimitAccounts:
                 if needs.get(resource, 0) > max(0, room):
                     return _at_limit(account, resource, most, most - room, needs[resource])
         return None
-
-
-def by_resource(usage: Usage) -> dict[str, int]:
-    amounts: dict[str, int] = {}
-    for account, amount in usage.items():
-        amounts[account.key[1]] = amounts.get(account.key[1], 0) + amount
-    return amounts
 
 
 def jobs_added(info: WorkloadInfo) -> int:

@@ -1,7 +1,7 @@
 """Sorts the Workloads of one equivalence class into the sieves of their accounts."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from kwota.api.limits import JOBS
@@ -40,7 +40,7 @@ class LimitScreen(Screen):
 
     def remove(self, entry: WorkloadInfo) -> None:
         super().remove(entry)
-        paths = list(self._paths(entry))
+        paths = self._paths(entry)
         self._sieves[paths[-1]].remove(entry)
         for path in paths:
             self._members[path] -= 1
@@ -62,9 +62,9 @@ class LimitScreen(Screen):
             for sieve in self._sieves.values():
                 sieve.let_pass()
 
-    def _paths(self, info: WorkloadInfo) -> Iterator[tuple[PolicyAccount, ...]]:
-        accounts = tuple(self._accounts.of(info))
-        return (accounts[:length] for length in range(1, len(accounts) + 1))
+    def _paths(self, info: WorkloadInfo) -> list[tuple[PolicyAccount, ...]]:
+        accounts = self._accounts.of(info)
+        return [accounts[:length] for length in range(1, len(accounts) + 1)]
 
     def _new_sieve(self, path: tuple[PolicyAccount, ...], outlet: Outlet) -> Sieve:
         holdings = self._accounts.holdings(path[-1])

@@ -31,10 +31,11 @@ class Outlet(Protocol):
 class Sieve:
     """The Workloads of one account in one class. It compares only the first `places` of their sizes."""
 
-    __slots__ = ("_fits", "_passed", "_waiting", "outlet", "places")
+    __slots__ = ("_has_room_for", "_is_tight", "_passed", "_waiting", "outlet", "places")
 
     def __init__(self, fits: SizeTest, outlet: Outlet, places: int) -> None:
-        self._fits, self.outlet, self.places = fits, outlet, places
+        self._has_room_for, self.outlet, self.places = fits, outlet, places
+        self._is_tight = False  # whether any may be kept back for lack of room
         self._waiting: Index[WorkloadInfo] = Index()  # with those that have passed
         self._passed: dict[WorkloadInfo, None] = {}
 
@@ -60,6 +61,11 @@ class Sieve:
         self._keep_back(too_large)  # those that they stood for are no smaller
         return bool(too_large)
 
+    def widen(self) -> bool:
+        """Its account has more room than before. Returns whether that lets any pass."""
+        was_tight, self._is_tight = self._is_tight, False
+        return was_tight and self.let_pass()
+
     def let_pass(self, since: Order = ()) -> bool:
         """From this place in line on, all that fit and have nothing smaller before them. Returns whether any is new."""
         before = len(self._passed)
@@ -77,6 +83,12 @@ class Sieve:
             size, since = info.min_size[: self.places], (*info.order, 0)
             smallest = [size, *[other for other in smallest if not covers(other, size)]][:_COMPARED]
         return len(self._passed) > before
+
+    def _fits(self, size: Size) -> bool:
+        if self._has_room_for(size):
+            return True
+        self._is_tight = True
+        return False
 
     def _pass(self, info: WorkloadInfo) -> None:
         self._passed[info] = None

@@ -7,10 +7,10 @@ from kwota.api.policy_accounts import PolicyAccount
 from kwota.engine.blockers import EXCEEDS_LIMIT, PolicyBlocker
 from kwota.engine.model.assignment import Assignment
 from kwota.engine.model.infos import ClusterQueueInfo, Effect, EquivalenceClass, QuotaReservation, Screen, WorkloadInfo
-from kwota.engine.policies.limit_accounts import LimitAccounts, Needs, by_resource, jobs_added, rule_text
+from kwota.engine.policies.limit_accounts import LimitAccounts, Needs, jobs_added, rule_text
 from kwota.engine.policies.limit_screen import LimitScreen
 from kwota.engine.policy import Policy, Veto
-from kwota.engine.quota.tree import Usage
+from kwota.engine.quota.tree import Usage, by_resource, grown
 from kwota.engine.views import Stage
 
 _HOLDER = {"User": "a user", "LocalQueue": "a LocalQueue", "ClusterQueue": "the ClusterQueue"}
@@ -55,9 +55,7 @@ class Limits(Policy):
     def may_grow(self, reservation: QuotaReservation, usage: Usage) -> bool:
         if (accounts := self._accounts.get(reservation.queue)) is None:
             return True
-        had = by_resource(reservation.usage)
-        larger = {resource: amount for resource, amount in by_resource(usage).items() if amount > had.get(resource, 0)}
-        return accounts.blocker(reservation.info, larger) is None
+        return accounts.blocker(reservation.info, grown(reservation.usage, usage)) is None
 
     def on_reserved(self, reservation: QuotaReservation, sign: int) -> None:
         queue = reservation.queue

@@ -245,3 +245,17 @@ def passed_up_to(branch: QuotaNode, queue: QuotaNode, usage: Usage) -> Usage:
     while node is not None and node is not branch:
         node, usage = node.parent, passed_up(usage)
     return usage
+
+
+def by_resource(usage: Usage) -> dict[str, int]:
+    """Summed over all flavors."""
+    amounts: dict[str, int] = {}
+    for account, amount in usage.items():
+        amounts[account.key[1]] = amounts.get(account.key[1], 0) + amount
+    return amounts
+
+
+def grown(before: Usage, after: Usage) -> dict[str, int]:
+    """The new sum of each resource of which there is more."""
+    had = by_resource(before)
+    return {resource: amount for resource, amount in by_resource(after).items() if amount > had.get(resource, 0)}

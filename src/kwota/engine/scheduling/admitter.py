@@ -52,8 +52,8 @@ class Admitter:
             return False
         if info.reservation:
             self._ledger.release(info.reservation)  # its nomination
+        self._ledger.assume(info, assignment)  # first, or a screen would show the next in line only to hide it again
         self._queues.pop(info)
-        self._ledger.assume(info, assignment)
         return True
 
     def nominate(self, info: WorkloadInfo, assignment: Assignment) -> None:
