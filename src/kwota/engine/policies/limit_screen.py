@@ -1,7 +1,6 @@
 """Sorts the Workloads of one equivalence class into the sieves of their accounts."""
 
 from collections import Counter
-from collections.abc import Mapping
 from functools import partial
 
 from kwota.api.limits import JOBS
@@ -68,21 +67,21 @@ class LimitScreen(Screen):
 
     def _new_sieve(self, path: tuple[PolicyAccount, ...], outlet: Outlet) -> Sieve:
         holdings = self._accounts.holdings(path[-1])
-        places = {
-            resource: [place for place, name in enumerate(self._resources) if name == resource]
+        places = [
+            (resource, [place for place, name in enumerate(self._resources) if name == resource])
             for resource in holdings.ceiling
             if resource in self._resources
-        }
+        ]
         fits = partial(_fits, holdings.room, self._jobs > 0 and JOBS in holdings.ceiling, places)
         sieve = self._sieves[path] = Sieve(fits, outlet, self._places)
         holdings.sieves[sieve] = None
         return sieve
 
 
-def _fits(room: Needs, adds_a_job: bool, places: Mapping[str, list[int]], size: Size) -> bool:
+def _fits(room: Needs, adds_a_job: bool, places: list[tuple[str, list[int]]], size: Size) -> bool:
     if adds_a_job and room[JOBS] < 1:
         return False
-    for resource, where in places.items():
+    for resource, where in places:
         amount = size[where[0]] if len(where) == 1 else sum([size[place] for place in where])
         if amount and amount > room[resource]:
             return False
