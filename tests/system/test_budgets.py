@@ -149,8 +149,7 @@ async def hand_made(team):
 async def evict_and_reset(plane, team):
     client, flags = team.client, ("--kubeconfig", plane.kubeconfig, "-n", "lab")
     [name] = [each["metadata"]["name"] for each in await client.list(WORKLOADS.path("lab"), dict)]
-    spent = cpu_seconds(await client.get(QUEUE_SPENDINGS.at("lab"), dict))["lab"]
-    lower = BUDGET | {"hours": (spent + 50) / 3600, "whenSpent": "Evict"}
+    lower = BUDGET | {"hours": cost(await team.get(name), time.time() + 8) / 3600, "whenSpent": "Evict"}
     await client.merge(QUEUE_POLICIES.at("lab"), {"spec": {"budgets": [lower]}})
 
     async def is_told_and_held():

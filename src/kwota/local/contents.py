@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kwota.api.annotations import SUBMIT_AT
 from kwota.api.cluster import Namespace, Node
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.unstructured import Doc, annotations_of, merge_patch, patched
 from kwota.kube.resources import Resource
 from kwota.local.components import FIXED_CONFIGURATION
@@ -29,6 +30,7 @@ class Contents:
     jobs: list[Doc] = field(default_factory=list)
     configuration: Doc = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    policies: list[QueuePolicy] = field(default_factory=list)  # whose ClusterQueues may be there already
 
 
 def read_contents(files: Sequence[str], config_file: Path | None, stored: Doc, devices: list[str]) -> Contents:
@@ -39,12 +41,12 @@ def read_contents(files: Sequence[str], config_file: Path | None, stored: Doc, d
     if not config_file and (among := [each for each in manifests if each.kind == "Configuration"]):
         document, config = among[-1].body, configuration_from(among[-1].body, among[-1].source)
     manifests = [each for each in manifests if each.kind != "Configuration"]
-    setup = build_setup(manifests, config)
+    setup = build_setup(manifests, config, has_all_queues=False)
     gpus = Gpus(devices)
     refuse([f"{job}: {problem}" for job in setup.jobs for problem in pod_problems(job, gpus)])
     jobs = [each.body for each in manifests if each.kind == "Job"]
     notes = [*setup.notes, *unused_notes(setup), *_more_notes(setup, document)]
-    return Contents(list(_objects(setup, manifests)), jobs, document, notes)
+    return Contents(list(_objects(setup, manifests)), jobs, document, notes, setup.of_type(QueuePolicy))
 
 
 def _objects(setup: Setup, manifests: Sequence[Manifest]) -> Iterator[tuple[Resource, Doc]]:

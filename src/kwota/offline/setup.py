@@ -89,7 +89,9 @@ def is_job(manifest: Manifest) -> bool:
     return (manifest.body["apiVersion"], manifest.kind) in (("batch/v1", "Job"), (KUEUE_VERSION, "Workload"))
 
 
-def build_setup(manifests: Sequence[Manifest], config: Configuration, plays_autoscaler: bool = False) -> Setup:
+def build_setup(
+    manifests: Sequence[Manifest], config: Configuration, plays_autoscaler: bool = False, has_all_queues: bool = True
+) -> Setup:
     setup = Setup(config, notes=configuration_warnings(config))
     problems, unused = [], []
     for manifest in manifests:
@@ -106,7 +108,7 @@ def build_setup(manifests: Sequence[Manifest], config: Configuration, plays_auto
     refuse(problems)
     setup.notes += [f"{each}: {remark}" for each in manifests for remark in unsupported(each.body, config)]
     setup.notes += [f"{each}: {remark}" for each in manifests for remark in without_effect(each.body, config)]
-    setup.notes += [f"QueuePolicy {policy.key}: {problem}" for policy, problem in misfits(setup.objects)]
+    setup.notes += policy_notes(setup.objects) if has_all_queues else ()
     if unused:
         setup.notes.append(f"Of no effect without a cluster: {some_of(unused, 10)}")
     if closed := [queue.key for queue in setup.of_type(ClusterQueue) if queue.spec.namespace_selector is None]:
@@ -116,6 +118,10 @@ def build_setup(manifests: Sequence[Manifest], config: Configuration, plays_auto
     if unplaceable := _only_through_device_classes(setup):
         setup.notes.append(f"No Node has {some_of(unplaceable)} allocatable, so pods that request that find none")
     return setup
+
+
+def policy_notes(objects: Sequence[Object]) -> list[str]:
+    return [f"QueuePolicy {policy.key}: {problem}" for policy, problem in misfits(objects)]
 
 
 def _only_through_device_classes(setup: Setup) -> list[str]:

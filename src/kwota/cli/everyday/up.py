@@ -27,6 +27,7 @@ from kwota.local.files import lock
 from kwota.local.home import CONTEXT, Home, LocalSettings
 from kwota.local.programs import KUBERNETES, control_plane_programs
 from kwota.offline.run import gpus
+from kwota.offline.setup import policy_notes
 from kwota.offline.wording import counted, some_of
 
 _QUEUES_LISTED = 10
@@ -70,7 +71,7 @@ def _start_and_fill(
                 signal.signal(number, lambda *_: daemon.terminate())
         lifetime.wait_until_ready(home)
         queues, local_queues = Place(home.kubeconfig, None).run(lambda s: _fill(s, home, settings, contents, demo))
-    print_notes(_warnings(settings, queues))
+    print_notes([*_warnings(settings, queues), *policy_notes([*contents.policies, *queues])])
     print(*map(plain, _summary(settings, queues, was_up)), sep="\n")
     print(*_next_steps(home, settings, programs, local_queues), sep="\n", flush=True)
     return daemon
