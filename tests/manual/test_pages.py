@@ -19,7 +19,9 @@ BUILDS_ON = {
     "elastic-job.yaml": ["flavors.yaml"],
     "job.yaml": ["flavors.yaml"],
     "jobset.yaml": ["config.yaml"],
+    "limits.yaml": ["flavors.yaml"],
     "preferred-flavors.yaml": ["preferred-flavors-config.yaml"],
+    "run-time.yaml": ["flavors.yaml"],
     "shared.yaml": ["queues.yaml"],
     "windows.yaml": ["flavors.yaml"],
 }
