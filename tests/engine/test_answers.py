@@ -110,7 +110,8 @@ def test_a_preempted_job_that_a_user_then_stops_says_that_it_is_deactivated():
     assert "Preempted" not in sim.reason("a")
 
 
-def test_those_it_blocked_go_before_a_job_whose_pods_outlasted_its_back_off():
+@pytest.mark.parametrize("by_its_own_controller", [False, True])
+def test_those_it_blocked_go_before_a_job_whose_pods_outlasted_its_back_off(by_its_own_controller):
     strategy = RequeuingStrategy(timestamp="Creation", backoff_base_seconds=1)
     rules = WaitForPodsReady(timeout=minutes(1), block_admission=True, requeuing_strategy=strategy)
     sim = Sim(wait_for_pods_ready=rules)
@@ -118,5 +119,8 @@ def test_those_it_blocked_go_before_a_job_whose_pods_outlasted_its_back_off():
     sim.submit("stuck", "q", cpu=1)
     sim.submit("blocked", "q", cpu=1)
     assert sim.advance(90) == ["evict stuck: PodsReadyTimeout"]
-    assert sim.stopped("stuck") == ["release stuck", "admit blocked"]
+    if by_its_own_controller:
+        assert sim.edit("stuck", "status", admission=None)[-1:] == ["admit blocked"]
+    else:
+        assert sim.stopped("stuck") == ["release stuck", "admit blocked"]
     assert sim.ready("blocked") + sim.advance(2) == ["admit stuck"]

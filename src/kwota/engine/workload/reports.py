@@ -34,7 +34,7 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
         case JobStopped():
             if draft.holds(EVICTED) and draft.status.admission:
                 draft.finish_eviction()
-                _let_the_blocked_go_first(draft, config)
+                let_the_blocked_go_first(draft, config)
         case StartRefused():
             if phase_of(draft.result()) is Phase.ADMITTED:
                 wait = min(_FIRST_WAIT * 2 ** min(draft.evictions(START_REFUSED), 20), _LONGEST_WAIT)
@@ -63,11 +63,11 @@ def _back_off_until(draft: Draft, moment: datetime) -> None:
     draft.change(requeue_state=RequeueState(count=state.count if state else None, requeue_at=moment))
 
 
-def _let_the_blocked_go_first(draft: Draft, config: Configuration) -> None:
+def let_the_blocked_go_first(draft: Draft, config: Configuration) -> None:
     """If its pods took longer to stop than its back-off lasts, it would block them again at once."""
     rules, state, soonest = config.wait_for_pods_ready, draft.status.requeue_state, draft.now + _HEAD_START
-    timed_out = rules and rules.block_admission and draft.conditions[EVICTED].reason == "PodsReadyTimeout"
-    if timed_out and state and state.requeue_at and state.requeue_at <= draft.now:
+    timed_out = draft.holds(EVICTED) and draft.conditions[EVICTED].reason == "PodsReadyTimeout"
+    if rules and rules.block_admission and timed_out and state and state.requeue_at and state.requeue_at <= draft.now:
         _back_off_until(draft, soonest)
 
 

@@ -35,7 +35,7 @@ from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.lifecycle import Lifecycle
 from kwota.engine.workload.outbox import Outbox
 from kwota.engine.workload.policy_stops import stop_for_policies
-from kwota.engine.workload.reports import apply_report
+from kwota.engine.workload.reports import apply_report, let_the_blocked_go_first
 from kwota.engine.workload.reservations import Reservations, is_releasing, matches
 from kwota.engine.workload.slices import Slices
 from kwota.engine.workload.unadmitted import detailed_reason
@@ -93,11 +93,14 @@ class WorkloadTracker:
             self._excuse_if_overdue(info)
         if info.reservation and holds_quota(workload):
             self._ledger.note_stored(info.reservation)
+        draft = self.draft(info)
         if not holds_quota(workload):
+            if info.reservation:  # the job's own controller may have ended an eviction
+                let_the_blocked_go_first(draft, self._config)
             self._reservations.release(info)
         elif not matches(info.reservation, workload):
             self._reservations.restore(info, workload, releasing=is_releasing(workload))
-        self.update(info)
+        self.update(info, draft)
 
     def saved(self, stored: Workload) -> None:
         if (info := self._info_of(stored)) is None:
