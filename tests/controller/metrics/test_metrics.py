@@ -3,6 +3,7 @@
 import asyncio
 import math
 
+import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -138,6 +139,16 @@ def test_cohort_tree():
     assert sim.value("cluster_queue_weighted_share", cluster_queue="b") == 500
     assert sim.value("cluster_queue_info", cluster_queue="a", parent_cohort="lab", root_cohort="campus") == 1
     assert sim.value("cohort_info", cohort="campus", parent_cohort="", root_cohort="campus") == 1
+
+
+def test_shares_are_not_rounded_as_in_a_status():
+    sim = Watched(fair_sharing=FairSharingConfig(preemption_strategies=("LessThanInitialShare",)))
+    sim.apply(objects.cohort("lab", parent="campus"))
+    sim.queue("borrower", cohort="lab", cpu=0)
+    sim.queue("lender", cohort="campus", cpu=3000)
+    sim.submit("small", "borrower", cpu=1)
+    assert sim.value("cluster_queue_weighted_share", cluster_queue="borrower") == pytest.approx(1 / 3)
+    assert sim.value("cohort_weighted_share", cohort="lab") == pytest.approx(1 / 3)
 
 
 def test_a_cycle_of_cohorts_does_not_stop_the_scrape():

@@ -117,7 +117,7 @@ class _Scrape:
         for cohort in queues.cohorts.values():
             for flavor, quota in _quotas(cohort):
                 self._lending_limits[cohort.key, flavor, quota.name] = number(quota.lending_limit, math.inf)
-            share = _share(queues.cohort_status(cohort).fair_sharing)
+            share = self._share(cohort, queues.cohort_status(cohort).fair_sharing)
             yield [("cohort_weighted_share", {"cohort": cohort.key}, share)] if self._config.fair_sharing else []
         for queue in queues_at(queues.cluster_queues.values(), queues.policies.values(), self._now):
             status = queues.status(queue)
@@ -136,6 +136,15 @@ class _Scrape:
             yield from map(self._cohort, queues.all_cohorts())
         if self._unadmitted:
             yield from ([sample] for sample in self._unadmitted.samples())
+
+    def _share(self, node: ClusterQueue | Cohort, status: FairSharingStatus | None) -> float:
+        """A paused step may be in the middle of a what-if, so then the rounded share of the status has to do."""
+        if status is None:
+            return 0
+        if status.weighted_share >= _UNBOUNDED_SHARE:
+            return math.nan
+        exact = None if self._engine.is_paused else self._engine.inspector.exact_share(node.kind, node.key)
+        return status.weighted_share if exact is None else exact
 
     def _counts(self, queue: ClusterQueue | LocalQueue, status: QueueStatus) -> Iterator[Sample]:
         prefix, labels = _identity(queue)
@@ -158,7 +167,7 @@ class _Scrape:
             yield "cluster_queue_status", {"cluster_queue": queue.key, "status": state}, state == current
         labels = {"cohort": queue.spec.cohort_name, "cluster_queue": queue.key}
         if self._config.fair_sharing:
-            yield "cluster_queue_weighted_share", labels, _share(status.fair_sharing)
+            yield "cluster_queue_weighted_share", labels, self._share(queue, status.fair_sharing)
         if self._config.metrics.enable_cluster_queue_resources:
             yield from _usage("cluster_queue_resource_reservation", labels, status.flavors_reservation)
             yield from _usage("cluster_queue_resource_usage", labels, status.flavors_usage)
@@ -237,8 +246,3 @@ def _usage(name: str, labels: dict[str, str], flavors: tuple[FlavorUsage, ...]) 
     for flavor in flavors:
         for used in flavor.resources:
             yield name, labels | {"flavor": flavor.name, "resource": used.name}, number(used.total)
-
-
-def _share(status: FairSharingStatus | None) -> float:
-    share = status.weighted_share if status else 0
-    return math.nan if share >= _UNBOUNDED_SHARE else share

@@ -205,6 +205,12 @@ class Inspector:
                 nodes += [ours, *sorted(others, key=QuotaNode.share, reverse=True)[:_OTHER_SHARES_LISTED]]
         return {node.name: weighted_share(node) for node in nodes}
 
+    def exact_share(self, kind: str, name: str) -> float | None:
+        """Of a ClusterQueue or Cohort, before its status rounds it up. None if it is unknown or has no bound."""
+        node = self._cache.cohorts.get(name) if kind == "Cohort" else self._cache.queues.get(name)
+        weightless, share = node.share() if node else (True, 0.0)
+        return None if weightless else share
+
     def _in_line(self, key: str) -> tuple[WorkloadInfo, EquivalenceClass]:
         info = self._infos[key]
         assert info.eq_class, f"{key} is not in line"
