@@ -49,12 +49,15 @@ def cpus_of(workload):
     return sum(amount for (_, _, resource), amount in charge(workload).items() if resource == "cpu")
 
 
+def job_of(workload):
+    return workload.metadata.annotations.get(K + "workload-slice-name", workload.metadata.name)
+
+
 def held_by_jobs(workloads):
     """CPUs by job and account. The slices of one job hold as much as the largest."""
     held = Counter()
     for workload in filter(has_quota, workloads):
-        job = workload.metadata.annotations.get(K + "workload-slice-name", workload.metadata.name)
-        queue = workload.status.admission.cluster_queue
+        job, queue = job_of(workload), workload.status.admission.cluster_queue
         held |= Counter({(job, (queue, *account)): cpus_of(workload) for account in accounts_of(workload).items()})
     return held
 
@@ -71,13 +74,17 @@ class Recount:
 
     def note_step(self):
         self._decided = held_by_jobs(self._driver.decided().values())
-        self._unheard = held_by_jobs(self._driver.workloads.values()) | self._decided
+        unsaved = {job_of(save.workload) for save in self._driver.outbox.values()}
+        taken_back = Counter({key: cpus for key, cpus in self._unheard.items() if key[0] in unsaved})
+        self._unheard = held_by_jobs(self._driver.workloads.values()) | self._decided | taken_back
 
     def _time_passes(self, start, end):
         stored = self._driver.workloads
         self._unheard |= held_by_jobs(stored.values())
         sure = [key for key, each in stored.items() if each.metadata.finalizers and key not in self._server.held_back]
-        surely_held = held_by_jobs(map(stored.get, sure)) & self._decided
+        surely_held = held_by_jobs(map(stored.get, sure))
+        # A write that waits for a record takes along whatever else is given back meanwhile.
+        surely_held = {key: cpus for key, cpus in surely_held.items() if self._decided[key] >= cpus}
         surely_held = {key: cpus for key, cpus in surely_held.items() if self._is_recorded(key[1][0])}
         while start < end:
             stop = min(end, midnight_after(start))

@@ -121,7 +121,7 @@ class Recounting:
             least -= Counter({name: amount // left[pod_set.name] * spared for name, amount in alone.items()})
         least[JOBS] = 1
         for account, ceiling in self._ceilings(workload):
-            same_job = [each for each in holders if _job_key(each) == _job_key(workload)]
+            same_job = [each for each in holders if job_key(each) == job_key(workload)]
             held, own = self._held(account, holders), self._held(account, same_job)
             if any(held[name] + more > ceiling.get(name, held[name] + more) for name, more in (least - own).items()):
                 return True
@@ -146,11 +146,11 @@ class Recounting:
         by_job = defaultdict(Counter)
         for each in workloads:
             if has_quota(each) and self._account(account[0], each) == account:
-                by_job[_job_key(each)] |= charge(each)
+                by_job[job_key(each)] |= charge(each)
         return total([*({key[2]: n} for usage in by_job.values() for key, n in usage.items()), {JOBS: len(by_job)}])
 
 
-def _job_key(workload):
+def job_key(workload):
     is_elastic = any(key.endswith("elastic-job") for key in workload.metadata.annotations)
     return job_name_in(workload.key) if is_elastic else workload.key
 

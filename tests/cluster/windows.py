@@ -1,13 +1,14 @@
 """Runs in which windows lower and raise quota. The judge works out the quota of each moment by itself."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import timedelta
 from math import inf
 
 from msgspec.structs import replace
 
-from tests.cluster.elastic import ElasticJudge, ElasticPeople, by_job, charged, predecessor_of
+from tests.cluster.elastic import ElasticJudge, ElasticPeople, predecessor_of
 from tests.cluster.judge import Judge
+from tests.cluster.limits import job_key
 from tests.cluster.people import People
 from tests.cluster.quota import Quota
 from tests.cluster.reading import (
@@ -15,7 +16,6 @@ from tests.cluster.reading import (
     charge,
     condition,
     is_evicted_by_a_window,
-    job_name_in,
     keeps_quota,
     need,
     placed,
@@ -130,7 +130,7 @@ class JudgesWindows:
             return None
         now, queue = self._driver.now, self._job_of(workload.key).queue
         edges = sorted(moment for _, window in self._windows() for moment in (window.from_, window.until))
-        others = [each for each in holders if job_name_in(each.key) != job_name_in(workload.key)]
+        others = [each for each in holders if job_key(each) != job_key(workload)]
         for moment in (each for each in edges if each > now and self._stays(workload, each)):
             lowered, quota = self._lowered(moment), self._quota(moment)
             usage = _usage(each for each in others if self._stays(each, moment))
@@ -185,7 +185,10 @@ def _with_quota(queue, amounts):
 
 
 def _usage(workloads):
-    return total(map(charged, by_job(workloads).values()))
+    by_job = defaultdict(Counter)
+    for each in workloads:
+        by_job[job_key(each)] |= charge(each)
+    return total(by_job.values())
 
 
 class WindowSimulation(Simulation):
