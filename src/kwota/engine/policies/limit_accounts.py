@@ -10,7 +10,7 @@ from kwota.api.workload import Workload
 from kwota.engine.blockers import AT_LIMIT, LimitBlocker
 from kwota.engine.model.infos import QuotaReservation, WorkloadInfo
 from kwota.engine.policies.limit_sieves import Sieve
-from kwota.engine.quota.tree import by_resource
+from kwota.engine.quota.tree import by_resource, larger_of
 
 Needs = Mapping[str, int]  # by resource, and `JOBS`
 
@@ -75,8 +75,8 @@ class LimitAccounts:
     def count(self, reservation: QuotaReservation, sign: int) -> bool:
         """Returns whether the scheduler now sees other Workloads than before."""
         if sign > 0:
-            info = reservation.info
-            self.charges[reservation] = _Charge(self.of(info), job_of(info.workload), by_resource(reservation.usage))
+            info, usage = reservation.info, larger_of(reservation.usage, reservation.held)  # until a shrink is stored
+            self.charges[reservation] = _Charge(self.of(info), job_of(info.workload), by_resource(usage))
         charge = self.charges[reservation] if sign > 0 else self.charges.pop(reservation)
         has_moved = False
         for account in charge.accounts:
