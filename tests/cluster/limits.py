@@ -75,7 +75,7 @@ class Recounting:
 
     def engine_decides(self, before, after):
         super().engine_decides(before, after)
-        stored = [each for each in self._driver.workloads.values() if has_quota(each)]
+        stored = [_less_done_pods(each, after) for each in self._driver.workloads.values() if has_quota(each)]
         for key, workload in after.items():
             if not keeps_quota(workload) or workload is before[key]:
                 continue
@@ -148,6 +148,13 @@ class Recounting:
             if has_quota(each) and self._account(account[0], each) == account:
                 by_job[job_key(each)] |= charge(each)
         return total([*({key[2]: n} for usage in by_job.values() for key, n in usage.items()), {JOBS: len(by_job)}])
+
+
+def _less_done_pods(stored, decided):
+    """Pods that are done hold nothing, even before that is stored."""
+    if stored.key not in decided or not has_quota(decided[stored.key]):
+        return stored
+    return replace(stored, status=replace(stored.status, reclaimable_pods=decided[stored.key].status.reclaimable_pods))
 
 
 def job_key(workload):
