@@ -56,6 +56,17 @@ def test_those_in_line_count_as_active_only_while_a_preemption_is_under_way(sim)
     assert sim.engine.pending_counts("LocalQueue", "default/q") == (0, 2)
 
 
+def test_a_line_stays_active_while_the_victims_of_a_withdrawn_preemptor_stop(sim):
+    sim.queue("q", within="LowerPriority", cpu=1)
+    sim.submit("low", "q", cpu=1)
+    sim.submit("urgent", "q", 9, cpu=1)
+    sim.submit("next", "q", 5, cpu=1)
+    sim.edit("urgent", "spec", active=False)
+    assert sim.engine.pending_counts("ClusterQueue", "q") == (1, 0)
+    sim.stopped("low")
+    assert sim.engine.pending_counts("ClusterQueue", "q") == (0, 1)
+
+
 def test_a_line_that_would_fit_in_quota_kept_for_a_preemptor_counts_as_active(sim):
     sim.queue("owner", cohort="lab", reclaim="Any", cpu=4)
     for name in ("borrower", "small", "large"):

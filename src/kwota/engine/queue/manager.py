@@ -8,11 +8,11 @@ from kwota.api.workload import Workload
 from kwota.engine.cache.objects import Cache
 from kwota.engine.cache.statuses import pending_in
 from kwota.engine.model.agenda import Agenda
-from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo, QuotaReservation, WorkloadInfo
+from kwota.engine.model.infos import ClusterQueueInfo, EquivalenceClass, LocalQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policy import PolicySet
 from kwota.engine.queue.classes import class_for, line_up, min_size
 from kwota.engine.queue.scan import within
-from kwota.engine.quota.measures import HELD
+from kwota.engine.quota.measures import HELD, PLANNED, Measure
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.views import Place
 
@@ -112,9 +112,19 @@ def pending_counts(holder: ClusterQueueInfo | LocalQueueInfo, nominees: Iterable
         return 0, pending_in(holder)
     active = sum(holder is queue or holder is each.info.local_queue for each in queue.nominations.values())
     # Kueue would be trying them over and over.
-    if queue.strict or queue.nominations or queue.tree.has_yielded or _fits_but_for(queue, nominees):
+    is_contending = queue.nominations or queue.tree.has_yielded or (queue.preempts and _awaits_stops(queue))
+    if queue.strict or is_contending or _fits_but_for(queue, nominees):
         active += holder.in_line if isinstance(holder, LocalQueueInfo) else sum(c.count for c in queue.classes.values())
     return active, pending_in(holder) - active
+
+
+def _awaits_stops(queue: ClusterQueueInfo) -> bool:
+    """Whether some Workload in line lacks only the quota of evicted jobs that are still stopping."""
+
+    def fits(eq_class: EquivalenceClass, measure: Measure) -> bool:
+        return bool(eq_class.first((), within(eq_class, lambda account: max(0, account.free(measure)))))
+
+    return any(fits(each, PLANNED) and not fits(each, HELD) for each in queue.classes.values())
 
 
 def _fits_but_for(queue: ClusterQueueInfo, nominees: Iterable[QuotaReservation]) -> bool:
