@@ -5,7 +5,7 @@ import pytest
 from tests.cluster.policies import PolicySimulation
 from tests.cluster.windows import WindowSimulation
 
-ONCE_FAILED = [15, 99, 191, 746]
+ONCE_FAILED = [15, 99, 191, 746, 775]
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -22,7 +22,7 @@ class RecordWait(NamedTuple):
     queue: str
     until: datetime
     frees_quota: bool  # so other jobs may be waiting too
-    run: object
+    stored: Workload  # once this has changed, the write may have been withdrawn, and a later one must wait afresh
 
 
 class SpendingGate:
@@ -41,11 +41,11 @@ class SpendingGate:
         record = self._stored.get(queue := admission.cluster_queue)
         if not (self._is_counted(queue) or (record and record.resources)) or not _forgets(stored, wanted):
             return None
-        wait, run = self._waits.pop(stored.key, None), _run(stored)
-        if wait is None or wait.run != run:
+        wait = self._waits.pop(stored.key, None)
+        if wait is None or wait.stored != stored:
             finished = stored.condition(FINISHED)
             until = min(now, finished.last_transition_time) if finished and finished.holds else now
-            wait = RecordWait(queue, until, holds_quota(stored), run)
+            wait = RecordWait(queue, until, holds_quota(stored), stored)
         if record and record.until >= wait.until:
             return None
         self._waits[stored.key] = wait
