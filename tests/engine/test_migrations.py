@@ -55,6 +55,13 @@ def test_only_as_many_move_as_have_room_the_most_important_first():
     assert (sim.flavors("spot"), sim.flavors("rented")) == ({"cpu": "owned"}, {"cpu": "rented"})
 
 
+def test_one_whose_flavor_leaves_the_queue_runs_on():
+    sim = filled()
+    assert sim.finish("spot") == []
+    assert sim.apply(objects.cluster_queue("q", {name: QUOTA[name] for name in ("rented", "spot")}, **policy())) == []
+    assert sim.flavors("owned") == {"cpu": "owned"}
+
+
 def test_whoever_is_in_line_gets_the_room_first():
     sim = filled()
     sim.submit("waiting", "q", cpu=2)
