@@ -1,12 +1,15 @@
 import pytest
+from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.config import Integrations, WaitForPodsReady
+from kwota.api.config import Configuration, Integrations, WaitForPodsReady
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.api.selectors import LabelSelector
 from kwota.api.unstructured import patched
-from kwota.api.workload import PODS_READY, REQUEUED, WAITING_FOR_REPLACEMENT_PODS
+from kwota.api.workload import PODS_READY, REQUEUED, WAITING_FOR_REPLACEMENT_PODS, WorkloadStatus
+from kwota.jobs.framework.job import workload_name
 from kwota.jobs.kinds.pod import POD
+from kwota.jobs.kinds.serving import STATEFUL_SET
 from tests.jobs.world import World, job, member, owned_by, pod, pod_spec, serving
 from tests.support import objects
 
@@ -359,6 +362,19 @@ def test_a_stateful_set_that_is_made_again_without_orphans_queues_afresh(world):
     world.kill_pod("db-0")
     replica(world, 0)
     assert (world.state("batch"), world.gated("db-0")) == ("admitted", True)
+
+
+@pytest.mark.parametrize("is_owned", [True, False])
+def test_a_stateful_set_takes_over_a_workload_named_without_its_uid_only_if_it_owns_it(world, is_owned):
+    before = World()
+    before.submit(serving("StatefulSet", "db", replicas=1, cpu=1))
+    made, name = before.workload("db"), workload_name(STATEFUL_SET, "db", "", Configuration())
+    owners = made.metadata.owner_references if is_owned else ()
+    meta = replace(made.metadata, name=name, uid="older", labels={}, owner_references=owners)
+    world.cluster.apply(replace(made, metadata=meta, status=WorkloadStatus()))
+    world.cluster.store(before["db"])
+    world.restart()
+    assert (world.state("db"), world.workload("db").metadata.name == name) == ("admitted", is_owned)
 
 
 def test_a_stateful_set_scaled_past_the_webhook_counts_as_ready_without_its_gated_pods(world):
