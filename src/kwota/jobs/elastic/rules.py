@@ -8,7 +8,7 @@ from kwota.api.meta import ObjectMeta
 from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, path_text, put
 from kwota.jobs.catalogue import queued_owner
 from kwota.jobs.framework.job import named_by, path_of_name
-from kwota.jobs.framework.templates import GATES, gated, has_gate
+from kwota.jobs.framework.templates import GATES, gated, has_gate, is_marked
 from kwota.jobs.kind import Adapter, Kind
 
 _FIELD = f"metadata.annotations[{keys.ELASTIC}]"
@@ -58,7 +58,7 @@ def _template_problems(adapter: Adapter, job: Doc, old: Doc | None) -> Iterator[
             where = f"{path_text(role.path)}.metadata.annotations[{key}]"
             yield f"{where}: {_CLOSENESS[key]} topology is not supported with elastic jobs"
         # A template that is applied afresh makes a new part, which gets the gate as it is created.
-        is_for_a_new_part = adapter.leaves_parts_to_us and keys.WORKLOAD not in annotations_of(template)
+        is_for_a_new_part = adapter.leaves_parts_to_us and not is_marked(template)
         had_gate = has_gate(before.get(role.name, {}), keys.ELASTIC_GATE)
         if had_gate and not has_gate(template, keys.ELASTIC_GATE) and not is_for_a_new_part:
             yield f"{path_text((*role.path, *GATES))}: an elastic job must keep the gate {keys.ELASTIC_GATE}"

@@ -21,6 +21,7 @@ from kwota.jobs.framework.templates import (
     PodSetInfo,
     for_template,
     for_workload,
+    is_marked,
     placed,
     pod_set_infos,
     restored,
@@ -89,7 +90,7 @@ class SuspendableJob(Job):
         if (bare := self._adapter.without_placement(self._doc)) is not None:
             return bare != self._doc
         templates = (self._adapter.template_of(self._doc, role) for role in self._roles)
-        return any(keys.WORKLOAD in annotations_of(template or {}) for template in templates)
+        return any(is_marked(template or {}) for template in templates)
 
     @property
     def waiting(self) -> bool:

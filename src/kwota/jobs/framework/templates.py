@@ -173,6 +173,11 @@ def restored(template: Doc, original: Doc, identity_labels: Collection[str]) -> 
     return put(template, _LABELS, labels_of(original) | identity)
 
 
+def is_marked(template: Doc) -> bool:
+    """Whether it has been placed. With `TopologyAwareScheduling` off, Kueue names the pod set but not the Workload."""
+    return keys.WORKLOAD in annotations_of(template) or keys.POD_SET in labels_of(template)
+
+
 def unmarked(template: Doc) -> Doc:
     """The template without what is sure to come from a placement, for when the original is lost."""
     template = put(template, _LABELS, {k: v for k, v in labels_of(template).items() if k not in _OWN_KEYS})

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from kwota.api import keys
 from kwota.api.provisioning import CONSUMES_REQUEST, PROVISIONING_CLASS
 from kwota.api.status import Phase, phase_of
-from kwota.api.unstructured import Doc, annotations_of, dig, put
+from kwota.api.unstructured import Doc, dig, put
 from kwota.api.workload import Workload
 from kwota.jobs.framework.actions import Action, DeleteJob, Notify
 from kwota.jobs.framework.cluster import CannotQueue, ClusterFacts
 from kwota.jobs.framework.lifecycle import reconcile
 from kwota.jobs.framework.suspendable import SuspendableJob
-from kwota.jobs.framework.templates import CannotStart, PodSetInfo, unmarked, without_update
+from kwota.jobs.framework.templates import CannotStart, PodSetInfo, is_marked, unmarked, without_update
 from kwota.jobs.framework.workloads import cannot_queue
 from kwota.jobs.kind import MALFORMED, Role
 from kwota.jobs.kinds.ray import RAY_CLUSTER
@@ -142,7 +142,7 @@ class RayServiceJob(SuspendableJob):
         """Whether KubeRay means to serve from it. It replaces one that it made before the service's admission."""
         if any(_age_order(other) > _age_order(cluster) for other in self._present()):
             return False
-        made_since = keys.WORKLOAD in annotations_of(dig(doc, "spec", "headGroupSpec", "template", default={}))
+        made_since = is_marked(dig(doc, "spec", "headGroupSpec", "template", default={}))
         return made_since or self._has_upgrade or not replaces_its_cluster(self._doc)
 
     def _present(self) -> list[SuspendableJob]:
