@@ -281,8 +281,30 @@ def test_admission_checks(sim):
     assert explain(sim, "mine").estimate.reason.startswith("It would get quota at 00:01:01 UTC (in 58s), but nothing")
 
 
+def test_a_job_of_several_pod_sets_is_told_all_that_it_lacks():
+    sim = Sim()
+    sim.queue("q", gpu=10)
+    sim.submit("other", "q", gpu=9)
+    pod_sets = [objects.pod_set({"gpu": 2}, name="driver"), objects.pod_set({"gpu": 2}, 3, name="executor")]
+    sim.apply(objects.workload("mine", "q", sim.now, pod_sets))
+    cause = explain(sim, "mine").cause
+    assert cause.summary.endswith("can get 1 now: 7 short.")
+    assert cause.remedies[-1].endswith("gpu by 7.")
+    assert "Also short" not in str(cause.details)
+    assert "admit mine" in sim.queue("q", gpu=17)
+
+
 def pod(phase="Pending", spec=None, **status):
     return {"spec": spec or {}, "status": {"phase": phase, **status}}
+
+
+def test_a_pod_that_has_lost_its_gates_is_not_called_unschedulable():
+    sim = Sim()
+    sim.queue("q", gpu=1)
+    sim.submit("mine", "q", gpu=1)
+    ungated = pod(conditions=[{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}])
+    cause = explain(sim, "mine", news={"default/mine": PodNews([ungated], [])}).cause
+    assert cause.summary.endswith("1 pod is not yet placed by default-scheduler.")
 
 
 def test_pods_that_are_not_ready_and_the_back_off_that_follows():

@@ -2,7 +2,7 @@
 
 from kwota.api.cluster_state import ClusterState
 from kwota.explain.inquiry import Inquiry
-from tests.support.provisioning import Cloud, active_provisioning_check, checked_by
+from tests.support.provisioning import Cloud, active_provisioning_check, checked_by, provisioning_check
 from tests.support.racks import Racks, pods
 
 
@@ -21,6 +21,15 @@ def test_it_names_the_request_and_the_try():
     assert (answer.state, answer.cause.code, answer.estimate.start) == ("reserved", "Provisioning", None)
     assert "Check nodes is on try 2." in answer.cause.details
     assert f"provisioningrequest {cloud.request.metadata.name} -n default" in answer.cause.remedies[0]
+
+
+def test_it_says_why_the_check_of_its_queue_is_inactive():
+    cloud = Cloud()
+    cloud.apply(provisioning_check(config="misspelt"), provisioning_check("unused", config="missing"))
+    cloud.run("a")
+    [detail] = explain(cloud.sim, "a").cause.details
+    assert detail.startswith("AdmissionCheck nodes is inactive: ")
+    assert "misspelt" in detail
 
 
 def test_it_says_what_the_nodes_lack_to_whoever_may_see_them():

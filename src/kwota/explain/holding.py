@@ -185,7 +185,8 @@ def _trouble_of(pod: Doc) -> tuple[str, str] | None:
             return "waiting for quota to grow", "They start once a slice that pays for them is admitted."
         return f"held by scheduling gate {gates[0]['name']}", "Whoever set the gate must remove it."
     for condition in dig(pod, "status", "conditions", default=()):
-        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+        is_stale = condition.get("reason") == "SchedulingGated"  # it stays until a scheduler has looked at the pod
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False") and not is_stale:
             why = condition.get("message") or condition.get("reason")
             return f"unschedulable: {why}", "Add or free nodes that fit. The quota promises more than the nodes have."
     for field in ("initContainerStatuses", "containerStatuses"):

@@ -4,7 +4,7 @@ from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
 from kwota.api.meta import find_condition
 from kwota.api.names import suggestion
-from kwota.api.queues import LocalQueue
+from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from kwota.api.status import Withheld
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, Workload
 from kwota.engine.blockers import (
@@ -50,7 +50,7 @@ def cause_of(blocker: Blocker, workload: Workload, state: ClusterState) -> Cause
             summary = f"ClusterQueue {blocker.name}, which LocalQueue {workload.spec.queue_name} names, does not exist."
             return Cause(blocker.code, summary, remedies=["Create it, or submit the job to another queue."])
         case ClusterQueueInactive():
-            return _cluster_queue_inactive(blocker)
+            return _cluster_queue_inactive(blocker, state)
         case BackOff():
             return _back_off(blocker, workload, state)
         case NamespaceSelector():
@@ -109,13 +109,26 @@ def _local_queue_inactive(blocker: LocalQueueInactive, namespace: str) -> Cause:
     return Cause(code, f"LocalQueue {name} is stopped (stopPolicy: {blocker.stop_policy}).", remedies=[resume])
 
 
-def _cluster_queue_inactive(blocker: ClusterQueueInactive) -> Cause:
+def _cluster_queue_inactive(blocker: ClusterQueueInactive, state: ClusterState) -> Cause:
     summary = f"ClusterQueue {blocker.name} {blocker.why.predicate}"
     if blocker.why.reason == "Stopped":
         resume = f"Resume it: kwota resume clusterqueue {blocker.name}"
         return Cause(blocker.code, f"{summary} (stopPolicy: {blocker.stop_policy}).", remedies=[resume])
     remedy = _QUEUE_REMEDIES.get(blocker.why.reason, "Mend the ClusterQueue.")
-    return Cause(blocker.code, f"{summary}.", remedies=[remedy])
+    return Cause(blocker.code, f"{summary}.", _inactive_checks(blocker.name, state), [remedy])
+
+
+def _inactive_checks(queue_name: str, state: ClusterState) -> list[str]:
+    """What their controllers say of them."""
+    queues = (queue for queue in state.of_type(ClusterQueue) if queue.key == queue_name)
+    names = {rule.name for queue in queues for rule in queue.spec.admission_checks_strategy.admission_checks}
+    return [
+        sentence(f"AdmissionCheck {check.key} is inactive: {condition.message or condition.reason}")
+        for check in state.of_type(AdmissionCheck)
+        if check.key in names
+        for condition in check.status.conditions
+        if condition.type == "Active" and not condition.holds
+    ]
 
 
 def _back_off(blocker: BackOff, workload: Workload, state: ClusterState) -> Cause:

@@ -1,6 +1,6 @@
 """Words for the quota that a Workload lacks: how much, who holds it and which limit keeps the rest from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache, partial
 
@@ -53,16 +53,20 @@ class Shortfalls:
         gaps = sorted(self._inspector.quota_gaps(workload.key), key=lambda gap: not gap.is_permanent)
         if not gaps:
             return None
-        worst, asker = gaps[0], _asker(workload, gaps[0])
+        worst = _fullest(gaps)
+        asker, gaps = _asker(workload, worst), [worst, *(gap for gap in gaps if gap is not worst)]
         if not worst.by_flavor:
             return self._no_flavor(worst, queue, asker)
         shortfalls = [self._shortfall(queue, gap, each) for gap in gaps for flavor in gap.by_flavor for each in flavor]
         cause = self._lack(queue, worst.by_flavor[0][0], shortfalls[0], asker)
         cause.shortfalls = shortfalls
+        in_full = {(each.flavor, each.resource) for flavor in worst.by_flavor for each in flavor}
+        own = sum(map(len, worst.by_flavor))
+        others = shortfalls[1:own] + [each for each in shortfalls[own:] if (each.flavor, each.resource) not in in_full]
         cause.details += [
             f"Also short: {each.missing} {each.resource} of flavor {each.flavor}"
             f" ({each.requested} needed, {each.available} available, {each.maximum} at most)."
-            for each in shortfalls[1 : 1 + _OTHERS_NAMED]
+            for each in others[:_OTHERS_NAMED]
         ]
         cause.details += self._exclusions(worst)
         raises = [
@@ -135,6 +139,15 @@ class Shortfalls:
             else sentence(each.text)
             for each in gap.exclusions
         ]
+
+
+def _fullest(gaps: Sequence[QuotaGap]) -> QuotaGap:
+    """The first, or the last that is like it: a pod set's amounts include those of the pod sets before it."""
+
+    def likeness(gap: QuotaGap) -> tuple[bool, list[str]]:
+        return gap.is_permanent, [shortages[0].flavor for shortages in gap.by_flavor]
+
+    return [gap for gap in gaps if likeness(gap) == likeness(gaps[0])][-1] if gaps[0].by_flavor else gaps[0]
 
 
 def _title(node: QuotaNodeName) -> str:
