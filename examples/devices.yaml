@@ -15,6 +15,7 @@ metadata:
   name: train
   namespace: default
   labels: {kueue.x-k8s.io/queue-name: research}
+  annotations: {kwota/duration: 1m}
 spec:
   parallelism: 3
   template:

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 import yaml
 
+from kwota.api.unstructured import put
 from kwota.kube.resources import WORKLOADS
 from tests.api.samples import QUEUE, TEMPLATE, edited, group, ours
 from tests.cli.running import kwota
@@ -110,6 +111,56 @@ def test_an_integration_that_is_listed_without_its_feature_gate_warns(tmp_path):
     status, output = check(QUEUE, flags=("--config", tmp_path / "config.yaml"))
     assert status == 0
     assert output.startswith(f"warning: {tmp_path}/config.yaml: integrations.frameworks: {spark} needs")
+
+
+@pytest.mark.parametrize("kind", ["ClusterTrainingRuntime", "TrainingRuntime"])
+def test_a_trainjob_whose_runtime_is_missing_warns(kind):
+    version = {"apiVersion": "trainer.kubeflow.org/v1alpha1"}
+    runtime = version | {"kind": kind, "metadata": {"name": "torch"}, "spec": {}}
+
+    def output(name):
+        spec = {"runtimeRef": {"kind": kind, "name": name}}
+        return check(*sound(), runtime, job(queue_name="q") | version | {"kind": "TrainJob", "spec": spec})[1]
+
+    assert output("torch").startswith("No problems")
+    assert "is not in these files (did you mean torch?)" in output("torhc")
+
+
+def test_gates_count_without_a_configuration():
+    flavor, queue, local = sound()
+    moving = edited(queue, {"spec.concurrentAdmissionPolicy": {"migration": {"mode": "TryPreferredFlavors"}}})
+    gates = ["--feature-gates=ConcurrentAdmission=true"]
+    assert [check(flavor, moving, local, flags=["--strict", *flags])[0] for flags in ([], gates)] == [1, 0]
+
+
+def test_a_job_of_a_kind_that_the_configuration_does_not_queue_warns():
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": job(queue_name="q")["metadata"], **TEMPLATE}
+    objects = [*sound(), job(queue_name="q"), pod, edited(job(), {"metadata.name": "unqueued"})]
+    assert "warning" not in check(*objects)[1]
+    for listed, unlisted in (("batch/job", "Pod"), ("deployment", "Job")):
+        warning, _ = check(*objects, config_map(f"integrations: {{frameworks: [{listed}]}}"))[1].splitlines()
+        assert warning.endswith(f"so this {unlisted} runs without quota")
+
+
+ELASTIC, SAFE = "kueue.x-k8s.io/elastic-job", "kueue.x-k8s.io/safe-to-forcefully-delete"
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "value", "gate", "why"),
+    [
+        ("metadata", ELASTIC, "True", True, 'only "true"'),
+        ("metadata", ELASTIC, "false", True, ""),
+        ("metadata", SAFE, "true", True, "put it on the pod template"),
+        ("spec.template.metadata", SAFE, "yes", True, 'only "true"'),
+        ("spec.template.metadata", SAFE, "true", False, "feature gate FailureRecoveryPolicy"),
+        ("spec.template.metadata", SAFE, "true", True, ""),
+    ],
+)
+def test_an_annotation_that_would_be_ignored_warns(path, key, value, gate, why):
+    annotated = put(job(queue_name="q"), (*path.split("."), "annotations", key), value)
+    config = config_map(f"featureGates: {{FailureRecoveryPolicy: {gate}}}")
+    *warnings, _ = check(*sound(), annotated, config)[1].splitlines()
+    assert [f"{path}.annotations[{key}]" in each and why in each for each in warnings] == ([True] if why else [])
 
 
 @pytest.mark.parametrize("args", ["[--feature-gates=PriorityBoost=true]", "[--feature-gates, PriorityBoost=true]"])

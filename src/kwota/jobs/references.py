@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kwota.api import keys
@@ -24,13 +25,16 @@ from kwota.api.queues import (
     Topology,
     WorkloadPriorityClass,
 )
+from kwota.api.runtimes import ClusterTrainingRuntime, TrainingRuntime
 from kwota.api.unstructured import Doc, labels_of
 from kwota.api.workload import Workload
 from kwota.jobs.catalogue import kind_of
+from kwota.jobs.kind import MALFORMED
+from kwota.jobs.kinds.trainjob import TRAIN_JOB
 
 LEVEL = "Topology level"
 
-_NAMESPACED = (LocalQueue.kind, Workload.kind, ResourceClaimTemplate.kind)
+_NAMESPACED = (LocalQueue.kind, Workload.kind, ResourceClaimTemplate.kind, TrainingRuntime.kind)
 _IN_EVERY_CLUSTER = ("system-cluster-critical", "system-node-critical")
 _MOST_HINTS = 100  # for one kind, since each compares a name with all the others
 # By the field of a job that holds them, the keys whose values are names, and of what kind.
@@ -120,6 +124,7 @@ def references_of(doc: Doc, config: Configuration) -> list[Reference]:
         found = [*_in_job(doc["metadata"], "metadata"), *_in_job(doc.get("spec"), "spec")]
         if not config.queues_job(labels_of(doc)) and all(named != LocalQueue.kind for _, named, _ in found):
             return []
+        found += _runtime_of(doc)
     else:
         return []
     for path, claim in claims_in(doc.get("spec"), "spec") if config.counts_devices else ():
@@ -162,6 +167,13 @@ def _of_our_kind(obj: Object) -> Iterator[tuple[str, str, str]]:
                 if request := pod_set.topology_request:
                     yield f"spec.podSets[{index}].topologyRequest.required", LEVEL, request.required or ""
                     yield f"spec.podSets[{index}].topologyRequest.preferred", LEVEL, request.preferred or ""
+
+
+def _runtime_of(job: Doc) -> Iterator[tuple[str, str, str]]:
+    if kind_of(job["apiVersion"], job["kind"]) is TRAIN_JOB:
+        with suppress(*MALFORMED):  # its webhook says what is wrong with it
+            named = job["spec"]["runtimeRef"]
+            yield "spec.runtimeRef.name", str(named.get("kind") or ClusterTrainingRuntime.kind), str(named["name"])
 
 
 def _flavors(groups: Iterable[ResourceGroup]) -> Iterator[tuple[str, str, str]]:

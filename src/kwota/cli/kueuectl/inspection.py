@@ -26,6 +26,7 @@ from kwota.install.deployments import CONFIG_FILE
 from kwota.install.roles import CONTROLLER
 from kwota.jobs import catalogue, webhooks
 from kwota.jobs.catalogue import FRAMEWORKS
+from kwota.jobs.kinds.trainjob import TRAIN_JOB
 from kwota.jobs.support import configuration_warnings, unsupported, without_effect
 from kwota.kube.discovery import served_kinds
 from kwota.kube.errors import Forbidden, NotFound, Unavailable
@@ -61,6 +62,8 @@ class Inspection:
         manifests = sort_out(written, self.config, self.problems)
         self.objects += len(manifests)
         whole = CrossCheck("these files", [each for each in manifests if not _is_configuration(each.body)])
+        # Runtimes come with Kubeflow Trainer, so files that hold none are not expected to.
+        whole.unread_kinds |= {kind.kind for kind in TRAIN_JOB.runtime_kinds} - {each.kind for each in manifests}
         for manifest in whole.sound:
             self._judge(manifest, self._job_problems(manifest.body))
         accepted = {(each.kind, _key(each.body)) for each in whole.sound}
@@ -89,7 +92,9 @@ class Inspection:
             for job in await self._list(everywhere, resource, labels):
                 self._judge_stored(job, annotation_problems(job["kind"], annotations_of(job)), whole)
         templates = [resource_for(ResourceClaimTemplate)] if self.config.counts_devices else []
-        for resource in (NAMESPACES, resource_for(PriorityClass), *templates):
+        has_train_jobs = any(each.kind == TRAIN_JOB.kind for each in whole.sound)
+        runtimes = map(resource_for, TRAIN_JOB.runtime_kinds if has_train_jobs else ())
+        for resource in (NAMESPACES, resource_for(PriorityClass), *templates, *runtimes):
             with suppress(NotFound):  # claim templates, before Kubernetes 1.34
                 whole.sound += map(_stored, await self._list(everywhere, resource, whole=whole, needed=False))
         self.problems += whole.problems(self.config, are_submitted=True)
@@ -156,6 +161,8 @@ class Inspection:
             if obj["kind"] == "Deployment" and (text := _gates_argument(obj)):
                 gates |= self._gates(text, f"{source}: Deployment {obj['metadata'].get('name')}: {_GATES_FLAG}")
         usable = {name: value for name, value in gates.items() if name in HONOURED}
+        if not self.configured:
+            self.config = Configuration(feature_gates=usable)
         for source, obj in objects:
             if _is_configuration(obj):
                 self._configure(source, {name: part for name, part in obj.items() if name != "metadata"}, usable)
