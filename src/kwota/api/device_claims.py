@@ -15,7 +15,7 @@ from kwota.api.device_mappings import mappings_of
 from kwota.api.devices import DeviceRequest
 from kwota.api.meta import without_nulls
 from kwota.api.pods import PodResourceClaim
-from kwota.api.unstructured import Doc, dig
+from kwota.api.unstructured import Doc, dig, parts_of
 
 _RULES = ("Configuration",)
 _ASK_FOR_A_NUMBER = "Create the template again, asking for a number of devices of one class under `exactly`."
@@ -73,16 +73,11 @@ def _uncountable_request(request: DeviceRequest, config: Configuration) -> Uncou
 
 def claims_in(value: object, path: str) -> Iterator[tuple[str, PodResourceClaim]]:
     """With their paths, wherever a kind of job keeps its pod specs. The job may be of any shape."""
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from claims_in(item, f"{path}[{index}]")
-    elif isinstance(value, dict) and "containers" not in value:
-        for name, item in value.items():
-            yield from claims_in(item, f"{path}.{name}")
-    elif isinstance(value, dict) and isinstance(claims := value.get("resourceClaims"), list):
-        for index, claim in enumerate(claims):
+    for where, part in parts_of(value, path):
+        claims = part.get("resourceClaims") if "containers" in part else None
+        for index, claim in enumerate(claims if isinstance(claims, list) else ()):
             with suppress(msgspec.ValidationError):  # whoever checks the job's shape says so
-                yield f"{path}.resourceClaims[{index}]", msgspec.convert(without_nulls(claim), PodResourceClaim)
+                yield f"{where}.resourceClaims[{index}]", msgspec.convert(without_nulls(claim), PodResourceClaim)
 
 
 def claimed_templates(pod: Doc) -> Counter[str]:

@@ -1,6 +1,7 @@
 """Reading and editing objects as plain JSON, so that fields unknown to Kwota survive. Edits copy; nothing mutates."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -80,6 +81,17 @@ def true_condition(doc: Doc, *types: str) -> Doc | None:
     """The first condition in the object's status that has one of these types and holds."""
     conditions: list[Doc] = dig(doc, "status", "conditions", default=[])
     return next((c for c in conditions if c.get("type") in types and c.get("status") == "True"), None)
+
+
+def parts_of(value: object, path: str) -> Iterator[tuple[str, Doc]]:
+    """Each mapping in a job of any shape, with its path, down to its pod specs but not inside them."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from parts_of(item, f"{path}[{index}]")
+    elif isinstance(value, dict):
+        yield path, value
+        for name, item in () if "containers" in value else value.items():
+            yield from parts_of(item, f"{path}.{name}")
 
 
 def parse_bool(text: str) -> bool | None:

@@ -1,11 +1,10 @@
 """The labels and annotations of a job that would have no effect, worded for `kwota check`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from kwota.api import keys
 from kwota.api.config import Configuration
-from kwota.api.unstructured import Doc, annotations_of, labels_of
+from kwota.api.unstructured import Doc, annotations_of, labels_of, parts_of
 from kwota.jobs.catalogue import enabled_kinds, kind_of
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.pod import POD
@@ -22,7 +21,7 @@ def ignored_keys(job: Doc, config: Configuration | None) -> Iterator[str]:
     yield from _misspelt("metadata", annotations_of(job), keys.ELASTIC)
     if kind is not POD and keys.SAFE_TO_FORCE in annotations_of(job):
         yield f"metadata.annotations[{keys.SAFE_TO_FORCE}]: has no effect here; put it on the pod template"
-    of_pods = [("metadata", annotations_of(job))] if kind is POD else _annotations_in(job.get("spec"), "spec")
+    of_pods = [("metadata", annotations_of(job))] if kind is POD else _annotations_in(job.get("spec"))
     for path, annotations in of_pods:
         yield from _misspelt(path, annotations, keys.SAFE_TO_FORCE)
         if config and annotations.get(keys.SAFE_TO_FORCE) == "true" and not config.enabled("FailureRecoveryPolicy"):
@@ -40,14 +39,7 @@ def _misspelt(path: str, annotations: Doc, key: str) -> Iterator[str]:
         yield f'{path}.annotations[{key}]: {annotations[key]!r} has no effect; only "true" turns it on'
 
 
-def _annotations_in(value: Any, path: str) -> Iterator[tuple[str, Doc]]:
-    """Each with the path of what holds them. The job may be of any shape."""
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _annotations_in(item, f"{path}[{index}]")
-    elif isinstance(value, dict) and "containers" not in value:
-        for field, item in value.items():
-            if field == "annotations" and isinstance(item, dict):
-                yield path, item
-            else:
-                yield from _annotations_in(item, f"{path}.{field}")
+def _annotations_in(spec: object) -> list[tuple[str, Doc]]:
+    """Each with the path of what holds them."""
+    found = ((path, part.get("annotations")) for path, part in parts_of(spec, "spec"))
+    return [(path, annotations) for path, annotations in found if isinstance(annotations, dict)]
