@@ -9,10 +9,11 @@ import msgspec
 import pytest
 import yaml
 
+from kwota.api import keys
 from kwota.api.cohort_tree import cohort_tree
 from kwota.api.queues import Cohort
 from kwota.cli.kueuectl.printing import span
-from kwota.kube.resources import CLUSTER_QUEUES, JOBS, WORKLOADS
+from kwota.kube.resources import CLUSTER_QUEUES, JOBS, PODS, WORKLOADS
 from tests.api.samples import TEMPLATE, WORKLOAD, edited, group
 from tests.cli.running import kwota
 from tests.support.control_plane import free_port, programs
@@ -50,6 +51,8 @@ def test_flavor_flags():
         ("create cq q --nominal-quota a:cpu=lots", "--nominal-quota: 'lots' is not a quantity"),
         ("create cq q --nominal-quota a:cpu=1 --lending-limit a:cpu=1", "lendingLimit: needs spec.cohortName"),
         ("create rf f --node-taints spot", "nodeTaints[0].effect: is required"),
+        ("stop workload job.batch/a", "'job.batch/a' is neither NAME nor workload/NAME"),
+        ("resume lq team/main", "A namespace goes after -n"),
         ("delete workload", "either the names of Workloads or --all"),
         ("delete workload a --all", "either the names of Workloads or --all"),
     ],
@@ -80,11 +83,13 @@ def test_other_verbs_go_to_kubectl(control_plane, controller):
         "delete",
         "cq",
         "absent",
+        "clusterqueue.kueue.x-k8s.io/listed",
         "--wait=false",
     ]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert 'clusterqueues.kueue.x-k8s.io "absent" not found' in done.stderr
+    assert 'clusterqueues.kueue.x-k8s.io "listed" not found' in done.stderr
 
 
 def test_spans_read_as_in_kubectl():
@@ -109,7 +114,8 @@ def run(control_plane, controller, namespace):
 
     def run(line, stdin=None, status=0):
         place = ["--kubeconfig", control_plane.kubeconfig, *([] if line.startswith("top") else ["-n", namespace])]
-        ended, output = kwota(*shlex.split(line.replace("@", namespace)), *place, stdin=stdin)
+        flags, dashes, command = line.replace("@", namespace).partition(" -- ")
+        ended, output = kwota(*shlex.split(flags), *place, *shlex.split(dashes + command), stdin=stdin)
         assert ended == status, output
         return output.replace(namespace, "@")
 
@@ -185,6 +191,37 @@ async def test_stop_resume_and_dry_runs(run, client, namespace):
         assert await policy() == expected
     run("create lq main -c missing -i")
     assert json.loads(run("stop lq main -o json"))["spec"]["stopPolicy"] == "HoldAndDrain"
+
+
+async def test_what_list_prints_as_names_is_taken_back(run, client, namespace):
+    async def active():
+        return [each["spec"]["active"] for each in await client.list(WORKLOADS.path(namespace), dict)]
+
+    for name in "ab":
+        await client.create(WORKLOADS.path(namespace), WORKLOAD | {"metadata": {"name": name}})
+    names = run("list workload -o name")
+    assert "not found" in run(f"stop workload {names} absent", status=1)
+    assert await active() == [True, True]
+    assert (run(f"stop workload {names} a -o name"), await active()) == (names, [False, False])
+    assert (run(f"resume workload {names} -o name"), await active()) == (names, [True, True])
+    assert run(f"delete workload {names} -o name") == names
+    for kind, flags in (("cq", ""), ("lq", "-c @")):
+        name = run(f"create {kind} @ {flags} -o name").strip()
+        assert run(f"stop {kind} {name}") == f"{name} stopped\n"
+
+
+async def test_submit_follows_a_pod_only_if_that_is_queued(run, client, namespace):
+    run("create cq @")
+    run("create lq main -c @")
+    for name, labels in (("plain", {}), ("queued", {keys.QUEUE: "main", keys.MANAGED: "true"})):
+        await client.create(PODS.path(namespace), {**TEMPLATE, "metadata": {"name": name, "labels": labels}})
+    submit = "submit --queue main --image busybox --name next --after"
+    for name in ("plain", "pod/plain"):
+        assert f"--after: there is no job or array {name} in namespace @" in run(f"{submit} {name} -- true", status=1)
+    assert await client.list(JOBS.path(namespace), dict) == []
+    run(f"{submit} pod/queued -- true")
+    [job] = await client.list(JOBS.path(namespace), dict)
+    assert job["metadata"]["annotations"]["kwota/after"] == "pod/queued"
 
 
 async def test_a_workload_without_a_job_is_deleted_itself(run, client, namespace):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from kwota.errors import KwotaError
+
 if TYPE_CHECKING:
     from kwota.cli.kueuectl.changes import Change
 
@@ -106,6 +108,16 @@ def add_verb(app: typer.Typer, name: str, summary: str, **kinds: Command) -> typ
         verb.command(kind, epilog=f"Aliases: {', '.join(_ALIASES[kind])}")(command)
     app.add_typer(verb, name=name, help=summary)
     return verb
+
+
+def name_in(kind: str, typed: str) -> str:
+    """From NAME, or KIND/NAME as `-o name` prints it."""
+    word, slash, name = typed.partition("/")
+    if not slash:
+        return typed
+    if word.lower().removesuffix(".kueue.x-k8s.io") not in (kind.lower(), *_ALIASES[kind.lower()]) or "/" in name:
+        raise KwotaError(f"{typed!r} is neither NAME nor {kind.lower()}/NAME. A namespace goes after -n")
+    return name
 
 
 def names_of(kind: str) -> Callable[[typer.Context, str], list[str]]:

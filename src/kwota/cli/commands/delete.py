@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
     delete = add_verb(app, "delete", "Delete a workload with its job, a queue or a flavor.", workload=workloads)
     for kind in ("clusterqueue", "localqueue", "resourceflavor"):
         summary = f"The same as kubectl delete {kind}."
-        delete.command(kind, help=summary, context_settings=_UNPARSED)(_kubectl("delete", f"{kind}s.kueue.x-k8s.io"))
+        delete.command(kind, help=summary, context_settings=_UNPARSED)(_kubectl("delete", kind))
     for verb in ("get", "describe", "edit", "patch"):
         app.command(verb, hidden=True, context_settings=_UNPARSED)(_kubectl(verb))
 
@@ -40,11 +40,14 @@ def workloads(
     change.delete_workloads(names or [], everywhere=everywhere, confirmed=yes)
 
 
-def _kubectl(*words: str) -> Callable[[typer.Context], None]:
+def _kubectl(verb: str, kind: str = "") -> Callable[[typer.Context], None]:
     def command(ctx: typer.Context) -> None:
+        words = ctx.args
+        if kind:  # kubectl refuses to be told the kind twice
+            words = [f"{kind}s.kueue.x-k8s.io", *(each.removeprefix(f"{kind}.kueue.x-k8s.io/") for each in words)]
         try:
-            os.execvp("kubectl", ["kubectl", *words, *ctx.args])
+            os.execvp("kubectl", ["kubectl", verb, *words])
         except OSError as error:
-            raise KwotaError(f"`{words[0]}` runs kubectl: {error.strerror}") from None
+            raise KwotaError(f"`{verb}` runs kubectl: {error.strerror}") from None
 
     return command

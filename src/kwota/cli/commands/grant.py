@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kwota.cli.options import names_of, writing
+from kwota.cli.options import name_in, names_of, writing
 
 if TYPE_CHECKING:
     from kwota.cli.kueuectl.changes import Change
@@ -27,4 +27,4 @@ def grant(
     """Give a user, a LocalQueue or else the whole ClusterQueue extra hours, or a fresh start."""
     from kwota.cli.kueuectl.grants import Wish, add_grant
 
-    add_grant(change, cluster_queue, Wish(user, localqueue, resource, hours, reset))
+    add_grant(change, name_in("ClusterQueue", cluster_queue), Wish(user, localqueue, resource, hours, reset))

@@ -33,9 +33,9 @@ def _switch(kind: str, spec: dict[str, object], done: str, summary: str) -> Comm
     @writing
     def command(
         change: "Change",
-        name: Annotated[str, typer.Argument(autocompletion=names_of(kind))],
+        names: Annotated[list[str], typer.Argument(autocompletion=names_of(kind))],
     ) -> None:
-        change.patch(kind, name, spec, done)
+        change.patch(kind, names, spec, done)
 
     command.__doc__ = summary
     return command
@@ -45,10 +45,10 @@ def _stop_queue(kind: str) -> Command:
     @writing
     def command(
         change: "Change",
-        name: Annotated[str, typer.Argument(autocompletion=names_of(kind))],
+        names: Annotated[list[str], typer.Argument(autocompletion=names_of(kind))],
         keep: Annotated[bool, typer.Option("--keep-already-running", help="Evict nothing.")] = False,
     ) -> None:
-        change.patch(kind, name, {"stopPolicy": "Hold" if keep else "HoldAndDrain"}, "stopped")
+        change.patch(kind, names, {"stopPolicy": "Hold" if keep else "HoldAndDrain"}, "stopped")
 
     command.__doc__ = f"Stop a {kind} from admitting, and evict what runs in it."
     return command

@@ -12,7 +12,7 @@ from kwota.api.names import at, plain, subdomain_problem
 from kwota.api.unstructured import Doc
 from kwota.cli.kueuectl.printing import print_change, reference
 from kwota.cli.kueuectl.session import Place, Session, resource_of
-from kwota.cli.options import DryRunMode, Format
+from kwota.cli.options import DryRunMode, Format, name_in
 from kwota.errors import KwotaError
 from kwota.kube.discovery import served_kinds
 from kwota.kube.errors import Conflict, NotFound
@@ -45,20 +45,27 @@ class Change:
         needs_cluster = self.rehearsal is not DryRunMode.CLIENT or KINDS[kind].namespaced
         print_change(self.place.run(send) if needs_cluster else obj, "created", self.form, self.rehearsal)
 
-    def patch(self, kind: str, name: str, spec: Doc, done: str) -> None:
-        async def send(session: Session) -> Doc:
-            obj = await session.get(resource_of(kind), name)
-            if self.rehearsal is DryRunMode.CLIENT:
-                return obj | {"spec": obj.get("spec", {}) | spec}
-            return await session.write("PATCH", session.path(resource_of(kind), name), {"spec": spec}, self.rehearsal)
+    def patch(self, kind: str, names: list[str], spec: Doc, done: str) -> None:
+        """If one name is wrong, nothing is changed."""
+        resource, names = resource_of(kind), _names_in(kind, names)
 
-        print_change(self.place.run(send), done, self.form, self.rehearsal)
+        async def send(session: Session) -> None:
+            for obj in [await session.get(resource, name) for name in names]:
+                if self.rehearsal is DryRunMode.CLIENT:
+                    changed = obj | {"spec": obj.get("spec", {}) | spec}
+                else:
+                    path = session.path(resource, obj["metadata"]["name"])
+                    changed = await session.write("PATCH", path, {"spec": spec}, self.rehearsal)
+                print_change(changed, done, self.form, self.rehearsal)
+
+        self.place.run(send)
 
     def delete_workloads(self, names: list[str], *, everywhere: bool, confirmed: bool) -> None:
         """With no names, all. A Workload alone would be made again, so its job is what is deleted."""
+        names = _names_in(WORKLOADS.kind, names)
 
         async def find(session: Session) -> list[Doc]:
-            named = [await session.get(WORKLOADS, name) for name in dict.fromkeys(names)]
+            named = [await session.get(WORKLOADS, name) for name in names]
             return named or await session.list(WORKLOADS)
 
         workloads = replace(self.place, everywhere=everywhere).run(find)
@@ -93,6 +100,10 @@ class Change:
             return False
         print_change(obj, "deleted", self.form, self.rehearsal)
         return True
+
+
+def _names_in(kind: str, typed: list[str]) -> list[str]:
+    return list(dict.fromkeys(name_in(kind, each) for each in typed))
 
 
 def _given(spec: Doc) -> Doc:
