@@ -312,6 +312,17 @@ def test_a_request_that_is_deleted_before_the_start_is_made_again():
     assert (cloud.sim.answer("a", budget="Ready"), cloud.requests) == ([], ["a-nodes-1"])
 
 
+def test_a_ready_that_is_stored_after_its_request_was_replaced_is_withdrawn():
+    cloud = Cloud("budget")
+    cloud.run("a")
+    cloud.autoscaler_says("Provisioned")
+    rewrite_request(cloud, metadata=replace(cloud.request.metadata, uid="another"), status=RequestStatus())
+    cloud.settle()
+    assert (cloud.check("a").state, cloud.sim.answer("a", budget="Ready")) == ("Pending", [])
+    cloud.autoscaler_says("Provisioned")
+    assert cloud.state("a") == "admitted"
+
+
 def test_a_running_job_gets_no_new_request():
     cloud = Cloud()
     cloud.run("a")

@@ -39,9 +39,11 @@ class Autoscaler:
         self._asked = {}  # by the request's key: how many pods, on which pools
         self._pools = {}  # by the template's name
         self._spent = set()  # the UIDs of the requests that an eviction has ended
+        self._judged = set()  # the keys of the Workloads whose Ready was on its way when their request was deleted
         self._driver.watch(self._workload_changed)
 
     def work(self):
+        self._judged = {key for key in self._judged if self._is_ready_on_its_way(key)}
         for request in list(self._store.requests.values()):
             said = [each.type for each in request.status.conditions]
             if self.is_reliable:
@@ -54,9 +56,20 @@ class Autoscaler:
                 self._server.story.tell(f"the autoscaler: {news} {request.metadata.name}")
                 self._server.writes += 1
                 if news == "delete":
+                    self._judge_before_deletion(f"default/{request.metadata.controller.name}")
                     self._store.delete(request)
                 else:
                     self._store.set_condition(request, news)
+
+    def _judge_before_deletion(self, key):
+        """A write cannot be called back, and by the time that it lands a new request may have the name."""
+        if self._is_ready_on_its_way(key) and key not in self._judged:
+            self._check_is_provisioned(self._driver.outbox[key].workload)
+            self._judged.add(key)
+
+    def _is_ready_on_its_way(self, key):
+        save = self._driver.outbox.get(key)
+        return save and _consumed(save.workload) and not _consumed(self._driver.workloads[key])
 
     def check_creation(self, manifest):
         name = name_of(manifest)
@@ -75,8 +88,9 @@ class Autoscaler:
             return
         if condition(after, "Evicted") and not condition(before, "Evicted"):
             self._spent.update(request.metadata.uid for request in self._requests_of(after))
-        if _consumed(after) and not _consumed(before):
+        if _consumed(after) and not _consumed(before) and after.key not in self._judged:
             self._check_is_provisioned(after)
+        self._judged.discard(after.key)
         if condition(after, "Admitted") and not condition(before, "Admitted") and not condition(after, "Evicted"):
             require(_consumed(after) or not _pods(after), "admitted without nodes", after.key)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kwota.api.meta import LONGEST_MESSAGE, Object
-from kwota.api.provisioning import PodTemplateObject, ProvisioningRequest, RetryStrategy
+from kwota.api.provisioning import PROVISIONED, PodTemplateObject, ProvisioningRequest, RetryStrategy
 from kwota.api.reports import Answer, CheckAnswered
 from kwota.api.status import Phase, is_active, phase_of
 from kwota.api.unstructured import Doc
@@ -99,8 +99,10 @@ class NextSteps:
             self._keep(request)
         if check.state != "Ready":  # the engine has yet to act on it
             return None
-        if request:
-            return setback(request, attempt_of(check), strategy, self._is_admitted)
+        if request and (bad_news := setback(request, attempt_of(check), strategy, self._is_admitted)):
+            return bad_news
+        if request and request.holds(PROVISIONED):  # any other has replaced one that was deleted as Ready was stored
+            return None
         return WITHDRAWN if check.pod_set_updates and not self._is_admitted else None
 
     def _is_current(self, request: ProvisioningRequest, wanted: WantedRequest) -> bool:
