@@ -92,3 +92,26 @@ def test_a_job_that_outlasts_a_raise_is_warned_too(sim, seconds, is_warned):
     sim.policy("q", windows=[window(0, 3600, "deadline", cpu=16)])
     sim.submit("job", "q", spec=limit(seconds), cpu=12)
     assert ("when window deadline ceases to raise" in explain(sim, "job").cause.details[-1]) == is_warned
+
+
+@pytest.mark.parametrize(("seconds", "cpu", "is_warned"), [(9000, 4, True), (9000, 2, False), (3599, 4, False)])
+def test_a_job_is_warned_of_a_window_that_was_added_after_its_start(sim, seconds, cpu, is_warned):
+    sim.policy("q")
+    assert sim.submit("job", "q", spec=limit(seconds), cpu=cpu) == ["admit job"]
+    sim.policy("q", windows=[window(3600, 7200, cpu=2)])
+    assert any("when window firmware lowers its" in each for each in explain(sim, "job").cause.details) == is_warned
+    until(sim, 3600)
+    assert ("until window firmware" in (sim.reason("job") or "")) == is_warned
+
+
+@pytest.mark.parametrize("seconds", [9000, None])
+def test_a_borrower_is_warned_of_its_lenders_window_but_not_a_job_within_its_quota(seconds):
+    sim = Sim(prompt=True)
+    for name in ("lender", "borrower", "modest"):
+        sim.queue(name, cohort="all", cpu=4)
+    sim.submit("large", "borrower", spec=limit(seconds), cpu=7)
+    sim.submit("small", "modest", spec=limit(seconds), cpu=4)
+    sim.policy("lender", windows=[window(3600, 7200, cpu=0)])
+    warning = "when window firmware lowers the quota of ClusterQueue lender."
+    warned = [name for name in ("large", "small") if warning in " ".join(explain(sim, name).cause.details)]
+    assert warned == ["large"]

@@ -29,6 +29,7 @@ from kwota.engine.model.infos import (
 )
 from kwota.engine.quota.capacity import NodeUsage
 from kwota.engine.quota.tree import Usage
+from kwota.engine.views import Threat
 from kwota.engine.work import Work
 
 
@@ -226,6 +227,10 @@ class Policy:
         """The start that the policy has promised to this Workload in line."""
         return None
 
+    def threat_to(self, reservation: QuotaReservation) -> Threat | None:
+        """The first time at which, as things stand, the policy may have to evict it."""
+        return None
+
     def allowances(self, queue: str, accounts: Collection[PolicyAccount] | None) -> list[Allowance]:
         """Under the budgets of this ClusterQueue. None stands for all the accounts that have spent anything."""
         return []
@@ -360,6 +365,9 @@ class PolicySet:
         if not queue.tree.looks_ahead:
             return None
         return next(filter(None, (policy.promise_to(info, queue) for policy in self._all)), None)
+
+    def threat_to(self, reservation: QuotaReservation) -> Threat | None:
+        return min(filter(None, (policy.threat_to(reservation) for policy in self._all)), default=None)
 
     def spending(self, queue: str, now: datetime) -> QueueSpendingSpec | None:
         return next(filter(None, (policy.spending(queue, now) for policy in self._all)), None)

@@ -134,3 +134,10 @@ class Attempt(NamedTuple):
     victims: tuple[WorkloadView, ...]
     veto: Blocker | None  # that ruled out some way of starting
     restrained: bool  # the rules offer victims, but evicting them would go round in a circle
+
+
+class Threat(NamedTuple):
+    """A Workload that holds quota may be evicted at this time, when `event` happens."""
+
+    time: datetime
+    event: str

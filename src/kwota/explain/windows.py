@@ -13,7 +13,7 @@ from kwota.api.windows import changes_of, is_open, windows_of
 from kwota.api.workload import Workload
 from kwota.engine.blockers import ReachesIntoWindow
 from kwota.engine.core import Inspector
-from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
+from kwota.engine.views import ClusterQueueView, Stage, Threat, WorkloadView
 from kwota.explain.answers import Cause, Shortfall
 from kwota.explain.phrases import sentence, when
 from kwota.offline.wording import span
@@ -62,19 +62,25 @@ class WindowWords:
                     )
 
     def threat(self, view: WorkloadView) -> str | None:
-        """The next time that its queue's quota falls under a job that has not been found to fit then."""
-        if view.stage is not Stage.RESERVED or view.cluster_queue not in self._windows:
+        """The next time that quota falls under a job that would not fit then, or has not been found to."""
+        if view.stage is not Stage.RESERVED:
             return None
+        end = run_deadline(view.workload) or END_OF_TIME
+        threats = filter(None, (self._inspector.threat_to(view.workload.key), *self._untested_falls(view)))
+        first = min((each for each in threats if self._now < each.time < end), default=None)
+        return f"It may be evicted at {when(first.time, self._now)}, when {first.event}." if first else None
+
+    def _untested_falls(self, view: WorkloadView) -> Iterator[Threat]:
+        """Those of its own queue's quota for which no room is kept for it."""
+        if view.cluster_queue not in self._windows:
+            return
         queue, windows = self._windows[view.cluster_queue]
-        end, falls = run_deadline(view.workload) or END_OF_TIME, {}
         for window in windows:
             changes = _changes_to_what_it_holds(view.workload, window, queue)
             if any(change < 0 for change in changes) and time_left(view.workload) is None:
-                falls[window.from_] = f"window {window.name} lowers its queue's quota"
+                yield Threat(window.from_, f"window {window.name} lowers its queue's quota")
             if any(change > 0 for change in changes) and window.from_ <= self._now:
-                falls[window.until] = f"window {window.name} ceases to raise its queue's quota"
-        first = min((moment for moment in falls if self._now < moment < end), default=None)
-        return f"It may be evicted at {when(first, self._now)}, when {falls[first]}." if first else None
+                yield Threat(window.until, f"window {window.name} ceases to raise its queue's quota")
 
     def _would_start(self, key: str, limit: int) -> bool:
         head = self._inspector.strict_head_before(key)

@@ -29,7 +29,7 @@ from kwota.engine.quota.measures import PLANNED
 from kwota.engine.quota.tree import QuotaNode
 from kwota.engine.quota.what_if import WhatIf
 from kwota.engine.scheduling.flavors import FlavorAssigner
-from kwota.engine.views import Attempt, ClusterQueueView, NodeGap, QuotaGap, QuotaView, Stage, WorkloadView
+from kwota.engine.views import Attempt, ClusterQueueView, NodeGap, QuotaGap, QuotaView, Stage, Threat, WorkloadView
 from kwota.engine.workload.charges import InvalidPodSpec, demand_of
 from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.second_pass import why_unplaced
@@ -75,6 +75,10 @@ class Inspector:
     def why_unplaced(self, key: str) -> str:
         """Empty unless it has quota, has passed its checks and finds no room on the nodes."""
         return why_unplaced(self._infos[key], self._cache)
+
+    def threat_to(self, key: str) -> Threat | None:
+        reservation = self._infos[key].reservation
+        return self._policies.threat_to(reservation) if reservation and reservation.stage is Stage.RESERVED else None
 
     def pending_charge(self, key: str) -> Amounts:
         """What it would be charged. Empty unless its ClusterQueue counts it as pending, and its pods are valid."""

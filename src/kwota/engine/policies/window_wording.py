@@ -5,6 +5,7 @@ from datetime import datetime
 from kwota.api.quantity import format_amount
 from kwota.api.run_time import has_default_limit
 from kwota.engine.blockers import PolicyBlocker, ReachesIntoWindow
+from kwota.engine.model.infos import ClusterQueueInfo
 from kwota.engine.policies.window_outlook import Claim, QuotaChange, WindowConflict
 from kwota.engine.policy import Stop
 
@@ -28,6 +29,11 @@ def awaits(change: QuotaChange, moment: datetime) -> PolicyBlocker:
     event = f"{_title(change)} {'opens' if moment == change.window.from_ else 'closes'} at {_time(moment)}"
     text = f"it needs more of flavor {change.window.flavor} than its queue can get until {event}"
     return PolicyBlocker("AwaitsWindow", text, "Wait until then, or ask for less.")
+
+
+def lowers(change: QuotaChange, queue: ClusterQueueInfo) -> str:
+    quota = "its queue's quota" if change.queue is queue else f"the quota of ClusterQueue {change.queue.name}"
+    return f"window {change.window.name} lowers {quota}"
 
 
 def evicted_by(change: QuotaChange, now: datetime) -> Stop:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kwota.api.queue_policy import QueuePolicyStatus
 from kwota.api.queues import ResourceGroup
-from kwota.api.status import time_left
+from kwota.api.status import END_OF_TIME, time_left
 from kwota.api.windows import groups_at
 from kwota.engine.blockers import PolicyBlocker
 from kwota.engine.model.assignment import Assignment
@@ -35,6 +35,7 @@ from kwota.engine.queue.scan import within
 from kwota.engine.quota.overlap import plus
 from kwota.engine.quota.tree import Usage
 from kwota.engine.scheduling.flavors import FlavorAssigner
+from kwota.engine.views import Threat
 
 _SECOND = timedelta(seconds=1)
 
@@ -203,6 +204,15 @@ class Windows(Policy):
 
     def eviction(self, reservation: QuotaReservation) -> Stop | None:
         return self._stops.get(reservation) if self._stops else None
+
+    def threat_to(self, reservation: QuotaReservation) -> Threat | None:
+        """It may have started before the window was added, or before jobs with no limit took its room there."""
+        info, queue = reservation.info, reservation.queue
+        if not queue.tree.deferral:
+            return None
+        end = end_of(info, queue, self.clock.now) or END_OF_TIME
+        conflict = self._conflict(Claim(info, queue, reservation.usage, end))
+        return Threat(conflict.start, wording.lowers(conflict.change, queue)) if conflict else None
 
     def _enforce(self) -> None:
         """An eviction that fails to be stored leaves the quota overdrawn again, so that victims are chosen afresh."""
