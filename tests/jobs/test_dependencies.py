@@ -16,6 +16,7 @@ from kwota.jobs import webhooks
 from kwota.jobs.dependencies.cycles import Cycles
 from kwota.jobs.framework.actions import UpdateWorkload
 from tests.jobs.world import EVERY_KIND, World, job, member, owned_by, pod, serving
+from tests.jobs.wrapped import cluster_of, group_pod, leader_worker_set, ray_service
 from tests.support import objects
 
 HOUR = 3600
@@ -241,6 +242,59 @@ def test_a_stateful_set_waits_and_ends_by_its_deletion(world):
     world.end("train")
     assert (world.state("serve"), world.state("tidy")) == ("admitted", "pending")
     world.delete("serve")
+    assert world.state("tidy") == "admitted"
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_it_waits_for_the_pods_of_every_group_of_a_set(world, order):
+    world.sim.queue("q", cpu=9)
+    world.submit(leader_worker_set(replicas=2, size=1), after("tidy", "leaderworkerset/a", AFTER_ANY))
+    pods = [group_pod(world["a"], group, 0) for group in order]
+    names = [each["metadata"]["name"] for each in pods]
+    world.submit(*pods)
+    world.run_pod(*names)
+    for name in ("a", *names):
+        world.delete(name)
+    for name in names:
+        assert (world.state("tidy"), world.why("tidy")) == (
+            "pending",
+            "it waits for the pods of leaderworkerset/a to stop",
+        )
+        world.kill_pod(name)
+    assert world.state("tidy") == "admitted"
+
+
+def upgraded_service(world):
+    """It runs on its upgrade cluster `new`, and `tidy` waits for its end."""
+    world.sim.queue("q", cpu=9, memory="1Gi")
+    world.submit(ray_service(), after("tidy", "a", AFTER_ANY))
+    world.submit(cluster_of(world["a"], "old"))
+    world.submit(cluster_of(world["a"], "new"))
+    world.delete("old")
+    assert [world.state(each) for each in ("a", "new", "tidy")] == ["pending", "admitted", "pending"]
+
+
+def test_it_waits_for_the_pods_of_a_deleted_services_upgrade_cluster(world):
+    upgraded_service(world)
+    template = world["new"]["spec"]["headGroupSpec"]["template"]["metadata"]
+    world.submit(pod("new-head", queue="", **template, ownerReferences=owned_by(world["new"])))
+    world.run_pod("new-head")
+    for name in ("a", "new"):
+        world.delete(name)
+        assert (world.state("tidy"), world.why("tidy")) == ("pending", "it waits for the pods of a to stop")
+    world.run_pod("new-head", phase="Failed")
+    assert world.state("tidy") == "admitted"
+
+
+def test_a_service_ends_when_its_only_cluster_is_deactivated_but_not_when_that_is_replaced(world):
+    upgraded_service(world)
+    world.delete("new")
+    assert world.why("tidy") == "it waits for a to end"
+    world.submit(cluster_of(world["a"], "third"))
+    world.submit(cluster_of(world["a"], "fourth", labels={keys.QUEUE: "q", keys.MAX_EXEC_TIME: "30"}))
+    world.delete("third")
+    assert (world.state("fourth"), world.why("tidy")) == ("admitted", "it waits for a to end")
+    world.wait(60)
     assert world.state("tidy") == "admitted"
 
 

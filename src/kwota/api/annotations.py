@@ -27,6 +27,7 @@ ACCOUNT_METRICS = "kwota/account-metrics"
 SERVING = "kwota/serving"
 DEPENDENCIES = "kwota/dependencies"
 MIGRATES = "kwota/migrates"
+PART_OF = "kwota/part-of"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -43,6 +44,16 @@ class ArrayLimit(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.array}={self.most}"
+
+
+class PartOf(NamedTuple):
+    """The job that made this Workload's job: an upgrade cluster's RayService. It is still known when both are gone."""
+
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.uid}"
 
 
 def length_of(text: str) -> timedelta:
@@ -117,6 +128,16 @@ def array_limit(annotations: Annotations) -> ArrayLimit | None:
     return ArrayLimit(found[1], int(found[2]))
 
 
+def part_of(annotations: Annotations) -> PartOf | None:
+    name, _, uid = annotations.get(PART_OF, "").partition("/")
+    return PartOf(name, uid) if name and uid else None
+
+
+def _check_part_of(annotations: Annotations) -> None:
+    if part_of(annotations) is None:
+        raise ValueError("must be NAME/UID")
+
+
 def own_settings(annotations: Annotations) -> dict[str, str]:
     return {key: value for key, value in annotations.items() if key.startswith("kwota/")}
 
@@ -161,6 +182,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     DEFAULT_TIME_LIMIT: (("Workload",), lambda annotations: None),
     SERVING: (("Workload",), lambda annotations: None),
     MIGRATES: (("Workload",), _only_false),
+    PART_OF: (("Workload",), _check_part_of),
     ARRAY_LIMIT: (("Job", "Workload"), array_limit),
     USER: ((_ANY_JOB,), str),
     AFTER: ((_ANY_JOB,), partial(check_names, key=AFTER)),

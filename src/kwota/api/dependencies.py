@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from kwota.api import keys
-from kwota.api.annotations import DEPENDENCIES
+from kwota.api.annotations import DEPENDENCIES, part_of
 from kwota.api.job_names import JobName, predecessors
 from kwota.api.status import after, holds_quota
 from kwota.api.stored_messages import has_failed_pods
@@ -37,7 +37,7 @@ class Link(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc=F
     kind: str = ""
     uid: str = ""
     ending: Ending | None = None
-    workload: str = ""  # the name of the one that may still hold quota for it
+    workload: str = ""  # its name, if the job is known only by its Workload
     missing_since: datetime | None = None
 
     def satisfies(self, must_succeed: bool) -> bool:
@@ -88,6 +88,12 @@ def job_uid(workload: Workload) -> str:
 
 def stands_for(workload: Workload, uid: str) -> bool:
     return uid in (workload.metadata.uid, job_uid(workload))
+
+
+def uids_served_by(workload: Workload) -> tuple[str, ...]:
+    """Of all the jobs whose pods may run on its quota."""
+    whole = part_of(workload.metadata.annotations)
+    return tuple(dict.fromkeys(filter(None, (workload.metadata.uid, job_uid(workload), whole and whole.uid))))
 
 
 def record_of(workload: Workload) -> Record | None:

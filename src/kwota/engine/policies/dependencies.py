@@ -19,6 +19,7 @@ from kwota.api.dependencies import (
     ending_of,
     record_of,
     stands_for,
+    uids_served_by,
 )
 from kwota.api.job_names import AFTER, AFTER_ANY, is_dependent
 from kwota.api.slices import is_growth
@@ -27,6 +28,8 @@ from kwota.api.workload import FINISHED, Workload
 from kwota.engine.blockers import PolicyBlocker
 from kwota.engine.model.infos import ClusterQueueInfo, QuotaReservation, WorkloadInfo
 from kwota.engine.policy import Policy, Stop
+
+_Job = tuple[str, str]  # its namespace and UID
 
 _NAMES_LISTED = 5
 _EDIT = f"edit the job's annotation {AFTER} or {AFTER_ANY}"
@@ -44,8 +47,10 @@ class Dependencies(Policy):
     """
 
     def start(self) -> None:
-        self._followers: dict[str, dict[str, None]] = {}  # keys, by the key of a predecessor's Workload
-        self._followed: dict[str, set[str]] = {}
+        self._followers: dict[_Job, dict[str, None]] = {}  # keys, by predecessor
+        self._followed: dict[str, set[_Job]] = {}
+        self._holders: dict[_Job, dict[WorkloadInfo, None]] = {}  # a job may have several Workloads
+        self._held_for: dict[WorkloadInfo, tuple[_Job, ...]] = {}
 
     def hold(self, info: WorkloadInfo, queue: ClusterQueueInfo) -> PolicyBlocker | None:
         if not (dependencies := self._dependencies(info)):
@@ -67,18 +72,29 @@ class Dependencies(Policy):
         return None
 
     def on_observed(self, workload: Workload, present: bool) -> None:
-        for key in self._followed.pop(workload.key, ()) if self._followed else ():
-            del self._followers[key][workload.key]
-            if not self._followers[key]:
-                del self._followers[key]
+        for job in self._followed.pop(workload.key, ()) if self._followed else ():
+            del self._followers[job][workload.key]
+            if not self._followers[job]:
+                del self._followers[job]
         if present and is_dependent(workload.metadata.annotations) and (record := record_of(workload)):
-            self._followed[workload.key] = {_key_of(workload, link) for link in record.links.values() if link.workload}
-            for key in self._followed[workload.key]:
-                self._followers.setdefault(key, {})[workload.key] = None
+            links = (link for link in record.links.values() if link.ending or link.workload)
+            self._followed[workload.key] = {(workload.metadata.namespace, link.uid) for link in links}
+            for job in self._followed[workload.key]:
+                self._followers.setdefault(job, {})[workload.key] = None
 
     def on_reserved(self, reservation: QuotaReservation, sign: int) -> None:
-        if sign < 0:
-            for key in self._followers.get(reservation.info.key, ()):
+        info = reservation.info
+        if sign > 0:
+            namespace = info.workload.metadata.namespace
+            self._held_for[info] = tuple((namespace, uid) for uid in uids_served_by(info.workload))
+            for job in self._held_for[info]:
+                self._holders.setdefault(job, {})[info] = None
+            return
+        for job in self._held_for.pop(info):
+            del self._holders[job][info]
+            if not self._holders[job]:
+                del self._holders[job]
+            for key in self._followers.get(job, ()):
                 if (follower := self.workloads.get(key)) and follower.set_aside_for:
                     self.agenda.reconsider(follower)
 
@@ -95,18 +111,15 @@ class Dependencies(Policy):
         return link
 
     def _still_holds_quota(self, info: WorkloadInfo, link: Link) -> bool:
-        other = self._workload_of(info, link)
-        if other is None or other.reservation is None:
-            return False
-        return link.ending is not Ending.DEACTIVATED or not is_active(other.workload)  # or it has been resumed
+        others = (
+            each for each in self._holders.get((info.workload.metadata.namespace, link.uid), ()) if each is not info
+        )
+        may_be_resumed = link.ending is Ending.DEACTIVATED
+        return any(not (may_be_resumed and is_active(other.workload)) for other in others)
 
     def _workload_of(self, info: WorkloadInfo, link: Link) -> WorkloadInfo | None:
-        other = self.workloads.get(_key_of(info.workload, link)) if link.workload else None
+        other = self.workloads.get(f"{info.workload.metadata.namespace}/{link.workload}") if link.workload else None
         return other if other and other is not info and stands_for(other.workload, link.uid) else None
-
-
-def _key_of(dependent: Workload, link: Link) -> str:
-    return f"{dependent.metadata.namespace}/{link.workload}"
 
 
 def _cycle(workload: Workload) -> PolicyBlocker | None:

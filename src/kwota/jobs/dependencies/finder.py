@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kwota.api import keys
+from kwota.api.annotations import part_of
 from kwota.api.dependencies import Ending, Link, ending_of
 from kwota.api.job_names import JobName, spellings
 from kwota.api.slices import REPLACED, is_marked_elastic
-from kwota.api.status import holds_quota
+from kwota.api.status import is_on_hold
 from kwota.api.unstructured import Doc
 from kwota.api.workload import FINISHED, Workload
 from kwota.jobs.directory import Directory
@@ -26,7 +27,7 @@ class Found(NamedTuple):
 
 
 class JobFinder:
-    """Reads the mappings that the `Directory` reads. It keeps nothing for a job, apart from sets of pods."""
+    """Reads the mappings that the `Directory` reads. It keeps nothing for a job, unless it has parts."""
 
     def __init__(
         self, directory: Directory, objects: Mapping[Kind, Mapping[str, Stored]], workloads: Mapping[str, Workload]
@@ -34,11 +35,14 @@ class JobFinder:
         self._directory, self._objects, self._workloads = directory, objects, workloads
         self._kinds = sorted(objects, key=lambda kind: kind is POD)  # in the order in which a bare name means them
         self._of_sets = ReverseIndex[str, str]()  # Workloads, by the UID of their StatefulSet or LeaderWorkerSet
+        self._of_upgrades = ReverseIndex[str, str]()  # those of upgrade clusters, by the UID of their RayService
         self.absent: dict[str, Link] = {}  # by key: where there is no cluster, jobs that have left or have yet to come
 
     def workload_changed(self, workload: Workload, *, present: bool) -> None:
         if keys.OWNER_NAME in workload.metadata.annotations:
             self._of_sets.file(workload.key, workload.metadata.labels.get(keys.JOB_UID) if present else None)
+        whole = part_of(workload.metadata.annotations) if present and not workload.holds(FINISHED) else None
+        self._of_upgrades.file(workload.key, whole.uid if whole else None)
 
     def at(self, key: str) -> tuple[Found, ...]:
         """All that have this "namespace/name". A job comes before its parts, which often share its name."""
@@ -54,16 +58,13 @@ class JobFinder:
 
     def after_deletion(self, link: Link) -> Link:
         """Its Workload may have outlived it."""
-        workloads = self._workloads_of(link.uid)
-        ending = _ending_by(workloads) or Ending.DELETED
-        return Link(link.kind, link.uid, ending, _holder_among(workloads))
+        return Link(link.kind, link.uid, _ending_by(self._workloads_of(link.uid)) or Ending.DELETED)
 
     def _job(self, kind: Kind, stored: Stored) -> Found:
         doc, workloads = stored.read(), self._workloads_of(stored.uid)
         is_deleted = "deletionTimestamp" in doc["metadata"]
         ending = _own_ending(kind, doc) or _ending_by(workloads) or (Ending.DELETED if is_deleted else None)
-        link = Link(kind.kind, stored.uid, ending, _holder_among(workloads) if ending else "")
-        return Found(link, () if is_deleted else ("", *spellings(kind.kind)))
+        return Found(Link(kind.kind, stored.uid, ending), () if is_deleted else ("", *spellings(kind.kind)))
 
     def _lone(self, workload: Workload) -> Found:
         """That of a pod group, or one made by hand. Any other is meant only if its kind is named."""
@@ -86,7 +87,10 @@ class JobFinder:
         )
 
     def _workloads_of(self, uid: str) -> list[Workload]:
-        return [*self._directory.controlled_by(uid), *(self._workloads[key] for key in self._of_sets[uid])]
+        """A service's own is on hold for good once an upgrade cluster has taken over, and then tells nothing."""
+        own = [*self._directory.controlled_by(uid), *(self._workloads[key] for key in self._of_sets[uid])]
+        upgrades = [self._workloads[key] for key in self._of_upgrades[uid]]
+        return [*(each for each in own if not is_on_hold(each)), *upgrades] if upgrades else own
 
 
 def meant_by(name: JobName, found: Iterable[Found]) -> Link | None:
@@ -115,7 +119,3 @@ def _ending_by(workloads: list[Workload]) -> Ending | None:
 def _is_a_spent_slice(workload: Workload) -> bool:
     finished = workload.condition(FINISHED) if is_marked_elastic(workload.metadata) else None
     return finished is not None and finished.reason in (REPLACED, OUT_OF_SYNC)
-
-
-def _holder_among(workloads: list[Workload]) -> str:
-    return min((each.metadata.name for each in workloads if holds_quota(each)), default="")

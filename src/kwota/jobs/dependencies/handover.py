@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from kwota.api import keys
-from kwota.api.dependencies import job_uid, with_record
+from kwota.api.dependencies import job_uid, uids_served_by, with_record
 from kwota.api.job_names import is_dependent
 from kwota.api.reports import JobFinished, JobStopped
 from kwota.api.workload import Workload
@@ -38,7 +38,7 @@ class Handover:
 
     def _must_wait(self, action: Action) -> bool:
         if workload := self._workloads.get(_let_go_by(action)):
-            for uid in (job_uid(workload), workload.metadata.uid):
+            for uid in uids_served_by(workload):
                 if uid in self._resolver.unrecorded:
                     self._kept[workload.key] = uid
                     return True

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kwota.api import keys
-from kwota.api.annotations import DEPENDENCIES
+from kwota.api.annotations import DEPENDENCIES, part_of
 from kwota.api.dependencies import Link, Record, job_uid, record_of, with_record
 from kwota.api.job_names import AFTER, JobName, is_dependent, predecessors
 from kwota.api.status import is_active
@@ -99,6 +99,8 @@ class Resolver:
             self.name_changed(workload.job_key)
             if maker := notes.get(keys.OWNER_NAME):
                 self.name_changed(f"{workload.metadata.namespace}/{maker}")
+            if whole := part_of(notes):
+                self.name_changed(f"{workload.metadata.namespace}/{whole.name}")
 
     def name_changed(self, key: str) -> None:
         """Something of this "namespace/name" has come, changed or gone."""

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api import keys
+from kwota.api.annotations import PART_OF, PartOf
 from kwota.api.run_time import own_limit
 from kwota.api.slices import is_elastic
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
@@ -73,6 +74,11 @@ class SuspendableJob(Job):
     def managed(self) -> bool:
         asked = self.cluster.config.queues_job(self.metadata.labels)
         return asked and self.cluster.manages_namespace(self.metadata.namespace) and not self._adapter.exempt(self._doc)
+
+    @property
+    def workload_annotations(self) -> dict[str, str]:
+        maker = None if self._adapter.has_own_settings(self.metadata) else self.metadata.controller
+        return {PART_OF: str(PartOf(maker.name, maker.uid))} if maker else {}
 
     @property
     def running(self) -> bool:
