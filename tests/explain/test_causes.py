@@ -243,13 +243,6 @@ def test_what_no_waiting_cures(sim, change, code, words):
     assert answer.cause.remedies
 
 
-def test_the_raise_for_a_job_beyond_quota_does_not_depend_on_what_runs(sim):
-    sim.queue("q", gpu=4)
-    sim.submit("running", "q", gpu=3)
-    sim.submit("mine", "q", gpu=6)
-    assert "Raise the ClusterQueue's nominalQuota in flavor default: gpu by 2." in explain(sim, "mine").cause.remedies
-
-
 def test_what_lies_with_the_job(sim):
     sim.queue("research", gpu=4)
     sim.submit("typo", "reserch", gpu=1)

@@ -1,5 +1,6 @@
 """Words for the quota that a Workload lacks: how much, who holds it and which limit keeps the rest from it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache, partial
@@ -69,13 +70,15 @@ class Shortfalls:
             for each in others[:_OTHERS_NAMED]
         ]
         cause.details += self._exclusions(worst)
-        raises = [
-            f"{facts.resource} by {_beyond_capacity(each) if each.exceeds_capacity else facts.missing}"
-            for each, facts in zip(worst.by_flavor[0], shortfalls, strict=False)
-        ]
-        flavor = shortfalls[0].flavor
-        cause.remedies.append(f"Raise the ClusterQueue's nominalQuota in flavor {flavor}: {', '.join(raises)}.")
+        cause.remedies += self._raises(queue, [each for gap in gaps for each in gap.by_flavor[0]])
         return cause
+
+    def _raises(self, queue: ClusterQueueView, shortages: Sequence[Shortage]) -> list[str]:
+        """A job beyond its queue's capacity needs one raise to run at all, and a larger one while others run."""
+        free = {each: self._quota(queue.name, each.flavor, each.resource).free for each in shortages}
+        now = _quota_raise({each: each.requested - free[each] for each in shortages})
+        beyond = {each: each.requested - each.max_capacity for each in shortages if each.exceeds_capacity}
+        return _at_all_and_now(_quota_raise(beyond) if beyond else now, now)
 
     def _shortfall(self, queue: ClusterQueueView, gap: QuotaGap, shortage: Shortage) -> Shortfall:
         quota = self._quota(queue.name, shortage.flavor, shortage.resource)
@@ -100,7 +103,8 @@ class Shortfalls:
         asked = f"{asker} {facts.requested} {facts.resource} of flavor {facts.flavor}"
         if shortage.exceeds_capacity:
             cause = Cause("ExceedsQuota", f"{asked}, but {title} can never get more than {facts.maximum}.")
-            cause.remedies.append(f"Ask for at most {facts.maximum} {facts.resource}.")
+            at_all, now = (f"ask for at most {most} {facts.resource}" for most in (facts.maximum, facts.available))
+            cause.remedies += _at_all_and_now(at_all, now if quota.free > 0 else at_all)
         else:
             left = facts.available if quota.free > 0 else "none"
             cause = Cause("InsufficientQuota", f"{asked}, but {title} can get {left} now: {facts.missing} short.")
@@ -154,8 +158,21 @@ def _title(node: QuotaNodeName) -> str:
     return f"{'cohort' if node.is_cohort else 'ClusterQueue'} {node.name}"
 
 
-def _beyond_capacity(shortage: Shortage) -> str:
-    return format_amount(shortage.resource, shortage.requested - shortage.max_capacity)
+def _quota_raise(amounts: Mapping[Shortage, int]) -> str:
+    by_flavor: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for shortage, amount in amounts.items():
+        by_flavor[shortage.flavor] |= Counter({shortage.resource: amount})  # a later pod set's includes the earlier
+    parts = (
+        f"in flavor {flavor}: " + ", ".join(f"{name} by {format_amount(name, n)}" for name, n in raises.items())
+        for flavor, raises in by_flavor.items()
+    )
+    return f"raise the ClusterQueue's nominalQuota {'; '.join(parts)}"
+
+
+def _at_all_and_now(at_all: str, now: str) -> list[str]:
+    if at_all == now:
+        return [sentence(now)]
+    return [f"To let it run at all, {at_all}.", f"For it to fit now, {now}."]
 
 
 def _asker(workload: Workload, gap: QuotaGap) -> str:
@@ -189,6 +206,7 @@ def _held_by(facts: Shortfall, queue: str, now: datetime) -> str:
 def _add_bound(cause: Cause, shortage: Shortage, quota: QuotaView) -> None:
     """What keeps it from borrowing. A limit that alone stands in the way gives the cause its name."""
     missing, text = shortage.requested - quota.free, partial(format_amount, shortage.resource)
+    least = shortage.requested - shortage.max_capacity if shortage.exceeds_capacity else missing
     match quota.bound:
         case None:
             cause.details.append("It is in no cohort, so it cannot borrow.")
@@ -197,12 +215,14 @@ def _add_bound(cause: Cause, shortage: Shortage, quota: QuotaView) -> None:
             cause.details.append(f"The {setting} is {text(limit)}, which keeps it from {text(unused)} that is unused.")
             if unused >= missing:
                 cause.code = cause.code if shortage.exceeds_capacity else "BorrowingLimit"
-                cause.remedies.append(f"Raise the {setting} to {text(limit + missing)}.")
+                at_all, now = (f"raise the {setting} to {text(limit + n)}" for n in (least, missing))
+                cause.remedies += _at_all_and_now(at_all, now)
         case LendingLimits(not_lent):
             lenders = some_of([f"{text(unused)} in {_title(node)}" for node, unused in not_lent.items()])
             cause.details.append(f"A lendingLimit keeps it from what is unused: {lenders}.")
             if sum(not_lent.values()) >= missing:
                 cause.code = cause.code if shortage.exceeds_capacity else "LendingLimit"
-                cause.remedies.append(f"Raise the lendingLimit there by {text(missing)}.")
+                at_all, now = (f"raise the lendingLimit there by {text(n)}" for n in (least, missing))
+                cause.remedies += _at_all_and_now(at_all, now)
         case CohortQuota(name, shared, used):
             cause.details.append(f"Its cohort {name} has {text(shared)} to share, of which {text(used)} is in use.")
