@@ -25,8 +25,10 @@ from kwota.api.queues import (
 )
 from kwota.api.runtimes import Runtime
 from kwota.api.spending import QueueSpending
+from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
 from kwota.install.published_rules import PUBLISHED, published_rules
+from kwota.jobs.catalogue import kind_of
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, Forbidden, NotFound
 from kwota.kube.informer import Informer
@@ -41,6 +43,12 @@ PRIORITIES = (WorkloadPriorityClass, PriorityClass)
 
 def resource_for(kind: type[Object]) -> Resource:
     return Resource(kind.api_version, kind.kind, kind.plural)
+
+
+def kinds_behind(jobs: Iterable[Doc]) -> list[type[Object]]:
+    """What the Workloads of these jobs would be made from."""
+    kinds = filter(None, {kind_of(job["apiVersion"], job["kind"]) for job in jobs})
+    return [*PRIORITIES, *(runtime for kind in kinds for runtime in kind.runtime_kinds)]
 
 
 class StateReader:

@@ -20,13 +20,19 @@ expect.set_options(timeout=30_000)
 
 @contextlib.asynccontextmanager
 async def dashboard(kubeconfig, namespace):
+    async with dashboard_process(kubeconfig, namespace) as (url, _):
+        yield url
+
+
+@contextlib.asynccontextmanager
+async def dashboard_process(kubeconfig, namespace):
     flags = ["--port", "0", "--kubeconfig", kubeconfig, "-n", namespace]
     program = [sys.executable, "-c", "from kwota.cli.main import main; main()", "dashboard", *flags]
     process = await asyncio.create_subprocess_exec(
         *program, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
     )
     try:
-        yield (await process.stdout.readline()).decode().removeprefix("Open ").strip()
+        yield (await process.stdout.readline()).decode().removeprefix("Open ").strip(), process
     finally:
         process.send_signal(signal.SIGINT)
         _, errors = await process.communicate()
@@ -54,7 +60,7 @@ async def test_the_page_follows_the_cluster(office, client, page):
     async with dashboard(office.plane.kubeconfig, office.ours) as url:
         await page.goto(url)
         queue = page.locator("#tree tr", has=page.get_by_role("button", name=office.ours, exact=True))
-        await expect(queue.locator("td")).to_have_text([office.ours, "1", "1", office.ours, "cpu", "", "6", "8", ""])
+        await expect(queue.locator("td")).to_have_text([office.ours, "2", "1", office.ours, "cpu", "", "6", "8", ""])
         mine = page.locator("#waiting tr", has_text=f"{office.ours}/mine").first
         await expect(mine).to_contain_text("can get 2 now: 2 short.")
         await expect(mine.locator("td").last).to_contain_text("in 1h5")
@@ -70,7 +76,7 @@ async def test_the_page_follows_the_cluster(office, client, page):
         await expect(mine.locator("td").last).to_have_text("unknown")
 
         await client.delete(JOBS.path(office.ours, "mine"))
-        await expect(page.locator("#waiting")).to_have_text("No listed job matches.")
+        await expect(page.locator("#waiting")).to_have_text("No waiting job matches.")
         await page.goto("about:blank")
     assert all(each.startswith(url) for each in requests)
 
@@ -83,6 +89,7 @@ async def test_it_shows_a_user_their_own_part_and_nobody_else_anything(office):
         overview = await (await http.get(f"{url}overview")).json()
         assert [(row["kind"], row["waiting"]) for row in overview["tree"]] == [("LocalQueue", 1)]
         assert [each["cause"]["code"] for each in overview["waiting"]] == ["Reported"]
+        assert (overview["stuckCount"], overview["unjudgedCount"]) == (0, 1)
         assert "clusterqueues" in overview["notes"][1]
         assert URL(url).host == "127.0.0.1"
         assert (await http.get(url, headers={"Host": "localhost:9000"})).status == 200

@@ -81,6 +81,7 @@ class Inquiry:
         self, keys: Sequence[str], news: Mapping[str, PodNews] | None = None, seconds: float = 20
     ) -> list[Explanation]:
         """`seconds` bounds the work of running forward."""
+        self._line = LineCauses(self._inspector, self._state)
         views = {key: self._inspector.workload(key) for key in keys}
         answers = {key: self._at_present(view, (news or {}).get(key)) for key, view in views.items()}
         waiting = [key for key in views if answers[key].state in _AWAIT_A_START]

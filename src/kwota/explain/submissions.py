@@ -13,7 +13,8 @@ from kwota.api.unstructured import Doc, dig, labels_of, metadata_of
 from kwota.api.workload import Workload, WorkloadStatus
 from kwota.errors import KwotaError
 from kwota.explain.answers import Cause, Explanation
-from kwota.explain.phrases import selector_text, sentence
+from kwota.explain.holding import not_acted_on
+from kwota.explain.phrases import job_name, selector_text, sentence
 from kwota.jobs import webhooks
 from kwota.jobs.catalogue import enabled_kinds, is_listed, kind_of, watched_kinds
 from kwota.jobs.directory import Directory
@@ -41,6 +42,14 @@ def is_job(manifest: Manifest) -> bool:
         or kind_of(doc["apiVersion"], manifest.kind) is not None
         or keys.QUEUE in labels_of(doc)
     )
+
+
+def without_workload(outcome: Outcome) -> Explanation:
+    """Of a job that is stored, and has none."""
+    if isinstance(outcome, Explanation):
+        return outcome
+    cause = not_acted_on("The controller has not yet given it a Workload.")
+    return Explanation(job=job_name(outcome), state="unqueued", cause=cause, local_queue=outcome.spec.queue_name)
 
 
 class Submissions:

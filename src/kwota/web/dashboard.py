@@ -3,17 +3,15 @@
 import asyncio
 import secrets
 import socket
-import time
 from collections.abc import Callable
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kwota.errors import KwotaError
-from kwota.state_reader import StateReader
-from kwota.web.overview import Overview
+from kwota.web.feed import Feed
 from kwota.web.page import asset, render_page
+from kwota.web.waiting import Choice
 
 _LOOPBACK = "127.0.0.1"
 _OWN_NAMES = (_LOOPBACK, "localhost", "::1")
@@ -23,33 +21,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-_FRESH_SECONDS = 1.0
-_REST_FACTOR = 3  # on a large cluster it works for at most a quarter of the time
-
-
-class _Feed:
-    """One overview at a time, shared by all open pages. With none open it only watches."""
-
-    def __init__(self, reader: StateReader, namespace: str, tasks: asyncio.TaskGroup) -> None:
-        self._reader, self._overview, self._tasks = reader, Overview(namespace), tasks
-        self._lock = asyncio.Lock()
-        self._latest, self._stale_at = b"", 0.0
-
-    async def latest(self) -> bytes:
-        async with self._lock:
-            if (began := time.monotonic()) >= self._stale_at:
-                state = await self._reader.with_own_standings(await self._reader.look())
-                self._reader.watch(self._tasks)
-                self._latest = msgspec.json.encode(await asyncio.to_thread(self._overview.of, state))
-                ended = time.monotonic()
-                self._stale_at = ended + max(_FRESH_SECONDS, _REST_FACTOR * (ended - began))
-            return self._latest
-
-    async def answer(self, _: web.Request) -> web.Response:
-        try:
-            return web.Response(body=await self.latest(), content_type="application/json")
-        except KwotaError as error:
-            return web.Response(status=502, text=str(error))
+_SCRIPTS = ("patch", "tables", "address", "queues", "jobs", "freshness", "main")
 
 
 @web.middleware
@@ -63,33 +35,42 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     return response
 
 
-def _app(feed: _Feed, root: str) -> web.Application:
-    body = f"<style>{asset('dashboard.css')}</style>{asset('dashboard.html')}"
-    page = render_page("Kwota dashboard", "Connecting", body, asset("dashboard.js"), None, plots=False)
+def _app(feed: Feed, root: str, tasks: asyncio.TaskGroup) -> web.Application:
+    body = f"<style>{asset('dashboard/page.css')}</style>{asset('dashboard/page.html')}"
+    script = "\n".join(asset(f"dashboard/{name}.js") for name in _SCRIPTS)
+    page = render_page("Kwota dashboard", "Connecting", body, script, None, plots=False)
 
     async def front(_: web.Request) -> web.Response:
         return web.Response(text=page, content_type="text/html")
+
+    async def overview(request: web.Request) -> web.Response:
+        query = request.query
+        choice = Choice(query.get("queue", ""), query.get("search", "").strip().lower(), bool(query.get("stuck")))
+        try:
+            return web.Response(body=await feed.latest(choice, tasks), content_type="application/json")
+        except KwotaError as error:
+            return web.Response(status=502, text=str(error))
 
     async def lost(_: web.Request) -> web.Response:
         return web.Response(status=404, text="Open the whole address that kwota dashboard printed.")
 
     app = web.Application(middlewares=[_guard])
-    app.add_routes([web.get(root, front), web.get(f"{root}overview", feed.answer), web.get("/", lost)])
+    app.add_routes([web.get(root, front), web.get(f"{root}overview", overview), web.get("/", lost)])
     return app
 
 
-async def serve_dashboard(reader: StateReader, namespace: str, port: int, announce: Callable[[str], None]) -> None:
+async def serve_dashboard(feed: Feed, port: int, announce: Callable[[str], None]) -> None:
     """Until it is cancelled. The address has a secret in it, since other users of the machine share its loopback."""
     try:
         listener = socket.create_server((_LOOPBACK, port))
     except OSError as error:
         raise KwotaError(f"--port: cannot listen on {_LOOPBACK}:{port}: {error.strerror}") from error
     with listener:
-        await reader.look()  # so that a cluster out of reach is an error here, and not on a page
+        await feed.look()  # so that a cluster out of reach is an error here, and not on a page
         root = f"/{secrets.token_urlsafe(16)}/"
         async with asyncio.TaskGroup() as tasks:
-            reader.watch(tasks)
-            runner = web.AppRunner(_app(_Feed(reader, namespace, tasks), root), access_log=None, shutdown_timeout=1)
+            feed.watch(tasks)
+            runner = web.AppRunner(_app(feed, root, tasks), access_log=None, shutdown_timeout=1)
             await runner.setup()
             try:
                 await web.SockSite(runner, listener).start()

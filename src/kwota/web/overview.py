@@ -1,6 +1,6 @@
 """What the dashboard shows of a cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import msgspec
@@ -11,17 +11,14 @@ from kwota.api.quantity import format_amount
 from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.standings import by_rule
-from kwota.api.status import Phase, phase_of
 from kwota.api.stored_messages import last_preemptor
+from kwota.api.unstructured import Doc
 from kwota.api.windows import queues_at
-from kwota.api.workload import PODS_READY, PREEMPTED, Workload
-from kwota.explain.answers import Explanation
-from kwota.explain.inquiry import Inquiry
+from kwota.api.workload import PREEMPTED, Workload
 from kwota.explain.phrases import job_name
 from kwota.offline.standings import Standings
+from kwota.web.waiting import EVERY_JOB, Choice, WaitingJobs
 
-MOST_JOBS = 200
-_FORECAST_SECONDS = 2
 _MOST_PREEMPTIONS = 50
 _MOST_ACCOUNTS = 10  # under each limit or budget
 
@@ -41,18 +38,21 @@ class Overview:
         self._namespace = namespace
         self._preemptions: dict[tuple[str, int], PreemptionRow] = {}
 
-    def of(self, state: ClusterState) -> dict[str, object]:
+    def of(self, state: ClusterState, choice: Choice = EVERY_JOB, unqueued: Sequence[Doc] = ()) -> dict[str, object]:
+        """`unqueued` are the jobs that wait without a Workload."""
         everyone = state.of_type(Workload)
         workloads = [each for each in everyone if self._namespace in ("", each.metadata.namespace)]
-        waiting = list(filter(_waits, workloads))
+        waiting, roots = WaitingJobs(state, workloads, unqueued), _roots(state)
         self._remember(workloads, {each.metadata.uid: each for each in everyone})
         return {
             "now": state.now,
             "notes": state.notes,
-            "tree": [row for root in _roots(state) for row in _rows(root, 0)],
+            "namespace": self._namespace,
+            "tree": [row for root in roots for row in _rows(root, 0, waiting)],
             "standings": list(_standing_rows(state)),
-            "waitingCount": len(waiting),
-            "waiting": _first_in_line(state, waiting),
+            "waitingCount": waiting.count,
+            "outsideQueuesCount": waiting.count - sum(map(waiting.count_under, roots)),
+            **waiting.listing(choice),
             "preemptions": list(self._preemptions.values()),
         }
 
@@ -68,27 +68,6 @@ class Overview:
             self._preemptions.setdefault((workload.metadata.uid, times), seen)
         newest = sorted(self._preemptions.items(), key=lambda pair: pair[1].time, reverse=True)
         self._preemptions = dict(newest[:_MOST_PREEMPTIONS])
-
-
-def _waits(workload: Workload) -> bool:
-    """For quota, for checks or for its pods."""
-    phase, readiness = phase_of(workload), workload.condition(PODS_READY)
-    if phase is Phase.ADMITTED:
-        return readiness is not None and not readiness.holds
-    return phase is not Phase.FINISHED
-
-
-def _first_in_line(state: ClusterState, waiting: list[Workload]) -> list[Explanation]:
-    """The heads of all queues are shown before the depths of any."""
-    if not waiting:
-        return []
-    inquiry = Inquiry(state)
-    last = {each.key: not each.spec.active for each in waiting}
-    keys = sorted(last, key=lambda key: (last[key], inquiry.position(key) or 1))[:MOST_JOBS]
-    answers = inquiry.explain(keys, seconds=_FORECAST_SECONDS)
-    for answer in answers:
-        answer.notes, answer.ahead, answer.cause.shortfalls = [], [], []  # the page has no use for them
-    return sorted(answers, key=lambda each: (each.cluster_queue or "", each.position or 0))
 
 
 def _standing_rows(state: ClusterState) -> Iterator[dict[str, object]]:
@@ -116,14 +95,15 @@ def _roots(state: ClusterState) -> list[Branch]:
     return cohort_tree(state.of_type(Cohort), [*queues, *stand_ins])
 
 
-def _rows(branch: Branch, depth: int) -> Iterator[dict[str, object]]:
+def _rows(branch: Branch, depth: int, waiting: WaitingJobs) -> Iterator[dict[str, object]]:
     local = "/" in branch.name
     yield {
         "name": branch.name,
         "kind": "Cohort" if branch.is_cohort else "LocalQueue" if local else "ClusterQueue",
         "depth": depth,
         "trouble": branch.trouble,
-        "waiting": branch.waiting,
+        "waiting": branch.waiting,  # by its status: of every namespace, and only those that wait for quota
+        "listed": waiting.count_under(branch),
         "admitted": branch.admitted,
         "resources": [
             {
@@ -139,4 +119,4 @@ def _rows(branch: Branch, depth: int) -> Iterator[dict[str, object]]:
         ],
     }
     for child in branch.children:
-        yield from _rows(child, depth + 1)
+        yield from _rows(child, depth + 1, waiting)

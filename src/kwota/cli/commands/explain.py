@@ -67,8 +67,8 @@ def dashboard(
     from kwota.cli.kueuectl.session import Place
     from kwota.kube.logs import configure_logging
     from kwota.manifests import load_configuration
-    from kwota.state_reader import StateReader
     from kwota.web.dashboard import serve_dashboard
+    from kwota.web.feed import Feed
 
     def announce(url: str) -> None:
         print(f"Open {url}\nStop with Ctrl-C.", flush=True)
@@ -76,4 +76,4 @@ def dashboard(
     configure_logging(_QUIET)
     place, rules = Place(kubeconfig, context, namespace), load_configuration(config) if config else None
     with contextlib.suppress(KeyboardInterrupt):
-        place.run(lambda s: serve_dashboard(StateReader(s.client, [s.namespace], rules), namespace, port, announce))
+        place.run(lambda s: serve_dashboard(Feed(s.client, namespace, s.namespace, rules), port, announce))

@@ -8,7 +8,6 @@ from dataclasses import replace
 from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
 from kwota.api.config import Configuration
-from kwota.api.meta import Object
 from kwota.api.names import suggestion
 from kwota.api.slices import name_on_pods, named_by_pod, replaces, was_replaced
 from kwota.api.status import Phase, phase_of
@@ -19,11 +18,11 @@ from kwota.cli.explain.submitter import with_users
 from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
 from kwota.explain.answers import Explanation
-from kwota.explain.holding import PodNews, not_acted_on
+from kwota.explain.holding import PodNews
 from kwota.explain.inquiry import Inquiry
 from kwota.explain.phrases import job_name
-from kwota.explain.submissions import Outcome, Submissions, is_job
-from kwota.jobs.catalogue import KINDS, MAX_OWNER_DEPTH, kind_of
+from kwota.explain.submissions import Outcome, Submissions, is_job, without_workload
+from kwota.jobs.catalogue import KINDS, MAX_OWNER_DEPTH
 from kwota.jobs.framework.job import named_by
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.pod import POD
@@ -32,7 +31,7 @@ from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.resources import PODS, Resource
 from kwota.manifests import read_manifests, refuse, sort_out
 from kwota.offline.wording import some_of
-from kwota.state_reader import PRIORITIES, StateReader
+from kwota.state_reader import StateReader, kinds_behind
 
 _EVENTS = Resource("v1", "Event", "events")
 _WORKLOAD_WORDS = ("workload", "workloads", "wl", "kwl")
@@ -50,7 +49,7 @@ async def explain_files(session: Session, files: Sequence[str], config: Configur
         raise KwotaError(f"{some_of(files)}: there is no job to explain")
     namespaces = [dig(job.body, "metadata", "namespace", default=session.namespace) for job in jobs]
     reader = StateReader(session.client, namespaces, config)
-    state = await reader.with_own_standings(await reader.look(_read_for([job.body for job in jobs])))
+    state = await reader.with_own_standings(await reader.look(kinds_behind([job.body for job in jobs])))
     if others := [f"{each.kind} {each.key}" for each in manifests if not is_job(each)]:
         state = replace(state, notes=[*state.notes, f"Only jobs count, so this is left out: {some_of(others)}."])
     return await _explained(session, state, await with_users(session.client, state, Submissions(state).submit(jobs)))
@@ -72,15 +71,9 @@ async def explain_job(session: Session, typed: str, config: Configuration | None
     if not found:
         found, docs = await finder.through_objects(name, kinds)
         if not found:
-            state = await reader.look(_read_for(docs))
-            return [_unseen(each) for each in Submissions(state).outcomes(docs)]
+            state = await reader.look(kinds_behind(docs))
+            return [without_workload(each) for each in Submissions(state).outcomes(docs)]
     return await _explained(session, state, found)
-
-
-def _read_for(jobs: Sequence[Doc]) -> list[type[Object]]:
-    """What the Workloads of these jobs would be made from."""
-    kinds = filter(None, {kind_of(job["apiVersion"], job["kind"]) for job in jobs})
-    return [*PRIORITIES, *(runtime for kind in kinds for runtime in kind.runtime_kinds)]
 
 
 async def _explain_array(
@@ -107,13 +100,6 @@ def _kinds_called(word: str) -> list[Kind]:
         known = ", ".join([*(kind.kind.lower() for kind in KINDS), "workload"])
         raise KwotaError(f"{word!r} is not a kind of job: use {known}. A namespace goes after -n")
     return kinds
-
-
-def _unseen(outcome: Outcome) -> Explanation:
-    if isinstance(outcome, Explanation):
-        return outcome
-    cause = not_acted_on("The controller has not yet given it a Workload.")
-    return Explanation(job=job_name(outcome), state="unqueued", cause=cause, local_queue=outcome.spec.queue_name)
 
 
 async def _explained(session: Session, state: ClusterState, outcomes: Sequence[Outcome]) -> list[Explanation]:
