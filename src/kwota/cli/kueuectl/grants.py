@@ -7,16 +7,20 @@ from typing import NamedTuple
 import msgspec
 
 from kwota.api.budget_periods import PERIODS, span_of
-from kwota.api.queue_policy import Grant, Per, QueuePolicy
+from kwota.api.names import suggestion
+from kwota.api.policy_accounts import PolicyAccount
+from kwota.api.queue_policy import Grant, QueuePolicy
 from kwota.api.unstructured import Doc
+from kwota.cli.files import print_notes
 from kwota.cli.kueuectl.changes import Change
 from kwota.cli.kueuectl.printing import print_change
 from kwota.cli.kueuectl.session import Session
 from kwota.cli.options import DryRunMode
 from kwota.errors import KwotaError
-from kwota.kube.errors import Conflict, NotFound
+from kwota.kube.errors import Conflict, Forbidden, NotFound
 from kwota.kube.patches import if_unchanged
 from kwota.kube.resources import QUEUE_POLICIES
+from kwota.standings_reader import read_standings
 
 _TRIES = 5
 
@@ -38,6 +42,12 @@ def add_grant(change: Change, name: str, wish: Wish) -> None:
         raise KwotaError("say how many --hours to grant, or --reset")
 
     async def send(session: Session) -> Doc:
+        doubts = await _doubts(session, name, _account(wish, session.namespace))  # before a reset wipes the evidence
+        policy = await add(session)
+        print_notes(doubts)
+        return policy
+
+    async def add(session: Session) -> Doc:
         for _ in range(_TRIES - 1):
             try:
                 return await _add(session, name, wish, change.rehearsal)
@@ -63,13 +73,33 @@ async def _add(session: Session, name: str, wish: Wish, rehearsal: DryRunMode) -
     return await session.write("PATCH", path, if_unchanged(policy, spec=spec), rehearsal)
 
 
-def _grant(policy: QueuePolicy, wish: Wish, namespace: str, now: datetime) -> Grant:
-    per: Per = "ClusterQueue"
-    account = ""
+def _account(wish: Wish, namespace: str) -> PolicyAccount:
     if wish.user is not None:
-        per, account = "User", wish.user
-    elif wish.local_queue is not None:
-        per, account = "LocalQueue", wish.local_queue if "/" in wish.local_queue else f"{namespace}/{wish.local_queue}"
+        return PolicyAccount("User", wish.user)
+    if (name := wish.local_queue) is not None:
+        return PolicyAccount("LocalQueue", name if "/" in name else f"{namespace}/{name}")
+    return PolicyAccount("ClusterQueue", "")
+
+
+async def _doubts(session: Session, queue: str, account: PolicyAccount) -> list[str]:
+    """There is no list of users, and hours may be granted ahead of a first job, so an unknown name is not refused."""
+    if account.per == "ClusterQueue":
+        return []
+    try:
+        standings = (await read_standings(session.client)).of_everybody()
+    except Forbidden:
+        return []
+    alike = (each for each in standings if (each.cluster_queue, each.per) == (queue, account.per))
+    known = [each.account for each in alike if each.account is not None]
+    if account.name in known:
+        return []
+    same_login = [name for name in known if name.partition("@")[0] == account.name]
+    hint = suggestion(same_login[0] if same_login else account.name, known)
+    return [f"Nothing is held or spent by {account} in ClusterQueue {queue}, so check the name{hint}"]
+
+
+def _grant(policy: QueuePolicy, wish: Wish, namespace: str, now: datetime) -> Grant:
+    per, account = _account(wish, namespace)
     budgets = [each for each in policy.spec.budgets if each.per == per]
     resources = {each.resource for each in budgets if wish.resource in ("", each.resource)}
     if not resources:
