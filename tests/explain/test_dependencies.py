@@ -53,3 +53,13 @@ def test_jobs_in_a_file_follow_each_other_and_those_on_the_cluster():
     judge, train, a, _ = Inquiry(state_of(world), drafts).explain([each.key for each in drafts])
     assert [each.estimate.start - world.sim.now for each in (train, judge)] == [timedelta(minutes=n) for n in (10, 20)]
     assert a.cause.summary == "Its dependencies form a cycle of a, b."
+
+
+def test_a_dependency_does_not_bring_unrelated_queues_into_the_forecast():
+    world = World()
+    world.sim.queue("other", cpu=1)
+    daily = {"per": "ClusterQueue", "resource": "cpu", "hours": 1, "period": "Day", "whenSpent": "Evict"}
+    world.sim.policy("other", budgets=[daily])
+    world.submit(job("restarts-every-day", queue="other"), job("train"), after("judge", "train"))
+    [answer] = Inquiry(state_of(world)).explain([world.workload("judge").key], seconds=2)
+    assert answer.estimate.reason == "It waits for train to succeed, and no run-time limit says when that will be."

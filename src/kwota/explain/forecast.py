@@ -40,15 +40,26 @@ class Forecast:
         self._attach_jobs(self._relevant_queues(wanted))
         self._run()
 
-    def _relevant_queues(self, wanted: Collection[WorkloadView]) -> set[str] | None:
-        """Those of their cohort trees. None stands for all, where trees meet on nodes or in what jobs wait for."""
+    def _relevant_queues(self, wanted: Collection[WorkloadView]) -> set[str | None] | None:
+        """Their cohort trees, and those of all that jobs there wait for. None stands for all, where trees meet."""
         rules = self._driver.config.wait_for_pods_ready
-        queues = [self._inspector.queue(name) for name in {view.cluster_queue for view in wanted} if name is not None]
-        if self._endings or (rules and rules.block_admission) or any(queue.tree_has_topology for queue in queues):
+        if rules and rules.block_admission:
             return None
-        return {name for queue in queues for name in queue.tree}
+        awaited = self._endings.awaited_queues()
+        relevant: set[str | None] = set()
+        unvisited = [view.cluster_queue for view in wanted]
+        while unvisited:
+            if (name := unvisited.pop()) in relevant:
+                continue
+            queue = None if name is None else self._inspector.queue(name)
+            if queue and queue.tree_has_topology:
+                return None
+            tree = {name, *(queue.tree if queue else ())}
+            relevant |= tree
+            unvisited += (other for member in tree for other in awaited.get(member, ()))
+        return relevant
 
-    def _attach_jobs(self, relevant: set[str] | None) -> None:
+    def _attach_jobs(self, relevant: set[str | None] | None) -> None:
         for view in self._inspector.workloads():
             workload = self._driver.workloads[view.workload.key]
             self._cluster.attach(

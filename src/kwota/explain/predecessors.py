@@ -57,6 +57,16 @@ class ForecastEndings:
     def __bool__(self) -> bool:
         return bool(self._dependents)
 
+    def awaited_queues(self) -> dict[str | None, set[str | None]]:
+        """For each ClusterQueue, those that have a predecessor of one of its jobs. None is for jobs that have none."""
+        inspector, awaited = self._driver.engine.inspector, defaultdict(set)
+        for view in inspector.workloads() if self._dependents else ():
+            for uid in {job_uid(view.workload), view.workload.metadata.uid}:
+                for key in self._dependents.get(uid, ()):
+                    if inspector.knows(key):
+                        awaited[inspector.workload(key).cluster_queue].add(view.cluster_queue)
+        return awaited
+
     def note(self, workload: Workload, ending: Ending | None) -> None:
         if ending and self._dependents and not was_replaced(workload):
             self._endings.append((workload, ending))
