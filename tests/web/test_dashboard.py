@@ -9,10 +9,10 @@ import pytest
 from playwright.async_api import expect
 from yarl import URL
 
-from kwota.kube.resources import JOBS, WORKLOADS
+from kwota.kube.resources import JOBS, QUEUE_POLICIES, WORKLOADS
 from tests.cli.running import kwota
 from tests.support.kubelet import STUCK
-from tests.support.queueing import Office, job
+from tests.support.queueing import Office, job, manifest
 
 MARKUP = '<img src=x onerror="document.title=1"></script>'
 expect.set_options(timeout=30_000)
@@ -79,6 +79,30 @@ async def test_the_page_follows_the_cluster(office, client, page):
         await expect(page.locator("#waiting")).to_have_text("No waiting job matches.")
         await page.goto("about:blank")
     assert all(each.startswith(url) for each in requests)
+
+
+async def test_limits_and_budgets_follow_the_policy_and_fit_a_phone(office, client, page):
+    await office.submit(job("holder", 6))
+    limits = [{"per": "User", "resources": {"cpu": 6}}, {"per": "LocalQueue", "jobs": 4}]
+    budgets = [{"per": "ClusterQueue", "resource": "cpu", "hours": 9000, "period": "Week"}]
+    policy = manifest(QUEUE_POLICIES, office.ours, spec={"limits": limits, "budgets": budgets})
+    await client.create(QUEUE_POLICIES.path(), policy)
+    async with dashboard(office.plane.kubeconfig, office.ours) as url:
+        await page.goto(url)
+        rows = page.locator("#standings tr", has_text=office.ours)
+        full, roomy = rows.filter(has_text="6 of 6 cpu at once"), rows.filter(has_text="1 of 4 jobs at once")
+        await expect(rows).to_have_count(3)
+        await expect(rows.last).to_contain_text("of 9,000 CPU-hours spent")
+        await expect(roomy.locator("td").nth(2)).to_have_text(f"LocalQueue {office.ours}/main")
+        await expect(full.locator(".over")).to_be_visible()
+        await expect(roomy.locator(".over")).to_be_hidden()
+
+        await page.set_viewport_size({"width": 360, "height": 700})
+        assert await page.locator("#allowances .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+        await client.delete(QUEUE_POLICIES.at(office.ours))
+        await expect(rows).to_have_count(0)
+        await page.goto("about:blank")
 
 
 async def test_it_shows_a_user_their_own_part_and_nobody_else_anything(office):
