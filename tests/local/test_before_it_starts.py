@@ -5,11 +5,13 @@ import os
 import subprocess
 from importlib.metadata import version
 
+import msgspec
 import pytest
 
+from kwota.api.queues import ResourceFlavor
 from kwota.errors import KwotaError
 from kwota.jobs.submission import Array, parse_array
-from kwota.local import programs
+from kwota.local import machine, programs
 from kwota.local.home import Home
 from tests.support.offline import KWOTA, job, queue, save
 
@@ -111,3 +113,9 @@ def test_state_of_the_first_format_opens_and_that_of_a_later_one_is_refused(tmp_
 
 def test_version(kwota):
     assert kwota("--version").stdout == f"kwota {version('kwota')}\n"
+
+
+def test_a_flavor_has_no_node_if_an_earlier_one_has_taken_its_label():
+    labels = {"h100": {"gpu": "h100"}, "a100": {"gpu": "a100"}, "spot": {"gpu": "a100", "spot": "yes"}, "plain": {}}
+    docs = [{"metadata": {"name": name}, "spec": {"nodeLabels": each}} for name, each in labels.items()]
+    assert machine.flavors_with_no_node(msgspec.convert(docs, list[ResourceFlavor])) == ["h100"]

@@ -46,6 +46,12 @@ def node_labels(flavors: Iterable[ResourceFlavor]) -> dict[str, str]:
     return {HOSTNAME: NODE} | {key: value for each in last_first for key, value in each.spec.node_labels.items()}
 
 
+def flavors_with_no_node(flavors: Sequence[ResourceFlavor]) -> list[str]:
+    """Those that want another value for one of its labels."""
+    labels = node_labels(flavors)
+    return sorted(each.key for each in flavors if not each.spec.node_labels.items() <= labels.items())
+
+
 def ours(kind: str, name: str, **parts: object) -> Doc:
     return {"apiVersion": KUEUE_VERSION, "kind": kind, "metadata": {"name": name}, **parts}
 

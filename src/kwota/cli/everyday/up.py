@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kwota.api.names import plain
 from kwota.api.quantity import format_amounts
-from kwota.api.queues import ClusterQueue
+from kwota.api.queues import ClusterQueue, ResourceFlavor
 from kwota.cli.everyday import filling
 from kwota.cli.extras import require_extra
 from kwota.cli.files import print_notes
@@ -19,7 +19,7 @@ from kwota.cli.kueuectl.session import Place, Session
 from kwota.errors import KwotaError
 from kwota.jobs.submission import DEFAULT_QUEUE
 from kwota.kube.credentials import has_own_cluster
-from kwota.kube.resources import LOCAL_QUEUES
+from kwota.kube.resources import LOCAL_QUEUES, RESOURCE_FLAVORS
 from kwota.local import demo as story
 from kwota.local import lifetime, machine
 from kwota.local.contents import Contents, read_contents
@@ -114,6 +114,12 @@ async def _fill(
         await filling.add_demo(session)
     if present := await filling.add_contents(session, contents):
         print_notes([f"Jobs of these names exist already, and are left as they are: {some_of(present)}"])
+    flavors = await session.client.list(RESOURCE_FLAVORS.path(), ResourceFlavor)
+    print_notes(
+        f"Pods of the flavor {name} will never start here, since another flavor gives one of its nodeLabels a different"
+        " value. Remove that label to try it out"
+        for name in machine.flavors_with_no_node(flavors)
+    )
     return await filling.cluster_queues(session), [
         each["metadata"]["name"] for each in await session.list(LOCAL_QUEUES)
     ]
