@@ -15,6 +15,7 @@ from kwota.api.conform import conform
 from kwota.api.gates import gate_problems, parse_gates
 from kwota.api.kinds import ALL_KINDS
 from kwota.api.meta import ObjectMeta, without_nulls
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.schema import OPAQUE, schema_of
 from kwota.api.unstructured import Doc
 from kwota.builtin_fields import shape_problems
@@ -82,11 +83,26 @@ def sort_out(written: list[tuple[str, Doc]], config: Configuration, problems: li
         earlier = found.get(identity)
         if earlier and manifest.kind in _RUN_ONCE and earlier.body != manifest.body:
             faults.append(f"metadata.name: a different {manifest.kind} in {earlier.source} has the same name")
+        if earlier and not faults and _are_parts_of_one_policy(earlier, manifest):
+            faults.append(
+                f"spec: it would replace the other rules in {earlier.source}. "
+                "A ClusterQueue has one QueuePolicy, so put all of its rules in that"
+            )
         if not _add(problems, str(manifest), faults):
             break
         if not faults:
             found[identity] = manifest
     return list(found.values())
+
+
+def _are_parts_of_one_policy(earlier: Manifest, later: Manifest) -> bool:
+    """They have no kind of rule in common, so the later is meant to add to the earlier, and is no new version of it."""
+    if later.kind != QueuePolicy.kind:
+        return False
+    first, second = (
+        {name for name, rules in (each.body.get("spec") or {}).items() if rules} for each in (earlier, later)
+    )
+    return bool(first and second) and first.isdisjoint(second)
 
 
 def load_configuration(path: str | Path | None, feature_gates: str = "", namespace: str | None = None) -> Configuration:

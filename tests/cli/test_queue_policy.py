@@ -40,6 +40,7 @@ def test_a_sound_policy_passes():
         (policy(limits=[{"per": "User", "job": 1}]), "spec.limits[0].job: unknown field (did you mean jobs?)"),
         (policy(limits=[{"per": "User", "resources": {"cpu": -1}}]), "spec.limits[0].resources[cpu]: -1 is negative"),
         (policy(limits=[{"per": "User", "resources": {"cpus": 1}}]), "does not cover 'cpus' (did you mean cpu?)"),
+        (policy(windows=[window("a", 8, 9, until="2027-03-07")]), "until: must be a date and time such as 2027-"),
         (policy(windows=[window("a", 9, 8)]), "spec.windows[0]: until must be later than from"),
         (policy(windows=[window("a", 8, 10), window("b", 9, 11)]), "spec.windows[1]: overlaps the window a"),
         (policy() | {"apiVersion": "kueue.x-k8s.io/v1beta2"}, "apiVersion: must be policy.kwota/v1"),
@@ -80,3 +81,18 @@ def test_a_simulation_goes_by_the_policy_and_says_what_has_no_effect(tmp_path):
     result = simulate(save(tmp_path / "all.yaml", *queue(), rules, *jobs))
     assert "QueuePolicy main: spec.limits[0].resources[gpu]: the ClusterQueue does not cover" in result.notes[0]
     assert [each.runs[0].start for each in result.jobs] == [0, 60]
+
+
+@pytest.mark.parametrize("command", ["check", "simulate"])
+def test_rules_that_are_spread_over_two_policies_of_one_name_are_refused(command, tmp_path):
+    limited = save(tmp_path / "limits.yaml", *queue(), policy(limits=[{"per": "User", "jobs": 1}]))
+    timed = save(tmp_path / "times.yaml", policy(runTime={"max": "1h"}), job("a", duration="1s"))
+    status, printed = kwota(command, limited, timed)
+    assert status == 1
+    assert f"QueuePolicy main: spec: it would replace the other rules in {limited}" in printed
+
+
+@pytest.mark.parametrize("later", [{}, {"runTime": {"max": "3h"}}])
+def test_a_later_version_of_a_policy_replaces_the_earlier(later):
+    earlier = policy(runTime={"max": "1h"}, limits=[{"per": "User", "jobs": 1}])
+    assert check(*queue(), earlier, policy(**later), job("a", labels=TWO_HOURS))[0] == 0

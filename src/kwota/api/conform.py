@@ -90,7 +90,10 @@ def _read(value: Any, schema: Schema) -> Any:
     if type(value) not in types:
         raise ValueError(f"must be {wanted}, not {value!r:.60}")
     if form == "date-time":
-        msgspec.convert(value, datetime)
+        try:
+            msgspec.convert(value, datetime)
+        except msgspec.ValidationError:
+            raise ValueError(f"must be a date and time such as 2027-03-06T08:00:00Z, not {value!r:.60}") from None
     elif kind == "integer" and not -(limit := 2 ** (63 if form == "int64" else 31)) <= value < limit:
         raise ValueError(f"must be between {-limit} and {limit - 1}")
     return value
