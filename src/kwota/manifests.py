@@ -32,7 +32,7 @@ _CLUSTER_SCOPED = {
     *(name for name, kind in ALL_KINDS.items() if not kind.namespaced),
     *("Namespace", "Node", "PersistentVolume", "PriorityClass", "RuntimeClass", "DeviceClass", "ResourceSlice"),
     *("ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "StorageClass", "CSINode", "APIService"),
-    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "ClusterTrainingRuntime"),
 }
 # A later copy of one of these cannot stand for the earlier: that would lose a job.
 _RUN_ONCE = ("Job", "Pod", "Workload")

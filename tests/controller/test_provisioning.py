@@ -8,6 +8,7 @@ import pytest
 from kwota.kube.errors import NotFound
 from kwota.kube.objects import CRDS
 from kwota.kube.resources import ADMISSION_CHECKS, CLUSTER_QUEUES, RESOURCE_FLAVORS, TOPOLOGIES, WORKLOADS
+from tests.cli.running import kwota
 from tests.controller.autoscaler import (
     CRD,
     REQUESTS,
@@ -70,7 +71,9 @@ async def test_nothing_is_watched_for_no_check_and_finding_its_own_objects_is_no
         await asyncio.to_thread(controller.stop)
 
 
-async def test_a_check_waits_for_the_autoscalers_crd_and_then_retries_until_provisioned(controller, team):
+async def test_a_check_waits_for_the_autoscalers_crd_and_then_retries_until_provisioned(
+    control_plane, controller, team
+):
     with contextlib.suppress(NotFound):
         await team.client.delete(CRDS.at(CRD))
     await open_queue(team)
@@ -83,12 +86,18 @@ async def test_a_check_waits_for_the_autoscalers_crd_and_then_retries_until_prov
             "AdmissionCheckInactive",
         ]
 
+    async def is_warned_of():
+        _, output = await asyncio.to_thread(kwota, "check", "--kubeconfig", control_plane.kubeconfig)
+        return f"warning: cluster: AdmissionCheck {team.name}: The cluster does not serve ProvisioningRequest" in output
+
     await eventually(reasons)
+    assert await is_warned_of()
     await install_autoscaler(team.client)
     first, second = f"a-{team.name}-1", f"a-{team.name}-2"
     await autoscaler_says(team, first, "Failed")
     await autoscaler_says(team, second, "Provisioned")
     await team.wait("a", "Admitted")
+    assert not await is_warned_of()
     assert await is_gone(team, first, REQUESTS)
     await eventually(lambda: is_owned_by(team, f"ppt-{second}-main", TEMPLATES, second))
     await eventually(lambda: notes(team, "AdmissionCheckUpdated"))

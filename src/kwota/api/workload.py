@@ -23,7 +23,7 @@ from kwota.api.fields import (
     keyed,
     sized,
 )
-from kwota.api.meta import Condition, Conditions, Model, Object, without_nulls
+from kwota.api.meta import Condition, Conditions, Model, Object, OwnerReference, without_nulls
 from kwota.api.pods import PodTemplate
 from kwota.api.quantity import ResourceList
 from kwota.api.selectors import Toleration
@@ -255,10 +255,15 @@ class Workload(Object, frozen=True, kw_only=True):
     status: WorkloadStatus = WorkloadStatus()
 
     @property
+    def job_owner(self) -> OwnerReference | None:
+        """None for the Workload of a pod group, and for one made by hand."""
+        meta = self.metadata
+        return meta.controller or next((each for each in meta.owner_references if each.kind != "Pod"), None)
+
+    @property
     def job_key(self) -> str:
         """Users know a Workload by its job's namespace and name. A pod group's has the group's name."""
-        meta = self.metadata
-        owner = meta.controller or next((each for each in meta.owner_references if each.kind != "Pod"), None)
+        meta, owner = self.metadata, self.job_owner
         if owner and (number := meta.annotations.get(keys.COMPONENT_INDEX)):  # as the group's leader is called
             return f"{meta.namespace}/{owner.name}-{number}"
         return f"{meta.namespace}/{owner.name if owner else meta.name}"

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.jobs.kind import Kind
@@ -40,6 +42,13 @@ def is_listed(kind: Kind, config: Configuration) -> bool:
     return kind.framework in config.integrations.frameworks and (
         not kind.feature_gate or config.enabled(kind.feature_gate)
     )
+
+
+def with_every_kind(config: Configuration) -> Configuration:
+    """For when the cluster's Configuration is not at hand, so that any kind of job may be one that it queues."""
+    gates = {kind.feature_gate: True for kind in KINDS if kind.feature_gate}
+    integrations = replace(config.integrations, frameworks=tuple(FRAMEWORKS))
+    return replace(config, integrations=integrations, feature_gates={**config.feature_gates, **gates})
 
 
 def gated_off_kinds(config: Configuration) -> list[Kind]:

@@ -22,6 +22,12 @@ def job_problems(doc: Doc) -> list[str]:
     return [*strays, *shape_problems(spec, "JobSpec", "spec")] or [*_spec_problems(spec)] or _unreadable(spec)
 
 
+def template_problems(template: Doc) -> list[str]:
+    """The same for the pod template of a job of any kind."""
+    misshapen = shape_problems(template, "PodTemplateSpec", "template")
+    return misshapen or [f"template.{fault}" for fault in _pod_problems(template.get("spec", {}))]
+
+
 def endless(doc: Doc) -> list[str]:
     """A cluster takes such a Job, since somebody may raise its parallelism later."""
     return ["spec.parallelism: with 0, the Job would never end"] if doc["spec"].get("parallelism") == 0 else []
@@ -45,15 +51,18 @@ def _spec_problems(spec: Doc) -> Iterator[str]:
     if spec.get("completionMode") == "Indexed" and "completions" not in spec and "parallelism" in spec:
         yield "spec.completions: is required when completionMode is Indexed"
     yield from _per_index_problems(spec)
-    pod = dig(spec, "template", "spec", default={})
+    yield from (f"spec.template.{fault}" for fault in _pod_problems(dig(spec, "template", "spec", default={})))
+
+
+def _pod_problems(pod: Doc) -> Iterator[str]:
     if not pod.get("containers"):
-        yield "spec.template.spec.containers: is required"
+        yield "spec.containers: is required"
     for name in ("terminationGracePeriodSeconds", "activeDeadlineSeconds"):
         if not 0 <= pod.get(name, 0) <= 2**31:
-            yield f"spec.template.spec.{name}: must be between 0 and {2**31:,}"
+            yield f"spec.{name}: must be between 0 and {2**31:,}"
     for field in ("initContainers", "containers"):
         for position, container in enumerate(pod.get(field, ())):
-            yield from (f"spec.template.spec.{field}[{position}].{fault}" for fault in _container_problems(container))
+            yield from (f"spec.{field}[{position}].{fault}" for fault in _container_problems(container))
 
 
 def _per_index_problems(spec: Doc) -> Iterator[str]:

@@ -89,6 +89,19 @@ def is_job(manifest: Manifest) -> bool:
     return (manifest.body["apiVersion"], manifest.kind) in (("batch/v1", "Job"), (KUEUE_VERSION, "Workload"))
 
 
+def is_other_job(manifest: Manifest) -> bool:
+    """Whether it looks like a job, but is neither a batch/v1 Job nor a Workload."""
+    version, kind = manifest.body["apiVersion"], manifest.kind
+    if is_job(manifest) or is_ours(version, kind) or (version, kind) in _KUBERNETES_TYPES:
+        return False
+    return kind.endswith(_RUNS_PODS) or keys.QUEUE in labels_of(manifest.body)
+
+
+def _is_passed_over(job: Manifest) -> bool:
+    """Files that hold one of these in no queue ran before Kwota knew the kinds, and must still run."""
+    return job.kind.endswith(("AppWrapper", "SparkApplication")) and keys.QUEUE not in labels_of(job.body)
+
+
 def build_setup(
     manifests: Sequence[Manifest], config: Configuration, plays_autoscaler: bool = False, has_all_queues: bool = True
 ) -> Setup:
@@ -99,8 +112,8 @@ def build_setup(
             setup.jobs.append(manifest)
         elif obj := _decoded(manifest):
             setup.objects.append(obj)
-        elif manifest.kind.endswith(_RUNS_PODS) or keys.QUEUE in labels_of(manifest.body):
-            problems.append(f"{manifest}: needs a cluster; without one, Kwota plays only batch/v1 Jobs")
+        elif is_other_job(manifest) and not _is_passed_over(manifest):
+            problems.append(f"{manifest}: needs a cluster; without one, Kwota runs only batch/v1 Jobs")
         else:
             unused.append(f"{manifest.kind} {manifest.key}")
     setup.add_namespaces(name for each in manifests if (name := dig(each.body, "metadata", "namespace")))
@@ -136,9 +149,12 @@ def _decoded(manifest: Manifest) -> Object | None:
         return decode(manifest.body)
     if (version, manifest.kind) not in _KUBERNETES_TYPES:
         return None
+    return decoded_as(_KUBERNETES_TYPES[version, manifest.kind], manifest)
+
+
+def decoded_as(kind: type[T], manifest: Manifest) -> T:
     try:
-        body = _as_registered(manifest.body) if manifest.kind == "Node" else manifest.body
-        return msgspec.convert(body, _KUBERNETES_TYPES[version, manifest.kind])
+        return msgspec.convert(_as_registered(manifest.body) if kind is Node else manifest.body, kind)
     except (ValueError, msgspec.ValidationError) as error:
         raise KwotaError(f"{manifest}: {decoding_problem(error)}") from None
 

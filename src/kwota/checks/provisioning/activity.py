@@ -10,6 +10,11 @@ from kwota.api.meta import Condition, with_condition
 from kwota.api.provisioning import ProvisioningRequest, ProvisioningRequestConfig
 from kwota.api.queues import AdmissionCheck, AdmissionCheckStatus
 
+NO_CRD = (
+    f"The cluster does not serve {ProvisioningRequest.kind} in {ProvisioningRequest.api_version}, "
+    "whose CRD comes with the autoscaler"
+)
+
 _BAD_REFERENCE = "BadParametersRef"
 _CONFIG = ProvisioningRequestConfig.kind
 
@@ -58,6 +63,5 @@ def _activity(
     if config is None or config.spec is None:
         return "False", _BAD_REFERENCE, f'{_CONFIG} "{name}" {"has no spec" if config else "not found"}'
     if not has_crd:
-        kind = f"{ProvisioningRequest.kind} in {ProvisioningRequest.api_version}"
-        return "False", "AutoscalerMissing", f"The cluster does not serve {kind}, whose CRD comes with the autoscaler"
+        return "False", "AutoscalerMissing", NO_CRD
     return "True", "Active", "The admission check is active"

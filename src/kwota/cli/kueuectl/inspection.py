@@ -10,13 +10,15 @@ from kwota.api import keys
 from kwota.api.admission import accept
 from kwota.api.annotations import annotation_problems
 from kwota.api.cluster import PriorityClass
-from kwota.api.config import Configuration, Integrations
+from kwota.api.config import Configuration
 from kwota.api.devices import ResourceClaimTemplate
 from kwota.api.gates import HONOURED, gate_problems, parse_gates
 from kwota.api.kinds import GROUP
+from kwota.api.provisioning import ProvisioningRequest
 from kwota.api.queue_policy import POLICY_GROUP
 from kwota.api.unstructured import Doc, annotations_of, dig, true_condition
 from kwota.builtin_fields import shape_problems
+from kwota.checks.provisioning.activity import NO_CRD
 from kwota.cli.kueuectl.cross_check import THE_CLUSTER, CrossCheck
 from kwota.cli.kueuectl.session import Session
 from kwota.config_file import CONFIG_GROUP, resolve
@@ -28,7 +30,7 @@ from kwota.jobs import catalogue, webhooks
 from kwota.jobs.catalogue import FRAMEWORKS
 from kwota.jobs.kinds.trainjob import TRAIN_JOB
 from kwota.jobs.support import configuration_warnings, unsupported, without_effect
-from kwota.kube.discovery import served_kinds
+from kwota.kube.discovery import is_served, served_kinds
 from kwota.kube.errors import Forbidden, NotFound, Unavailable
 from kwota.kube.resources import DEPLOYMENTS, NAMESPACES, Resource
 from kwota.manifests import Manifest, read_manifests, sort_out
@@ -38,10 +40,7 @@ from kwota.state_reader import resource_for
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 _KUEUES_CONFIG_FILE = "controller_manager_config.yaml"
 _GATES_FLAG = "--feature-gates"
-_EVERY_FRAMEWORK = Configuration(
-    integrations=Integrations(frameworks=tuple(FRAMEWORKS)),
-    feature_gates={kind.feature_gate: True for kind in catalogue.KINDS if kind.feature_gate},
-)
+_EVERY_FRAMEWORK = catalogue.with_every_kind(Configuration())
 
 
 @dataclass
@@ -99,6 +98,7 @@ class Inspection:
                 whole.sound += map(_stored, await self._list(everywhere, resource, whole=whole, needed=False))
         self.problems += whole.problems(self.config, are_submitted=True)
         self.warnings += whole.warnings(self.config, self.configured)
+        self.warnings += await _unanswerable_checks(session, whole.sound)
 
     async def _job_collections(self, session: Session) -> list[tuple[Resource, str]]:
         names = {framework.group for framework in FRAMEWORKS.values()}
@@ -150,7 +150,6 @@ class Inspection:
     def _job_problems(self, obj: Doc) -> list[str]:
         if problems := _own_problems(obj):
             return problems
-        # With no Configuration at hand, any kind of job may be one that the cluster queues.
         config = self.config if self.configured else _EVERY_FRAMEWORK
         return webhooks.validate(webhooks.mutate(obj, None, config, False), None, config, False)
 
@@ -190,6 +189,13 @@ class Inspection:
         self.configured = True
         self.problems += [f"{source}: {problem}" for problem in problems]
         self.warnings += [f"{source}: {warning}" for warning in configuration_warnings(self.config)]
+
+
+async def _unanswerable_checks(session: Session, stored: Sequence[Manifest]) -> list[str]:
+    checks = [each for each in stored if dig(each.body, "spec", "controllerName") == keys.PROVISIONING_CONTROLLER]
+    if not checks or await is_served(session.client, resource_for(ProvisioningRequest)):
+        return []
+    return [f"{check}: {NO_CRD}, so jobs that need this check wait" for check in checks]
 
 
 def _key(obj: Doc) -> str:

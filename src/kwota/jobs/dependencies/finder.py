@@ -36,7 +36,8 @@ class JobFinder:
         self._kinds = sorted(objects, key=lambda kind: kind is POD)  # in the order in which a bare name means them
         self._of_sets = ReverseIndex[str, str]()  # Workloads, by the UID of their StatefulSet or LeaderWorkerSet
         self._of_upgrades = ReverseIndex[str, str]()  # those of upgrade clusters, by the UID of their RayService
-        self.absent: dict[str, Link] = {}  # by key: where there is no cluster, jobs that have left or have yet to come
+        # By key and kind. Where there is no cluster: jobs that have left, have yet to come, or have only Workloads.
+        self.absent: dict[str, dict[str, Link]] = {}
 
     def workload_changed(self, workload: Workload, *, present: bool) -> None:
         if keys.OWNER_NAME in workload.metadata.annotations:
@@ -52,7 +53,7 @@ class JobFinder:
         found = [self._job(kind, stored) for kind, stored in jobs]
         if workload := self._workloads.get(key):
             found.append(self._lone(workload))
-        if link := self.absent.get(key):
+        for link in self.absent.get(key, {}).values():
             found.insert(0 if link.ending else len(found), Found(link, ("", *spellings(link.kind))))
         return tuple(found)
 
@@ -111,8 +112,11 @@ def _own_ending(kind: Kind, doc: Doc) -> Ending | None:
 
 
 def _ending_by(workloads: list[Workload]) -> Ending | None:
-    """A job with several goes on for as long as any of them does."""
-    endings = [ending_of(each) for each in workloads if not _is_a_spent_slice(each)]
+    return joint_ending([ending_of(each) for each in workloads if not _is_a_spent_slice(each)])
+
+
+def joint_ending(endings: list[Ending | None]) -> Ending | None:
+    """A job with several Workloads goes on for as long as any of them does."""
     return endings[0] if endings and all(endings) else None
 
 

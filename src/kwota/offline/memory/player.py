@@ -7,7 +7,7 @@ from typing import Protocol
 
 from kwota.api.config import Configuration
 from kwota.api.dependencies import Ending, Link, ending_of
-from kwota.api.meta import Object
+from kwota.api.meta import Object, OwnerReference
 from kwota.api.queues import QueueStatus
 from kwota.api.status import awaits_placement
 from kwota.api.stored_messages import waiting_message
@@ -40,6 +40,7 @@ class PlayedJob(ABC):
     """A job, its pods and its Workload as it is stored."""
 
     kind: str
+    owner: OwnerReference | None = None  # the job that it stands in for, or for a part of
 
     def __init__(self, name: str, key: str, pods: PlayedPods) -> None:
         self.key = key
@@ -121,7 +122,7 @@ class PlayedWorkload(PlayedJob):
 
     def __init__(self, workload: Workload, pods: PlayedPods) -> None:
         super().__init__(workload.key, workload.key, pods)
-        self.workload = workload
+        self.workload, self.owner = workload, workload.job_owner
 
     @property
     def uid(self) -> str:
@@ -188,6 +189,10 @@ class Player:
         self._driver.now = now
         self._operate()
         for job in arrivals:
+            self._note_part(job, None)
+        for job in arrivals:
+            if job.workload and job.workload.metadata.owner_references:
+                self._cluster.run_life_cycles()  # so that the Jobs before it get their Workloads first
             self._jobs[job.name] = job
             job.submit(self._cluster)
             if isinstance(job, PlayedBatchJob):  # it may not be suspended
@@ -277,7 +282,13 @@ class Player:
 
     def _note_ending(self, job: PlayedJob) -> None:
         if job.key in self._predecessors and (ending := job.ending):
-            self._predecessors.note_ending(job.key, Link(job.kind, job.uid, ending))
+            self._predecessors.note(job.key, Link(job.kind, job.uid, ending))
+        if job.owner and (ending := job.ending):
+            self._note_part(job, ending)
+
+    def _note_part(self, job: PlayedJob, ending: Ending | None) -> None:
+        if (owner := job.owner) and (key := f"{job.key.partition('/')[0]}/{owner.name}") in self._predecessors:
+            self._predecessors.note_part(key, Link(owner.kind, owner.uid, ending), job.key)
 
     def _acted(self, action: Action) -> None:
         if isinstance(action, PatchJob | Notify) and (job := self._jobs.get(action.target.metadata.uid)):

@@ -12,15 +12,20 @@ from msgspec.structs import replace
 from kwota.api import annotations, keys
 from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.meta import ObjectMeta
-from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, parse_count
+from kwota.api.run_time import SERVING_KINDS
+from kwota.api.unstructured import annotations_of, dig, labels_of, parse_count
 from kwota.api.users import USER
 from kwota.api.workload import PodSet, Workload, WorkloadSpec
+from kwota.jobs.kinds.ray import RAY_CLUSTER
+from kwota.jobs.kinds.serving import DEPLOYMENT
 from kwota.manifests import Manifest, refuse
 from kwota.offline.simulate.pods import Arrival
 from kwota.offline.simulate.row_links import RowLinks, workload_name
 from kwota.offline.traces.rows import Row
 
-_KEPT = (keys.ADMISSION_GATED_BY, USER, AFTER, AFTER_ANY)  # of a Workload's annotations
+# Of a Workload's annotations.
+_KEPT = (keys.ADMISSION_GATED_BY, USER, AFTER, AFTER_ANY, annotations.SERVING, annotations.MIGRATES)
+_NEVER_END = (*SERVING_KINDS, DEPLOYMENT.kind, RAY_CLUSTER.kind)
 
 
 def arrivals(
@@ -28,7 +33,7 @@ def arrivals(
 ) -> Iterator[Arrival]:
     """In order of time, then in file order. A trace's Workloads are made only as they are needed."""
     problem = f"metadata.annotations[{annotations.DURATION}]: a simulation needs it, to know how long the job runs"
-    refuse([f"{job}: {problem}" for job in jobs if _duration(job) is None])
+    refuse([f"{job}: {problem}" for job in jobs if duration_of(job) is None])
     problem = f"metadata.annotations[{keys.SLICE_REPLACEMENT_FOR}]: a simulated job keeps one size, so remove this"
     refuse([f"{job}: {problem}" for job in jobs if keys.SLICE_REPLACEMENT_FOR in annotations_of(job.body)])
     when, links = attrgetter("at"), RowLinks(rows)
@@ -36,36 +41,40 @@ def arrivals(
     return heapq.merge(sorted((_of_manifest(job, priorities, start) for job in jobs), key=when), traced, key=when)
 
 
-def _duration(job: Manifest) -> timedelta | None:
+def duration_of(job: Manifest) -> timedelta | None:
     """A job that states only its limit is taken to use all of it."""
     stated = annotations_of(job.body)
     if annotations.DURATION in stated:
         return annotations.duration(stated)
-    limit = dig(job.body, "spec", "maximumExecutionTimeSeconds")
+    limit = dig(job.body, "spec", "maximumExecutionTimeSeconds") if job.body["kind"] == Workload.kind else None
     if limit := limit or parse_count(labels_of(job.body).get(keys.MAX_EXEC_TIME, "")):
         return timedelta(seconds=limit)
-    return annotations.NEVER if annotations.ready_after(stated) == annotations.NEVER else None
+    is_endless = job.kind in _NEVER_END or annotations.ready_after(stated) == annotations.NEVER
+    return annotations.NEVER if is_endless else None
 
 
 def _of_manifest(job: Manifest, priorities: Mapping[str, int], start: datetime) -> Arrival:
     stated = annotations_of(job.body)
     return Arrival(
-        name=job.body["metadata"]["name"],
+        name=job.key.partition("/")[2],
         at=start + (annotations.submit_at(stated) or timedelta()),
-        job=job.body if job.kind == "Job" else _afresh(job.body, priorities),
-        duration=_duration(job) or timedelta(),
+        job=job.body if job.kind == "Job" else _afresh(job, priorities),
+        duration=duration_of(job) or timedelta(),
         ready_after=annotations.ready_after(stated) or timedelta(),
     )
 
 
-def _afresh(body: Doc, priorities: Mapping[str, int]) -> Workload:
+def _afresh(job: Manifest, priorities: Mapping[str, int]) -> Workload:
     """With no past, and with the value that its priority class has in this set-up."""
-    workload = msgspec.json.decode(msgspec.json.encode(body), type=Workload)
+    workload = msgspec.json.decode(msgspec.json.encode(job.body), type=Workload)
     meta, spec = workload.metadata, workload.spec
     if (reference := spec.priority_class_ref) and reference.kind == "WorkloadPriorityClass":
         spec = replace(spec, priority=priorities.get(reference.name, spec.priority))
     kept = {key: value for key, value in meta.annotations.items() if key in _KEPT}
-    return Workload(metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=kept), spec=spec)
+    fresh = ObjectMeta(name=meta.name, namespace=meta.namespace, annotations=kept)
+    if job.kind != Workload.kind:  # it was drafted from a job among the files, which others may name
+        fresh = replace(fresh, labels=meta.labels, owner_references=meta.owner_references)
+    return Workload(metadata=fresh, spec=spec)
 
 
 def _of_row(row: Row, position: int, priorities: Mapping[str, int], start: datetime, links: RowLinks) -> Arrival:

@@ -12,13 +12,15 @@ from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from kwota.api.unstructured import annotations_of
 from kwota.errors import KwotaError
-from kwota.manifests import Manifest
+from kwota.jobs.catalogue import with_every_kind
+from kwota.manifests import Manifest, load_configuration
 from kwota.offline.memory.predecessors import awaited_by
 from kwota.offline.results import Simulation
-from kwota.offline.setup import Setup, build_setup, is_job, read_files
+from kwota.offline.setup import Setup, build_setup, is_job, is_other_job, read_files
 from kwota.offline.simulate.arrivals import arrivals
 from kwota.offline.simulate.autoscaler import provisioning_notes
 from kwota.offline.simulate.calendar import as_of, missed_windows, start_of
+from kwota.offline.simulate.other_kinds import add_other_kinds, is_for_other_kinds
 from kwota.offline.simulate.playback import Playback
 from kwota.offline.simulate.row_links import RowLinks
 from kwota.offline.traces.read import read_trace
@@ -37,12 +39,14 @@ class Study:
     def __init__(self, files: Sequence[File], trace: File | None, config: File | None, queue: str | None) -> None:
         if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
             raise KwotaError(f"{stray}: a trace goes after --trace")
-        self._manifests, self._config = read_files(files, config)
-        self.setup = _simulated(self._manifests, self._config)
+        self._defaults = load_configuration(None)
+        self._manifests, self._config = read_files(files, config, self._defaults)
+        self.setup = self._simulated(self._manifests, self._config)
         if queue and not trace:
             raise KwotaError("--queue says where the jobs of an SWF trace go, so it needs --trace")
         if not trace and not self.setup.jobs:
-            raise KwotaError("nothing to play: the manifests have no Job, and there is no --trace")
+            problem = "nothing to play: the manifests have no job that can be played, and there is no --trace"
+            raise KwotaError("\n".join([problem, *self.setup.notes]))
         self._trace = read_trace(trace, _vocabulary(self.setup), queue) if trace else Trace([])
 
     @property
@@ -52,12 +56,12 @@ class Study:
     def changed(self, files: Iterable[File]) -> Setup:
         """The same jobs in another set-up: a whole one, or the first with some objects replaced or added."""
         others, config = read_files(files, None, self._config)
-        changes = [manifest for manifest in others if not is_job(manifest)]
+        changes = [manifest for manifest in others if not _is_any_job(manifest)]
         if not changes and config is self._config:
             raise KwotaError("--compare: these files change nothing: they hold no queue, node or Configuration")
-        setup = _simulated(_merged(self._manifests, changes), config)
-        own = [manifest.body for manifest in self._manifests if is_job(manifest)]
-        if (jobs := [manifest.body for manifest in others if is_job(manifest)]) and jobs != own:
+        setup = self._simulated(_merged(self._manifests, changes), config)
+        own = [manifest.body for manifest in self._manifests if _is_any_job(manifest)]
+        if (jobs := [manifest.body for manifest in others if _is_any_job(manifest)]) and jobs != own:
             setup.notes.append(
                 f"Both set-ups play the first one's jobs: left out {counted(len(jobs), 'job')} of the second"
             )
@@ -75,6 +79,12 @@ class Study:
             result, notes=[*setup.notes, *trace.notes, *result.notes, *missed_windows(setup, start, result.end)]
         )
 
+    def _simulated(self, manifests: Sequence[Manifest], config: Configuration) -> Setup:
+        setup = build_setup([each for each in manifests if not is_for_other_kinds(each)], config, plays_autoscaler=True)
+        add_other_kinds(setup, manifests, with_every_kind(config) if config is self._defaults else config)
+        setup.notes += provisioning_notes(setup)
+        return setup
+
 
 def simulate(
     *files: File,
@@ -91,10 +101,8 @@ def simulate(
     return study.play(study.setup)
 
 
-def _simulated(manifests: Sequence[Manifest], config: Configuration) -> Setup:
-    setup = build_setup(manifests, config, plays_autoscaler=True)
-    setup.notes += provisioning_notes(setup)
-    return setup
+def _is_any_job(manifest: Manifest) -> bool:
+    return is_job(manifest) or is_other_job(manifest)
 
 
 def _config_for(setup: Setup) -> Configuration:
