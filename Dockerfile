@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY src src
-RUN python -m venv /opt/kwota && /opt/kwota/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN python -m venv /opt/kwota && /opt/kwota/bin/pip install --no-cache-dir --constraint constraints.txt '.[history]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/kwota /opt/kwota

@@ -32,6 +32,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.pod_queue
 	$(BIN)/python -m benchmarks.simulate
 	$(BIN)/python -m benchmarks.dependencies
+	$(BIN)/python -m benchmarks.history
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

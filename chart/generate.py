@@ -48,6 +48,7 @@ def files() -> dict[str, str]:
         "ownSecret": [*release.own_secret()],
         "visibility": [*release.visibility()],
         "scheduler": [*release.scheduler()],
+        "server": [*release.server()],
         "frontProxyBinding": [front_proxy_binding(release.config.namespace)],
         "authority": [*release.authority()],
         "certificate": [release.certificate()],

@@ -8,7 +8,7 @@ config: ""
 # One replica leads; the others serve webhooks and stand by.
 replicas: 2
 
-# These apply to the controller's pods and the scheduler's. Empty: as in `kwota manifests`.
+# These apply to the pods of the controller, the scheduler and the server. Empty: as in `kwota manifests`.
 resources: {}
 nodeSelector: {}
 tolerations: []
@@ -17,6 +17,16 @@ priorityClassName: ""
 
 # Also run the pod scheduler, for pods with `schedulerName: kwota`.
 scheduler: false
+
+# Also run `kwota server`, which records history. See docs/history.md.
+server: false
+history:
+  size: 10Gi  # of its volume, which outlives the release
+  storageClassName: ""
+  fsGroup: 65532  # 0 leaves it to the cluster, as OpenShift requires
+  databaseSecret: ""  # a Secret whose key `url` names a PostgreSQL database; then there is no volume
+  retention: ""  # such as 400d. Empty: keep everything.
+  userLabel: ""
 
 # Get the serving certificate from cert-manager. It has no default here, as Kueue's values give this name to a mapping.
 # certManager: true

@@ -80,3 +80,4 @@ def pytest_configure():
     """A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["XDG_STATE_HOME"] = os.devnull  # so that no command finds the developer's own `kwota up`
+    os.environ["XDG_DATA_HOME"] = os.devnull  # or history

@@ -69,3 +69,24 @@
   {{- with get $values $field }}{{ $_ := set $spec.template.spec $field . }}{{ end -}}
 {{- end -}}
 {{- end -}}
+
+{{/* Likewise for the server's Deployment, which keeps its one replica. */}}
+{{- define "kwota.server" -}}
+{{- include "kwota.customise" . -}}
+{{- $history := (index . 0).Values.history | default dict -}}
+{{- $spec := set (index . 1).spec "replicas" 1 -}}
+{{- $pod := $spec.template.spec -}}
+{{- $container := first $pod.containers -}}
+{{- with $history.retention }}{{ $_ := set $container "args" (append $container.args (print "--retention=" .)) }}{{ end -}}
+{{- with $history.userLabel }}{{ $_ := set $container "args" (append $container.args (print "--user-label=" .)) }}{{ end -}}
+{{- $group := dig "fsGroup" $pod.securityContext.fsGroup $history -}}
+{{- $_ := unset $pod.securityContext "fsGroup" -}}
+{{- if $history.databaseSecret -}}
+  {{- $url := dict "secretKeyRef" (dict "name" $history.databaseSecret "key" "url") -}}
+  {{- $_ := set $container "env" (list (dict "name" "KWOTA_DATABASE" "valueFrom" $url)) -}}
+  {{- $_ := set $container "volumeMounts" (initial $container.volumeMounts) -}}
+  {{- $_ := set $pod "volumes" (initial $pod.volumes) -}}
+{{- else if $group -}}
+  {{- $_ := set $pod.securityContext "fsGroup" (int $group) -}}
+{{- end -}}
+{{- end -}}

@@ -46,6 +46,19 @@
 {{- range $parts.scheduler }}
   {{- if eq .kind "Deployment" }}{{ include "kwota.customise" (list $ .) }}{{ end }}
 {{- end }}
+{{- $history := .Values.history | default dict }}
+{{- $server := list }}
+{{- range $parts.server }}
+  {{- if eq .kind "Deployment" }}{{ include "kwota.server" (list $ .) }}{{ end }}
+  {{- if ne .kind "PersistentVolumeClaim" }}
+    {{- $server = append $server . }}
+  {{- else if not $history.databaseSecret }}
+    {{- if $history.size }}{{ $_ := set .spec.resources.requests "storage" $history.size }}{{ end }}
+    {{- if $history.storageClassName }}{{ $_ := set .spec "storageClassName" $history.storageClassName }}{{ end }}
+    {{- $server = append $server . }}
+  {{- end }}
+{{- end }}
+{{- $_ := set $parts "server" $server }}
 {{- include "kueue.certificate" (list .Values (first $parts.certificate)) }}
 {{- with ((.Values.metrics).serviceMonitor).tlsConfig }}
   {{- $_ := set (first (last $parts.serviceMonitor).spec.endpoints) "tlsConfig" . }}
@@ -64,6 +77,7 @@
   "visibility" $visibility
   "frontProxyBinding" (and $visibility (ne (toString .Values.enableVisibilityAuthReaderRoleBinding) "false"))
   "scheduler" .Values.scheduler
+  "server" .Values.server
   "certificate" $certManager
   "authority" (and $certManager (not (include "kueue.issuer" .Values)))
   "serviceMonitor" (or .Values.serviceMonitor .Values.enablePrometheus)

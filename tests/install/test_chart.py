@@ -101,8 +101,8 @@ def test_chart_and_command_agree(custom, tmp_path):
     namespace = "queues" if custom else "kueue-system"
     values = "image=example.com/kwota:1,replicas=3,scheduler=true,certManager=true,serviceMonitor=true"
     flags = ["--image=example.com/kwota:1", "--replicas=3", "--scheduler", "--cert-manager", "--service-monitor"]
-    values += ",prometheusRule=true,grafanaDashboard=true"
-    flags += ["--prometheus-rule", "--grafana-dashboard"]
+    values += ",prometheusRule=true,grafanaDashboard=true,server=true"
+    flags += ["--prometheus-rule", "--grafana-dashboard", "--server"]
     rendered = helm("-n", namespace, *(["--set-file", f"config={config}", "--set", values] if custom else []))
     assert not rendered.stderr
     charted = comparable(rendered.stdout)
@@ -121,6 +121,23 @@ def test_values_reach_the_pods():
     pods = [deployment["spec"]["template"]["spec"] for deployment in deployments]
     seen = [(pod["nodeSelector"], pod["containers"][0]["resources"]) for pod in pods]
     assert seen == [({"pool": "system"}, {"limits": {"memory": "4Gi"}})] * 2
+
+
+def test_the_server_gets_a_volume_or_else_a_database():
+    def server(values):
+        objects = comparable(helm("--set", f"server=true,{values}").stdout)
+        pod = objects["Deployment", "default", "kwota-server"]["spec"]["template"]["spec"]
+        return pod, pod["containers"][0], objects.get(("PersistentVolumeClaim", "default", "kwota-server"))
+
+    pod, container, claim = server(
+        "history.size=1Gi,history.storageClassName=ssd,history.fsGroup=0,history.retention=9d"
+    )
+    assert (claim["spec"]["resources"]["requests"], claim["spec"]["storageClassName"]) == ({"storage": "1Gi"}, "ssd")
+    assert (container["args"], "fsGroup" in pod["securityContext"]) == (["server", "--retention=9d"], False)
+    pod, container, claim = server("history.databaseSecret=db,history.userLabel=owner")
+    assert [each["name"] for each in (*pod["volumes"], *container["volumeMounts"])] == ["tmp", "tmp"]
+    assert (claim, container["args"]) == (None, ["server", "--user-label=owner"])
+    assert container["env"] == [{"name": "KWOTA_DATABASE", "valueFrom": {"secretKeyRef": {"name": "db", "key": "url"}}}]
 
 
 def test_prometheus_labels_reach_what_the_operator_selects():

@@ -28,7 +28,7 @@ class LocalQueueHome:
         self.state = folder / "home/.local/state/kwota"
         self.gpus = [f"{folder.name}-{os.getpid()}-{number}" for number in range(gpus)]
         (folder / "home").mkdir()
-        elsewhere = ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "XDG_STATE_HOME")
+        elsewhere = ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "XDG_STATE_HOME", "XDG_DATA_HOME")
         self.env = {name: value for name, value in os.environ.items() if name not in elsewhere} | {
             "HOME": str(folder / "home"),
             "KUBEBUILDER_ASSETS": str(programs()),

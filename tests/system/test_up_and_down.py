@@ -1,5 +1,6 @@
 """What the queue on this machine survives."""
 
+import json
 import signal
 import time
 
@@ -58,6 +59,18 @@ def test_nothing_is_lost_to_down_a_kill_or_a_reboot(here):
         foreground.send_signal(signal.SIGTERM)
         assert foreground.wait(60) == 0
     until(lambda: not here.processes())
+
+
+def test_the_history_outlives_its_jobs_and_the_queue(here):
+    here.run("up")
+    here.submit("brief", "sleep 2", "--gpus", 2)
+    here.run("wait", "brief")
+    until(lambda: "Succeeded" in here.popen("history").communicate()[0])
+    here.kubectl("delete", "job", "brief")
+    here.run("down")
+    (job,) = json.loads(here.run("history", "-o", "json").stdout)["jobs"]
+    assert (job["name"], job["state"], bool(job["user"]), job["runSeconds"] >= 2) == ("brief", "Succeeded", True, True)
+    assert job["runs"][0]["hours"]["nvidia.com/gpu"] == pytest.approx(2 * job["runSeconds"] / 3600)
 
 
 def test_time_spent_down_counts_against_no_limit_of_a_job_that_had_ended_or_was_cut_short(here):

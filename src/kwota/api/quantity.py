@@ -50,6 +50,10 @@ def amounts_of(resources: Mapping[str, Quantity]) -> Amounts:
     return {resource: amount_of(resource, quantity) for resource, quantity in resources.items()}
 
 
+def is_in_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
 @lru_cache(maxsize=4096)
 def format_amount(resource: str, amount: int) -> str:
     """The shortest exact spelling, with binary units for what is measured in bytes."""
@@ -57,8 +61,8 @@ def format_amount(resource: str, amount: int) -> str:
         if amount % 1000:
             return f"{amount}m"
         amount //= 1000
-    in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    in_bytes = in_bytes or amount % _BINARY["Mi"] == 0  # as a device's memory is, whatever its mapping calls it
+    # A device's memory is in bytes too, whatever its mapping calls it.
+    in_bytes = is_in_bytes(resource) or amount % _BINARY["Mi"] == 0
     for units in (_BINARY, _DECIMAL) if in_bytes else (_DECIMAL,):
         for unit, size in reversed(units.items()):
             if amount and amount % size == 0:

@@ -7,7 +7,7 @@ from kwota.api.topology import HOSTNAME
 from kwota.api.unstructured import Doc
 from kwota.errors import KwotaError
 from kwota.install.endpoint import LOOPBACK, METRICS_SERVICE, VISIBILITY_SERVICE
-from kwota.install.roles import CONTROLLER, SCHEDULER
+from kwota.install.roles import CONTROLLER, SCHEDULER, SERVER
 from kwota.kube.listening import split_address
 from kwota.kube.objects import CONFIG_MAPS, SERVICE_ACCOUNTS, SERVICES, manifest
 from kwota.kube.resources import DEPLOYMENTS, Resource
@@ -20,6 +20,8 @@ METRICS_LABELS = {
 }
 
 _BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_HISTORY_FOLDER, _IMAGES_GROUP = "/var/lib/kwota", 65532
 _CONFIG_FOLDER, CONFIG_FILE = "/etc/kwota", "config.yaml"
 _HEALTH_PORT, _METRICS_PORT = 8081, 8443
 
@@ -41,7 +43,7 @@ def controller_objects(config: Configuration, config_text: str, digest: str, ima
         mounts.append((config.webhook.cert_dir, {"name": "certificate", "secret": secret}))
     arguments = ["controller", f"--config={_CONFIG_FOLDER}/{CONFIG_FILE}"]
     probes = health.liveness_endpoint_name, health.readiness_endpoint_name
-    template = _pod(CONTROLLER, image, arguments, ports, mounts, *probes)
+    template = _pod(CONTROLLER, image, arguments, ports, mounts, probes)
     template["metadata"]["annotations"] = {"kwota/config-digest": digest}
     # It must go on answering until the API server has noticed that it is leaving.
     template["spec"]["containers"][0]["lifecycle"] = {"preStop": {"sleep": {"seconds": 5}}}
@@ -59,8 +61,24 @@ def controller_objects(config: Configuration, config_text: str, digest: str, ima
 def scheduler_objects(namespace: str, image: str, replicas: int) -> list[Doc]:
     addresses = f"--health-address=:{_HEALTH_PORT}", f"--metrics-address=:{_METRICS_PORT}"
     ports = {"health": _HEALTH_PORT, "metrics": _METRICS_PORT}
-    template = _pod(SCHEDULER, image, ["scheduler", "--leader-elect", *addresses], ports, [], "healthz", "readyz")
+    template = _pod(SCHEDULER, image, ["scheduler", "--leader-elect", *addresses], ports, [], ("healthz", "readyz"))
     return _running(namespace, SCHEDULER, template, replicas)
+
+
+def server_objects(namespace: str, image: str) -> list[Doc]:
+    """One pod with a volume. It has no probes, since it does not listen where a kubelet could reach it."""
+    key, volume = f"{namespace}/{SERVER}", {"name": "history", "persistentVolumeClaim": {"claimName": SERVER}}
+    template = _pod(SERVER, image, ["server"], {}, [(_HISTORY_FOLDER, volume)], None)
+    # In the environment, so that `kubectl exec ... kwota usage` finds it too.
+    template["spec"]["containers"][0]["env"] = [{"name": "KWOTA_DATABASE", "value": f"{_HISTORY_FOLDER}/history.db"}]
+    template["spec"]["securityContext"]["fsGroup"] = _IMAGES_GROUP
+    account, deployment, _ = _running(namespace, SERVER, template, replicas=1)
+    deployment["spec"]["strategy"] = {"type": "Recreate"}  # the volume is on one node at a time
+    claim = manifest(
+        _CLAIMS, key, spec={"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
+    )
+    claim["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+    return [account, claim, deployment]
 
 
 def _check_reachable(config: Configuration) -> None:
@@ -100,9 +118,10 @@ def _pod(
     arguments: Sequence[str],
     ports: Mapping[str, int],
     mounts: Sequence[tuple[str, Doc]],
-    liveness: str,
-    readiness: str,
+    probes: tuple[str, str] | None,
 ) -> Doc:
+    """`probes` are the endpoints for liveness and readiness."""
+
     def probe(endpoint: str, period: int, failures: int) -> Doc:
         request = {"path": f"/{endpoint.lstrip('/')}", "port": "health"}
         return {"httpGet": request, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
@@ -113,8 +132,7 @@ def _pod(
         "image": image,
         "args": list(arguments),
         "ports": [{"name": use, "containerPort": port} for use, port in ports.items()],
-        "livenessProbe": probe(liveness, 10, 6),
-        "readinessProbe": probe(readiness, 2, 5),
+        **({"livenessProbe": probe(probes[0], 10, 6), "readinessProbe": probe(probes[1], 2, 5)} if probes else {}),
         "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}, "limits": {"memory": "2Gi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,

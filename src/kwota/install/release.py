@@ -14,7 +14,7 @@ from kwota.documents import Dumper
 from kwota.errors import KwotaError
 from kwota.install.aggregation import api_services
 from kwota.install.alerts import rule_groups
-from kwota.install.deployments import METRICS_LABELS, controller_objects, scheduler_objects
+from kwota.install.deployments import METRICS_LABELS, controller_objects, scheduler_objects, server_objects
 from kwota.install.endpoint import VISIBILITY_SERVICE, Endpoint, service_names
 from kwota.install.grafana import dashboard
 from kwota.install.hooks import STAGES, Hooks, configuration_name
@@ -27,6 +27,7 @@ from kwota.install.roles import (
     metrics_binding,
     people_roles,
     scheduler_roles,
+    server_roles,
 )
 from kwota.jobs.catalogue import KINDS
 from kwota.kube.objects import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, manifest
@@ -79,6 +80,7 @@ class Release:
         service_monitor: bool,
         prometheus_rule: bool = False,
         grafana_dashboard: bool = False,
+        server: bool = False,
     ) -> list[Doc]:
         if self.replicas > 1 and not self.config.leader_election.leader_elect:
             raise KwotaError("leaderElection.leaderElect: must be true for more than one replica, or both would admit")
@@ -90,6 +92,7 @@ class Release:
             *(self.own_secret() if self.config.internal_cert_management.enable else ()),
             *(visibility if self.config.enabled("VisibilityOnDemand") else ()),
             *(self.scheduler() if scheduler else ()),
+            *(self.server() if server else ()),
             *([*self.authority(), self.certificate()] if cert_manager else ()),
             *(self.service_monitor() if service_monitor else ()),
             *([self.prometheus_rule()] if prometheus_rule else ()),
@@ -132,6 +135,9 @@ class Release:
     def scheduler(self) -> list[Doc]:
         namespace = self.config.namespace
         return [*scheduler_roles(namespace), *scheduler_objects(namespace, self.image, self.replicas)]
+
+    def server(self) -> list[Doc]:
+        return [*server_roles(self.config.namespace), *server_objects(self.config.namespace, self.image)]
 
     def authority(self) -> list[Doc]:
         """For cert-manager. It is long-lived, so that renewing the serving certificate changes nobody's trust."""

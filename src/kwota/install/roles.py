@@ -16,6 +16,7 @@ from kwota.kube.resources import QUEUE_POLICIES, QUEUE_SPENDINGS, Resource
 from kwota.webhooks.kinds import JOB_KINDS, OWNER_KINDS, POD_PARENTS
 
 CONTROLLER, SCHEDULER, SCRAPER = "kwota-controller", "kwota-scheduler", "kwota-metrics-scraper"
+SERVER = "kwota-server"
 JOBS_ROLE = "kwota-controller-jobs"
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -125,6 +126,17 @@ def scheduler_roles(namespace: str) -> list[Doc]:
         *_granted(SCHEDULER, namespace, SCHEDULER, [*rules, _EVENTS, *_REVIEWS]),
         *_granted(SCHEDULER, namespace, f"{namespace}/{SCHEDULER}-lease", [_LEASES]),
     ]
+
+
+def server_roles(namespace: str) -> list[Doc]:
+    """It only reads. The webhook configurations say whether a job's user can be believed."""
+    rules = [
+        _rule(KUEUE_GROUP, "clusterqueues cohorts localqueues workloads", "list watch"),
+        _on(QUEUE_POLICIES, "list watch"),
+        _on(STAGES["mutate"], "list"),
+        _rule("", "namespaces", "get", ["kube-system"]),
+    ]
+    return _granted(SERVER, namespace, SERVER, rules)
 
 
 def people_roles() -> list[Doc]:

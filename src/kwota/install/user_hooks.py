@@ -49,17 +49,26 @@ def claimed_owners(config: Configuration, default_queues: Collection[str]) -> st
     return f"{lacks_user} && request.namespace in {json.dumps(sorted(default_queues))}" if default_queues else ""
 
 
-def users_since(stored: Doc, config: Configuration, now: datetime) -> datetime:
-    """From the stored configuration. After any time without our hooks, it begins anew."""
-    annotations = dig(stored, "metadata", "annotations", default={})
-    is_guarded = any(hook["name"] == GUARD for hook in stored.get("webhooks") or ())
+def guarded_since(stored: Doc) -> datetime | None:
+    """From the stored configuration. None if it lacks our hooks."""
     try:
-        if is_guarded and (since := datetime.fromisoformat(annotations.get(USERS_SINCE, ""))).tzinfo:
-            return since
+        since = datetime.fromisoformat(dig(stored, "metadata", "annotations", USERS_SINCE, default=""))
     except ValueError:
-        pass
-    is_an_upgrade = STAMP in annotations and not is_guarded and config.leader_election.leader_elect
+        return None
+    return since if since.tzinfo and _has_guard(stored) else None
+
+
+def users_since(stored: Doc, config: Configuration, now: datetime) -> datetime:
+    """After any time without our hooks, it begins anew."""
+    if since := guarded_since(stored):
+        return since
+    is_ours = STAMP in dig(stored, "metadata", "annotations", default={})
+    is_an_upgrade = is_ours and not _has_guard(stored) and config.leader_election.leader_elect
     return now.replace(microsecond=0) + (_OLDER_REPLICAS_LEAVE if is_an_upgrade else timedelta())
+
+
+def _has_guard(stored: Doc) -> bool:
+    return any(hook["name"] == GUARD for hook in stored.get("webhooks") or ())
 
 
 def _labelled(obj: str, *path: str) -> str:

@@ -41,7 +41,7 @@ class _Head(msgspec.Struct, gc=False):
     metadata: _Identity
 
 
-class _WatchEvent(msgspec.Struct, gc=False):
+class WatchEvent(msgspec.Struct, gc=False):
     type: str
     object: msgspec.Raw
 
@@ -62,11 +62,17 @@ class _Version(NamedTuple):
 
 
 _head = msgspec.json.Decoder(_Head, strict=False).decode
-_event = msgspec.json.Decoder(_WatchEvent).decode
+decode_event = msgspec.json.Decoder(WatchEvent).decode
 
 
 def version_of(document: bytes) -> int:
     return _head(document).metadata.resource_version
+
+
+def raise_if_failure(event: WatchEvent) -> None:
+    if event.type == "ERROR":
+        failure = msgspec.json.decode(event.object, type=_Failure)
+        raise error_for(failure.code, failure.message, writing=False)
 
 
 class Informer(Generic[T]):
@@ -228,12 +234,10 @@ class Informer(Generic[T]):
                 if self._listing.locked():  # what a list under way would miss must not overtake it
                     async with self._listing:
                         pass
-                self._take(_event(line))
+                self._take(decode_event(line))
 
-    def _take(self, event: _WatchEvent) -> None:
-        if event.type == "ERROR":
-            failure = msgspec.json.decode(event.object, type=_Failure)
-            raise error_for(failure.code, failure.message, writing=False)
+    def _take(self, event: WatchEvent) -> None:
+        raise_if_failure(event)
         identity = _head(event.object).metadata
         self.problem = ""
         if identity.resource_version <= self._position:

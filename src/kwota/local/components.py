@@ -118,6 +118,9 @@ class Components:
     def scheduler(self) -> Component:
         return self._kwota("scheduler", "--all-pods")
 
+    def server(self) -> Component:
+        return self._kwota("server", "--database", self._home.history)
+
     def agent(self) -> Component:
         return Component("agent", python_module("kwota.local.agent", self._home.folder))
 

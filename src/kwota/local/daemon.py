@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import structlog
@@ -77,6 +78,8 @@ class Daemon:
                 # The garbage collector must find Kwota's kinds as it starts, or it misses them for half a minute.
                 await start(probes.jobs_are_queued, each.controller, each.scheduler, each.agent)
                 await start(probes.a_pod_runs, each.controller_manager)
+        if all(map(find_spec, ("alembic", "sqlalchemy"))):  # jobs run without it, so nothing waits for it
+            tasks.create_task(self._keep_running(each.server))
         self._home.installed_mark.touch()
         self._is_ready = True
         self._home.ready_mark.touch()

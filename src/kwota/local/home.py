@@ -72,6 +72,10 @@ class Home:
         return self.folder / "job-logs"
 
     @property
+    def history(self) -> Path:
+        return self.folder / "history.db"
+
+    @property
     def daemon_lock(self) -> Path:
         """The daemon holds it, and it holds the daemon's process id and host."""
         return self.folder / "daemon.lock"

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kwota.api.quantity import is_in_bytes
+
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -12,7 +14,7 @@ class DisplayUnit(NamedTuple):
 
 
 def unit_of(resource: str) -> DisplayUnit:
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+    if is_in_bytes(resource):
         return DisplayUnit(f"{resource} (GiB)", 2**30)
     return DisplayUnit(resource, 1000 if resource == "cpu" else 1)
 

@@ -6,33 +6,15 @@ import socket
 from collections.abc import Callable
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from kwota.errors import KwotaError
+from kwota.kube.loopback import only_as_loopback
 from kwota.web.feed import Feed
 from kwota.web.page import asset, render_page
 from kwota.web.waiting import Choice
 
 _LOOPBACK = "127.0.0.1"
-_OWN_NAMES = (_LOOPBACK, "localhost", "::1")
-_HEADERS = {
-    "Cache-Control": "no-store",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
-}
 _SCRIPTS = ("patch", "tables", "address", "queues", "jobs", "freshness", "main")
-
-
-@web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A site that points its own name at 127.0.0.1 still sends that name. The port may be a tunnel's."""
-    name = request.host.rpartition(":")[0] if request.host.rpartition(":")[2].isdecimal() else request.host
-    if name.strip("[]").lower() not in _OWN_NAMES:
-        raise web.HTTPForbidden(text=f"The dashboard answers only as {_LOOPBACK} or localhost.")
-    response = await handler(request)
-    response.headers.update(_HEADERS)
-    return response
 
 
 def _app(feed: Feed, root: str, tasks: asyncio.TaskGroup) -> web.Application:
@@ -54,7 +36,7 @@ def _app(feed: Feed, root: str, tasks: asyncio.TaskGroup) -> web.Application:
     async def lost(_: web.Request) -> web.Response:
         return web.Response(status=404, text="Open the whole address that kwota dashboard printed.")
 
-    app = web.Application(middlewares=[_guard])
+    app = web.Application(middlewares=[only_as_loopback("dashboard")])
     app.add_routes([web.get(root, front), web.get(f"{root}overview", overview), web.get("/", lost)])
     return app
 

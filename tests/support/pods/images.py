@@ -36,7 +36,7 @@ def program_image(program, at):
 
 
 def kwota_image(scratch, source=ROOT):
-    """What the Dockerfile of `source` installs: no extras, the pinned versions, and bytecode.
+    """What the Dockerfile of `source` installs: its extras, the pinned versions, and bytecode.
 
     The libraries are kept in the cache. The package is laid over them afresh, from `scratch`.
     """
@@ -44,12 +44,14 @@ def kwota_image(scratch, source=ROOT):
     def install(folder):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", "--clear", folder], check=True)
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "--disable-pip-version-check"]
-        subprocess.run([*pip, "install", "--quiet", "--constraint", source / "constraints.txt", source], check=True)
+        wanted = re.search(r"--constraint constraints.txt '?([^'\s]+)", dockerfile)[1]
+        subprocess.run([*pip, "install", "--quiet", "--constraint", "constraints.txt", wanted], check=True, cwd=source)
 
+    dockerfile = (source / "Dockerfile").read_text()
     recipe = sys.base_prefix + sys.version + "".join((source / name).read_text() for name in _LISTS_OF_LIBRARIES)
     venv = cached(f"image-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}", install)
     installed = f"{sysconfig.get_path('purelib', 'venv', {'base': venv})}/kwota"
     package = shutil.copytree(source / "src/kwota", scratch / "kwota", ignore=shutil.ignore_patterns("__pycache__"))
     compileall.compile_dir(package, ddir=installed, quiet=1)
-    entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)", (source / "Dockerfile").read_text(), re.MULTILINE)[1])
+    entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)", dockerfile, re.MULTILINE)[1])
     return Image(entrypoint, {str(venv): venv, installed: package}, f"{venv}/bin:{Image.path}")

@@ -20,6 +20,7 @@ def manifests(
     image: Annotated[str | None, typer.Option(metavar="NAME", help="An image built from the Dockerfile.")] = None,
     replicas: Annotated[int, typer.Option(min=1, metavar="N", help="One leads; the others stand by.")] = 2,
     scheduler: Annotated[bool, typer.Option("--scheduler", help="Also run the pod scheduler.")] = False,
+    server: Annotated[bool, typer.Option("--server", help="Also record history, on a volume.")] = False,
     cert_manager: Annotated[bool, typer.Option("--cert-manager", help="Get certificates from cert-manager.")] = False,
     service_monitor: Annotated[
         bool, typer.Option("--service-monitor", help="Add a ServiceMonitor for Prometheus Operator.")
@@ -50,6 +51,7 @@ def manifests(
     release = Release(settings, to_yaml(document), image or DEFAULT_IMAGE, replicas)
     objects = release.objects(
         scheduler=scheduler,
+        server=server,
         cert_manager=cert_manager,
         service_monitor=service_monitor,
         prometheus_rule=prometheus_rule,

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
+from kwota.cli.accounting.options import DatabasePlace, Since, Until
 from kwota.cli.options import Context, ControllerNamespace, Kubeconfig, Recursive
+from kwota.errors import KwotaError
 
 
 class _CompareTakesMany(TyperCommand):
@@ -37,13 +39,26 @@ def simulate(
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="What to print.")] = "text",
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")] = None,
     recursive: Recursive = False,
+    history: Annotated[bool, typer.Option("--history", help="Play the jobs that `kwota server` recorded.")] = False,
+    since: Since = "",
+    until: Until = "",
+    database: DatabasePlace = "",
 ) -> None:
     """Try queues and quotas on jobs in virtual time."""
     from kwota.cli.files import files_to_read
     from kwota.cli.offline.simulation_view import show
     from kwota.offline.simulate.study import Study
 
-    study = Study(files_to_read(files, recursive), trace, config, queue)
+    if history and (trace or queue):
+        raise KwotaError("--history takes the place of a trace, so leave out --trace and --queue")
+    if (since or until) and not history:
+        raise KwotaError("--since and --until choose a period of --history, so they need it")
+    recorded = None
+    if history:
+        from kwota.cli.accounting.replay import recorded_trace
+
+        recorded = recorded_trace(database, since, until)
+    study = Study(files_to_read(files, recursive), recorded or trace, config, queue)
     show(study, study.changed(files_to_read(compare, recursive)) if compare else None, output == "json", report)
 
 

@@ -36,7 +36,9 @@ _MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
 class Study:
     """One set of jobs, to be played in one set-up or several."""
 
-    def __init__(self, files: Sequence[File], trace: File | None, config: File | None, queue: str | None) -> None:
+    def __init__(
+        self, files: Sequence[File], trace: File | Trace | None, config: File | None, queue: str | None
+    ) -> None:
         if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
             raise KwotaError(f"{stray}: a trace goes after --trace")
         self._defaults = load_configuration(None)
@@ -47,7 +49,10 @@ class Study:
         if not trace and not self.setup.jobs:
             problem = "nothing to play: the manifests have no job that can be played, and there is no --trace"
             raise KwotaError("\n".join([problem, *self.setup.notes]))
-        self._trace = read_trace(trace, _vocabulary(self.setup), queue) if trace else Trace([])
+        if isinstance(trace, Trace):
+            self._trace = trace
+        else:
+            self._trace = read_trace(trace, _vocabulary(self.setup), queue) if trace else Trace([])
 
     @property
     def job_count(self) -> int:

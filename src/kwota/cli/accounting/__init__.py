@@ -1,0 +1,1 @@
+"""What `kwota history` and `kwota usage` read and print."""

@@ -1,0 +1,19 @@
+"""The options of the commands that use the history. Quick to import."""
+
+from typing import Annotated
+
+import typer
+
+WHEN = "A date or time, in UTC unless it has an offset; or how long ago, such as 7d."
+
+DatabasePlace = Annotated[
+    str,
+    typer.Option(
+        "--database",
+        metavar="FILE|URL",
+        envvar="KWOTA_DATABASE",
+        help="An SQLite file, or postgresql://... By default, a file in your home folder.",
+    ),
+]
+Since = Annotated[str, typer.Option(metavar="TIME", help=WHEN)]
+Until = Annotated[str, typer.Option(metavar="TIME", help="Likewise. The period ends just before it.")]

@@ -1,0 +1,53 @@
+"""For which times the records are whole."""
+
+from sqlalchemy import Connection, func, select
+
+from kwota.api.workload import Workload
+from kwota.history.questions import GapView, as_time
+from kwota.history.rules.records import Gap
+from kwota.history.store.database import upsert
+from kwota.history.store.schema import cursors, gaps
+
+# The reasons of gaps.
+NOT_BEGUN = "NotBegun"
+OUTAGE = "Outage"
+UNREADABLE = "Unreadable"
+EXPIRED = "Expired"
+
+SILENCE_SECONDS = 30  # a server that has confirmed nothing for longer is taken to be out
+
+
+def mark_gap(connection: Connection, gap: Gap) -> None:
+    """One that has the same start and reason grows."""
+    end = connection.scalar(select(gaps.c.until).where(gaps.c.reason == gap.reason, gaps.c.since == gap.start))
+    upsert(connection, gaps, [{"reason": gap.reason, "since": gap.start, "until": max(gap.end, end or 0)}])
+
+
+def kept_since(connection: Connection) -> int:
+    return connection.scalar(select(gaps.c.until).where(gaps.c.reason == EXPIRED)) or 0
+
+
+def recorded_until(connection: Connection) -> int:
+    """What still runs or waits is counted up to then."""
+    return connection.scalar(select(cursors.c.seen).where(cursors.c.kind == Workload.kind)) or 0
+
+
+def gaps_within(connection: Connection, since: int, until: int, now: int) -> list[GapView]:
+    """Those that overlap are joined. An outage that still lasts is among them."""
+    stored = select(gaps.c.since, gaps.c.until, gaps.c.reason).where(gaps.c.since < until, gaps.c.until > since)
+    found = [Gap(*row) for row in connection.execute(stored)]
+    seen = connection.scalar(select(func.min(cursors.c.seen))) or 0
+    if not recorded_until(connection):
+        found.append(Gap(0, now, NOT_BEGUN))
+    elif seen < min(until, now - SILENCE_SECONDS):
+        found.append(Gap(seen, now, OUTAGE))
+    joined: list[Gap] = []
+    for gap in sorted(found, key=lambda gap: (gap.start, -gap.end)):
+        if joined and gap.start <= joined[-1].end and (gap.reason == joined[-1].reason or gap.end <= joined[-1].end):
+            joined[-1] = Gap(joined[-1].start, max(joined[-1].end, gap.end), joined[-1].reason)
+        else:
+            joined.append(gap)
+    return [
+        GapView(start=as_time(gap.start) if gap.start else None, end=as_time(gap.end), reason=gap.reason)
+        for gap in joined
+    ]

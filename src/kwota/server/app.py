@@ -1,0 +1,83 @@
+"""Builds the server's parts, and runs them until it is told to stop."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+
+import structlog
+
+from kwota.api.cluster import Namespace
+from kwota.api.queue_policy import QueuePolicy
+from kwota.api.workload import Workload
+from kwota.errors import KwotaError
+from kwota.history.rules.setups import SETUP_KINDS
+from kwota.history.store.database import Database, DatabaseError
+from kwota.history.store.days import expire_some, sum_a_day
+from kwota.history.store.recording import Recorder
+from kwota.kube.client import Client
+from kwota.kube.credentials import Credentials
+from kwota.kube.errors import NotFound
+from kwota.kube.listening import listening
+from kwota.kube.process import Stopped
+from kwota.kube.resources import NAMESPACES
+from kwota.server.feed import Feed, users_guarded_since
+from kwota.server.routes import anybody_reads_all, routes
+
+log = structlog.get_logger()
+
+_UPKEEP_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: tuple[str, int] | None = None
+    retention: timedelta = timedelta()  # zero keeps everything
+    user_label: str = ""
+
+
+async def run_server(credentials: Credentials, database: Database, settings: Settings, stop: asyncio.Event) -> None:
+    async with Client(credentials) as client, contextlib.AsyncExitStack() as serving:
+        recorder = Recorder(database)
+        feeds = [Feed(client, recorder, kind, optional=kind is QueuePolicy) for kind in SETUP_KINDS]
+        feeds.append(Feed(client, recorder, Workload, user_label=settings.user_label))
+        # A missing right or CRD is an error now, and not a warning for ever.
+        cluster = await client.get(NAMESPACES.at("kube-system"), Namespace)
+        await users_guarded_since(client)
+        try:
+            for feed in feeds:
+                await feed.present_position()
+        except NotFound:
+            raise KwotaError("the cluster does not serve Kueue's API v1beta2: install Kwota or Kueue first") from None
+        database.migrate()
+        recorder.claim(cluster.metadata.uid)
+        if settings.address:
+            app = routes(database, lambda: all(feed.is_recording for feed in feeds), anybody_reads_all)
+            await serving.enter_async_context(listening(app, *settings.address, "--address"))
+        log.info("recording", database=database.name)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for feed in feeds:
+                    tasks.create_task(feed.run())
+                tasks.create_task(_keep_up(database, settings.retention))
+                await stop.wait()
+                raise Stopped  # what is not yet written, the next start gets from the API server again
+        except* Stopped:
+            pass
+
+
+async def _keep_up(database: Database, retention: timedelta) -> None:
+    """A little at a time, and with rests, since recording waits meanwhile."""
+
+    def do_some() -> bool:
+        expired = bool(retention) and expire_some(database, int(time.time() - retention.total_seconds()))
+        return sum_a_day(database) or expired
+
+    while True:
+        try:
+            has_more = await asyncio.to_thread(do_some)
+        except DatabaseError as error:
+            log.warning("cannot sum up or expire", error=str(error))
+            has_more = False
+        await asyncio.sleep(0.2 if has_more else _UPKEEP_SECONDS)
