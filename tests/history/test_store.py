@@ -189,6 +189,17 @@ def test_what_a_replay_brings_is_whole_but_for_undated_changes(lab):
     assert lab.usage(until=T0 + 4 * HOUR).complete
 
 
+def test_a_second_replica_s_copy_of_half_a_replay_does_not_end_it(lab):
+    lab.sim.advance(HOUR)
+    lab.sim.submit("new", "b", cpu=1)
+    position = lab.recorder.position("Workload")
+    lab.follow(replayed=True).follow(after=position, replayed=True)
+    lab.sim.delete("Workload", "default/big")
+    changes = [each._replace(replayed=True) for each in lab.sim.log[position - 1 :] if each.obj.kind == "Workload"]
+    assert lab.recorder.record(Batch("Workload", position, len(lab.sim.log) + 1, lab.sim.second, changes))
+    assert lab.jobs()["big"].ended == as_time(T0 + 4 * HOUR)
+
+
 def test_a_relist_ends_what_is_gone_and_recovers_what_is_there(lab):
     submit_now(lab.sim, "brief", "b", cpu=1)
     lab.sim.advance(HOUR)

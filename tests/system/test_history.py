@@ -38,7 +38,7 @@ MOST_LAG = 10  # seconds, for a deletion, which bears no time
 def ask(place, *args):
     status, output = kwota(*args, "--database", place, "-o", "json")
     assert status == 0, output
-    return json.loads(output)
+    return json.JSONDecoder().raw_decode(output)[0]  # notes follow it
 
 
 def seconds(text):
@@ -121,7 +121,7 @@ def judge(place, runs, deleted, since, until):
         assert job["user"] == "tester"
         if job["name"] in deleted:
             ((start, end, _),), (earliest, latest) = found, deleted[job["name"]]
-            in_a_gap = any(opens <= max(end, start) and end <= closes and earliest <= closes for opens, closes in gaps)
+            in_a_gap = any(opens <= end <= earliest <= closes for opens, closes in gaps)
             assert (start, earliest <= end <= latest or in_a_gap) == (runs[job["name"]][0][2], True), job
         else:
             assert found == [tuple(run[2:]) for run in runs[job["name"]]], job

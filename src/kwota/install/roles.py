@@ -136,7 +136,7 @@ def server_roles(namespace: str) -> list[Doc]:
         _on(STAGES["mutate"], "list"),
         _rule("", "namespaces", "get", ["kube-system"]),
     ]
-    return _granted(SERVER, namespace, SERVER, rules)
+    return [*_granted(SERVER, namespace, SERVER, rules)]
 
 
 def people_roles() -> list[Doc]:

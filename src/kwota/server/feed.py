@@ -119,15 +119,15 @@ class Feed:
                     "allowWatchBookmarks": "true",
                     "timeoutSeconds": str(_WATCH_SECONDS),
                 }
-                began = time.monotonic()
+                began, position = time.monotonic(), self._position
                 watch = self._client.watch(self._resource.path(), query, 3 * _WATCH_SECONDS)
                 async with contextlib.aclosing(watch) as lines:
                     async for line in lines:
                         self._take(decode_event(line), replayed_until)
-                if time.monotonic() - began > _WATCH_SECONDS / 2:
-                    self._confirmed = int(time.time())
-                else:  # cut short, as by an API server that is shutting down
+                if time.monotonic() - began < _WATCH_SECONDS / 2:  # cut short, as by an API server that is leaving
                     await asyncio.sleep(_WRITE_SECONDS)
+                elif not position < self._position < replayed_until:  # or more of the replay may follow
+                    self._confirmed = int(time.time())
 
     def _take(self, event: WatchEvent, replayed_until: int) -> None:
         raise_if_failure(event)

@@ -77,8 +77,8 @@ class Recorder:
             if position < batch.after or (batch.listing and position != batch.after):
                 return False
             changes = [each for each in batch.changes if batch.listing or _version(each) > position]
-            is_replay = any(each.replayed for each in changes)
-            was_blind = is_replay or batch.seen - seen > SILENCE_SECONDS or (batch.listing and position > 0)
+            was_missed = any(each.replayed for each in changes)
+            was_blind = was_missed or batch.seen - seen > SILENCE_SECONDS or (batch.listing and position > 0)
             if cursor is None:
                 if batch.kind == Workload.kind:
                     mark_gap(connection, Gap(0, batch.seen, NOT_BEGUN))
@@ -88,7 +88,7 @@ class Recorder:
             writer.write(changes, last_seen=seen if cursor and was_blind else None)
             forget_sums(connection, writer.changed_from)
             # Until a replay is over, its changes are still dated from before the outage.
-            seen = seen if is_replay else max(seen, batch.seen)
+            seen = seen if any(each.replayed for each in batch.changes) else max(seen, batch.seen)
             position = batch.position if batch.listing else max(position, batch.position)
             upsert(connection, cursors, [{"kind": batch.kind, "position": position, "seen": seen}])
         return True
