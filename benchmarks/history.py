@@ -22,19 +22,32 @@ from itertools import islice
 from sqlalchemy import insert
 
 from kwota.history.questions import as_time
-from kwota.history.rules.records import DAY, Cause, Eviction, Job, Reservation, Size, State, Track, User, Wait
+from kwota.history.rules.records import (
+    DAY,
+    Eviction,
+    HeldSize,
+    JobRecord,
+    JobWait,
+    RecordedState,
+    RecordedUser,
+    Reservation,
+    Track,
+    WaitCause,
+)
 from kwota.history.store import schema
 from kwota.history.store.database import Database
 from kwota.history.store.days import sum_a_day
-from kwota.history.store.recording import Batch, Change, Recorder, job_row
+from kwota.history.store.recording import Batch, HistoryRecorder, ObjectChange, job_row
 from tests.support import objects
 from tests.support.history import KINDS, LoggedSim
 
 QUEUES, USERS, GPU, MOST_SECONDS = 20, 200, "nvidia.com/gpu", 2
-CAUSE = Cause("Pending", f"couldn't assign flavors to pod set main: insufficient unused quota for {GPU} in flavor a100")
+CAUSE = WaitCause(
+    "Pending", f"couldn't assign flavors to pod set main: insufficient unused quota for {GPU} in flavor a100"
+)
 
 
-def made_up_job(number: int, submitted: int, now: int, chance: random.Random) -> Job:
+def made_up_job(number: int, submitted: int, now: int, chance: random.Random) -> JobRecord:
     user, gpus = chance.randrange(USERS), chance.choice((1, 1, 2, 4, 8))
     queue, at = f"team-{user % QUEUES}", submitted
     holdings = {chance.choice(("a100", "h100")): {"cpu": 4000 * gpus, "memory": gpus << 35, GPU: gpus}}
@@ -43,11 +56,11 @@ def made_up_job(number: int, submitted: int, now: int, chance: random.Random) ->
         start = min(now, at + int(chance.expovariate(1 / 600)))
         end = min(now, start + int(chance.expovariate(1 / 3600)))
         eviction = None if is_last else Eviction(end, "Preempted", f"uid-{chance.randrange(number + 1)}")
-        track.waits.append(Wait(at, "main", start, causes=[CAUSE]))
-        track.reservations.append(Reservation(start, queue, [Size(start, holdings)], end, start, eviction))
+        track.waits.append(JobWait(at, "main", start, causes=[CAUSE]))
+        track.reservations.append(Reservation(start, queue, [HeldSize(start, holdings)], end, start, eviction))
         at = end
-    track.end, track.outcome = at, State.FAILED if chance.random() < 0.05 else State.SUCCEEDED
-    return Job(queue, f"job-{number}", "Job", User(f"user-{user}"), "main", 0, {f"uid-{number}": track})
+    track.end, track.outcome = at, RecordedState.FAILED if chance.random() < 0.05 else RecordedState.SUCCEEDED
+    return JobRecord(queue, f"job-{number}", "Job", RecordedUser(f"user-{user}"), "main", 0, {f"uid-{number}": track})
 
 
 def fill(database: Database, count: int, days: int, now: int) -> None:
@@ -58,8 +71,8 @@ def fill(database: Database, count: int, days: int, now: int) -> None:
     setup = [objects.cluster_queue(team, quota, "lab") for team in teams]
     setup += [objects.local_queue("main", team, team) for team in teams]
     for kind in KINDS:
-        changes = [Change(obj, first) for obj in setup if obj.kind == kind]
-        Recorder(database).record(Batch(kind, 0, 1, first, changes, listing=True))
+        changes = [ObjectChange(obj, first) for obj in setup if obj.kind == kind]
+        HistoryRecorder(database).record(Batch(kind, 0, 1, first, changes, listing=True))
     jobs = (made_up_job(number, first + number * days * DAY // count, now, chance) for number in range(count))
     while part := {uuid.UUID(int=chance.getrandbits(128)).hex: job for job in islice(jobs, 50_000)}:
         with database.writing() as connection:
@@ -93,7 +106,7 @@ def changes_a_second(database: Database, now: int) -> float:
         sim.submit(f"w{number}", "q", cpu=1)
         sim.finish(f"w{number}")
         sim.delete("Workload", f"default/w{number}")
-    changes, recorder = [each for each in sim.log if each.obj.kind == "Workload"], Recorder(database)
+    changes, recorder = [each for each in sim.log if each.obj.kind == "Workload"], HistoryRecorder(database)
     began = time.process_time()
     for at in range(0, len(changes), 100):
         part = changes[at : at + 100]

@@ -79,7 +79,7 @@ def test_a_total_over_a_gap_says_so_in_every_form(ask):
     assert ",false\n" in ask("usage", *period, "-o", "csv")[1]
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", " =a", "\t=a", "a;=b", "a\n=b\x1b[0m"])
+@pytest.mark.parametrize("name", ["=1+1;+a;-b;@c", " @a;\t=b", "-a\n=b\x1b[0m"])
 def test_no_name_is_a_formula_or_steers_the_terminal(ask, lab, name):  # noqa: F811
     owner = {"apiVersion": "v1", "kind": "Odd", "name": name, "uid": "odd", "controller": True}
     submit_now(

@@ -10,7 +10,7 @@ from kwota.api.reports import JobFinished
 from kwota.api.users import USER
 from kwota.api.workload import FINISHED, ReclaimablePod, Workload
 from kwota.history.rules.lives import Sighting, UserRule, is_variant, job_id, observe, observe_deletion
-from kwota.history.rules.records import FOREVER, Job, State, User
+from kwota.history.rules.records import FOREVER, JobRecord, RecordedState, RecordedUser
 from kwota.history.rules.runs import life_of, state_of
 from tests.engine.test_slices import CHECKED, grow, shrink
 from tests.support import objects
@@ -27,7 +27,7 @@ def fold(changes, jobs=None, undated=None):
     jobs = {} if jobs is None else jobs
     for change in (each for each in changes if isinstance(each.obj, Workload)):
         meta, seen = change.obj.metadata, Sighting(change.seen, undated or change.seen)
-        job = jobs.setdefault(job_id(meta), Job(meta.namespace))
+        job = jobs.setdefault(job_id(meta), JobRecord(meta.namespace))
         observe(job, change.obj, seen, UserRule(START))
         if change.deleted:
             observe_deletion(job, meta.uid, seen)
@@ -85,7 +85,11 @@ def test_a_job_s_life_has_its_runs_waits_and_preemptor(preempted):
     assert msgspec.structs.astuple(life_of(low).runs[0].eviction) == (T0 + 102, "Preempted", "high")
     assert (sizes(high), waits(high)) == ([[(112, 213, 4)]], [(102, 112, "queued")])
     assert "Pending the preemption of 1" in life_of(high).waits[0].causes[0].message
-    assert (state_of(low)[0], state_of(high)[0], low.user) == (State.RUNNING, State.SUCCEEDED, User("ann"))
+    assert (state_of(low)[0], state_of(high)[0], low.user) == (
+        RecordedState.RUNNING,
+        RecordedState.SUCCEEDED,
+        RecordedUser("ann"),
+    )
 
 
 def test_a_version_that_comes_twice_changes_nothing(preempted):
@@ -112,7 +116,7 @@ def test_no_command_or_environment_is_kept():
     sim.submit("a", "q", pod={"containers": [container]}, spec={"metadata": {"annotations": {"note": "hush"}}})
     sim.settle(JobFinished("default/a", "Failed", "hush"))
     job = named(fold(sim.log), "a")
-    assert (state_of(job)[0], b"hush" in msgspec.json.encode(job)) == (State.FAILED, False)
+    assert (state_of(job)[0], b"hush" in msgspec.json.encode(job)) == (RecordedState.FAILED, False)
 
 
 def test_time_held_is_apart_from_time_in_line():
@@ -125,7 +129,7 @@ def test_time_held_is_apart_from_time_in_line():
     sim.edit("a", "spec", active=True)
     jobs = fold(sim.log)
     assert waits(named(jobs, "a")) == [(2, 10, "held"), (10, None, "queued")]
-    assert (waits(named(jobs, "b")), state_of(named(jobs, "b"))[0]) == ([(3, None, "held")], State.HELD)
+    assert (waits(named(jobs, "b")), state_of(named(jobs, "b"))[0]) == ([(3, None, "held")], RecordedState.HELD)
 
 
 def test_pods_that_are_done_are_no_longer_counted():
@@ -137,7 +141,7 @@ def test_pods_that_are_done_are_no_longer_counted():
     sim.advance(10)
     sim.delete("Workload", "default/a")
     job = named(fold(sim.log), "a")
-    assert (sizes(job), state_of(job)[0]) == ([[(1, 10, 8), (10, 20, 2)]], State.DELETED)
+    assert (sizes(job), state_of(job)[0]) == ([[(1, 10, 8), (10, 20, 2)]], RecordedState.DELETED)
 
 
 def test_an_elastic_job_is_one_run_with_a_stretch_for_each_size():
@@ -150,11 +154,11 @@ def test_an_elastic_job_is_one_run_with_a_stretch_for_each_size():
     sim.finish("other")
     sim.advance(10)
     shrink(sim, "b", 3)
-    assert state_of(named(fold(sim.log), "job"))[0] is State.RUNNING
+    assert state_of(named(fold(sim.log), "job"))[0] is RecordedState.RUNNING
     sim.finish("b")
     job = named(fold(sim.log), "job")
     assert (sizes(job), waits(job)) == ([[(1, 10, 2), (10, 20, 5), (20, 21, 3)]], [])
-    assert state_of(job)[0] is State.SUCCEEDED
+    assert state_of(job)[0] is RecordedState.SUCCEEDED
 
 
 def test_two_slices_that_hold_quota_are_counted_as_the_larger():
@@ -192,10 +196,10 @@ def test_kueue_s_variants_are_no_jobs():
 @pytest.mark.parametrize(
     ("rule", "user"),
     [
-        (UserRule(START, "owner"), User("ann")),
-        (UserRule(START + minutes(1)), User()),
-        (UserRule(), User()),
-        (UserRule(None, "owner"), User("bob", unverified=True)),
+        (UserRule(START, "owner"), RecordedUser("ann")),
+        (UserRule(START + minutes(1)), RecordedUser()),
+        (UserRule(), RecordedUser()),
+        (UserRule(None, "owner"), RecordedUser("bob", unverified=True)),
     ],
 )
 def test_the_annotation_is_believed_only_where_it_was_guarded(rule, user):

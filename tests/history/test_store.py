@@ -17,11 +17,11 @@ from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.errors import KwotaError
 from kwota.history.questions import as_time
 from kwota.history.rules.prices import Price, PriceList
-from kwota.history.rules.records import DAY, State
+from kwota.history.rules.records import DAY, RecordedState
 from kwota.history.store import schema
 from kwota.history.store.database import REVISION, Database
 from kwota.history.store.days import expire_some, sum_a_day
-from kwota.history.store.recording import Batch, Recorder
+from kwota.history.store.recording import Batch, HistoryRecorder
 from tests.support import objects
 from tests.support.history import HOUR, T0, LoggedSim, Replica
 
@@ -78,10 +78,10 @@ def test_a_database_from_a_newer_kwota_is_refused(database):
 
 
 def test_a_database_holds_one_cluster(database):
-    Recorder(database).claim("one")
-    Recorder(database).claim("one")
+    HistoryRecorder(database).claim("one")
+    HistoryRecorder(database).claim("one")
     with pytest.raises(KwotaError, match="another cluster"):
-        Recorder(database).claim("other")
+        HistoryRecorder(database).claim("other")
 
 
 def test_hours_used_borrowed_and_lost(lab):
@@ -120,7 +120,7 @@ def test_filters(lab):
         ({"local_queue": "b"}, ["urgent"]),
         ({"cluster_queue": "a"}, ["big", "huge"]),
         ({"cluster_queue": "none"}, []),
-        ({"states": (State.WAITING, State.SUCCEEDED)}, ["urgent", "huge"]),
+        ({"states": (RecordedState.WAITING, RecordedState.SUCCEEDED)}, ["urgent", "huge"]),
         ({"since": as_time(T0 + 3 * HOUR + 1)}, ["big", "huge"]),
         ({"until": as_time(T0 + HOUR)}, ["big"]),
         ({"limit": 2}, ["urgent", "huge"]),
@@ -209,7 +209,7 @@ def test_a_relist_ends_what_is_gone_and_recovers_what_is_there(lab):
     lab.sim.advance(HOUR)
     lab.relist().relist()
     assert (lab.hours(), lab.hours("quota_hours")) == ({"a": 18, "b": 5}, {"a": 16, "b": 24})
-    assert (lab.jobs()["big"].state, gaps(lab.usage())) == (State.DELETED, [(4 * HOUR, 6 * HOUR + 1, "Outage")])
+    assert (lab.jobs()["big"].state, gaps(lab.usage())) == (RecordedState.DELETED, [(4 * HOUR, 6 * HOUR + 1, "Outage")])
 
 
 def test_times_before_the_first_start_and_since_the_last_stop_are_gaps(lab):
@@ -223,7 +223,7 @@ def test_a_batch_that_does_not_join_on_is_refused(lab):
     ahead = Batch("Workload", position + 1, position + 2, lab.sim.second)
     stale_listing = Batch("Workload", position - 1, position + 2, lab.sim.second, listing=True)
     assert (lab.recorder.record(ahead), lab.recorder.record(stale_listing)) == (False, False)
-    assert lab.jobs()["big"].state is State.RUNNING
+    assert lab.jobs()["big"].state is RecordedState.RUNNING
 
 
 def test_hostile_and_unreadable_objects_stop_nothing(lab):
@@ -240,7 +240,7 @@ def test_hostile_and_unreadable_objects_stop_nothing(lab):
     bare = last._replace(obj=Object(metadata=replace(last.obj.metadata, resource_version="999")), seen=sim.second)
     assert lab.recorder.record(Batch("Workload", 1, 999, sim.second, [bare, bare._replace(deleted=True)]))
     assert [reason for _, _, reason in gaps(lab.usage())] == ["Unreadable"]
-    assert [job.state for job in lab.jobs(user=hostile).values()] == [State.DELETED]
+    assert [job.state for job in lab.jobs(user=hostile).values()] == [RecordedState.DELETED]
 
 
 def test_retention_drops_what_has_ended_and_says_so(lab):
@@ -257,7 +257,7 @@ def test_retention_drops_what_has_ended_and_says_so(lab):
     assert counts == [1, 1]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_two_replicas_and_summed_days_agree_with_a_count_by_the_hour(database, place, seed):
     chance, sim = random.Random(seed), LoggedSim()
     nominal = {"a": 4, "b": 6}

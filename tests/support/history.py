@@ -18,7 +18,7 @@ from kwota.history.questions import EVERY_NAMESPACE, JobsQuestion, UsageQuestion
 from kwota.history.rules.lives import UserRule
 from kwota.history.rules.setups import SETUP_KINDS
 from kwota.history.store.listing import list_jobs
-from kwota.history.store.recording import Batch, Change, Recorder
+from kwota.history.store.recording import Batch, HistoryRecorder, ObjectChange
 from kwota.history.store.schema import cursors
 from kwota.history.store.usage import usage_of
 from kwota.local.programs import install_packages
@@ -55,14 +55,14 @@ class LoggedSim(Sim):
 
     def _note(self, obj, deleted=False):
         meta = replace(obj.metadata, resource_version=str(len(self.log) + 2))
-        self.log.append(Change(replace(obj, metadata=meta), self.second, deleted))
+        self.log.append(ObjectChange(replace(obj, metadata=meta), self.second, deleted))
 
 
 class Replica:
     """Does for a LoggedSim what a server does for a cluster."""
 
     def __init__(self, sim, database, users=None):
-        self.sim, self.database, self.recorder = sim, database, Recorder(database)
+        self.sim, self.database, self.recorder = sim, database, HistoryRecorder(database)
         self.users = users or UserRule(guarded_since=START)
 
     def begin(self):

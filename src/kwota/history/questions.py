@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from kwota.history.rules.records import FOREVER, Cause, State
+from kwota.history.rules.records import FOREVER, RecordedState, WaitCause
 
 Grouping = Literal["user", "namespace", "queue", "cohort", "flavor"]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -37,7 +37,7 @@ class JobsQuestion(Period, frozen=True, kw_only=True):
     user: str = ""
     local_queue: str = ""
     cluster_queue: str = ""
-    states: tuple[State, ...] = ()
+    states: tuple[RecordedState, ...] = ()
     limit: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 100
 
 
@@ -47,34 +47,34 @@ class UsageQuestion(Period, frozen=True, kw_only=True):
     resource: str = ""
 
 
-class Answer(msgspec.Struct, kw_only=True, rename="camel"):
+class HistoryView(msgspec.Struct, kw_only=True, rename="camel"):
     pass
 
 
-class GapView(Answer, kw_only=True):
+class GapView(HistoryView, kw_only=True):
     start: datetime | None  # None for all time before its end
     end: datetime
     reason: str
 
 
-class StretchView(Answer, kw_only=True):
+class StretchView(HistoryView, kw_only=True):
     start: datetime
     end: datetime | None
     flavors: dict[str, dict[str, str]]
 
 
-class PreemptorView(Answer, kw_only=True):
+class PreemptorView(HistoryView, kw_only=True):
     namespace: str
     name: str
 
 
-class EvictionView(Answer, kw_only=True):
+class EvictionView(HistoryView, kw_only=True):
     at: datetime
     reason: str
     preemptor: PreemptorView | None
 
 
-class RunView(Answer, kw_only=True):
+class RunView(HistoryView, kw_only=True):
     start: datetime
     admitted: datetime | None
     end: datetime | None
@@ -85,14 +85,14 @@ class RunView(Answer, kw_only=True):
     eviction: EvictionView | None
 
 
-class WaitView(Answer, kw_only=True):
+class WaitView(HistoryView, kw_only=True):
     start: datetime
     end: datetime | None
     held: bool
-    causes: list[Cause]
+    causes: list[WaitCause]
 
 
-class JobView(Answer, kw_only=True):
+class JobView(HistoryView, kw_only=True):
     id: str
     namespace: str
     name: str
@@ -102,7 +102,7 @@ class JobView(Answer, kw_only=True):
     local_queue: str
     cluster_queue: str
     priority: int
-    state: State
+    state: RecordedState
     reason: str
     submitted: datetime
     ended: datetime | None
@@ -114,13 +114,13 @@ class JobView(Answer, kw_only=True):
     waits: list[WaitView]
 
 
-class JobsAnswer(Answer, kw_only=True):
+class JobsAnswer(HistoryView, kw_only=True):
     jobs: list[JobView]
     more: bool
     gaps: list[GapView]
 
 
-class ResourceUse(Answer, kw_only=True):
+class ResourceUse(HistoryView, kw_only=True):
     resource: str
     unit: str
     used_hours: float = 0
@@ -130,7 +130,7 @@ class ResourceUse(Answer, kw_only=True):
     cost: float | None = None
 
 
-class WaitSummary(Answer, kw_only=True):
+class WaitSummary(HistoryView, kw_only=True):
     starts: int
     mean_wait_seconds: float | None
     longest_wait_seconds: int | None
@@ -138,14 +138,14 @@ class WaitSummary(Answer, kw_only=True):
     held_hours: float
 
 
-class GroupUse(Answer, kw_only=True):
+class GroupUse(HistoryView, kw_only=True):
     name: str
     unverified: bool
     resources: list[ResourceUse] = []
     waits: WaitSummary | None = None
 
 
-class UsageAnswer(Answer, kw_only=True):
+class UsageAnswer(HistoryView, kw_only=True):
     by: Grouping
     since: datetime
     until: datetime

@@ -15,14 +15,14 @@ from kwota.errors import KwotaError
 from kwota.history.rules.setups import SETUP_KINDS
 from kwota.history.store.database import Database, DatabaseError
 from kwota.history.store.days import expire_some, sum_a_day
-from kwota.history.store.recording import Recorder
+from kwota.history.store.recording import HistoryRecorder
 from kwota.kube.client import Client
 from kwota.kube.credentials import Credentials
 from kwota.kube.errors import NotFound
 from kwota.kube.listening import listening
 from kwota.kube.process import Stopped
 from kwota.kube.resources import NAMESPACES
-from kwota.server.feed import Feed, users_guarded_since
+from kwota.server.feed import ChangeFeed, users_guarded_since
 from kwota.server.routes import anybody_reads_all, routes
 
 log = structlog.get_logger()
@@ -31,17 +31,19 @@ _UPKEEP_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     address: tuple[str, int] | None = None
     retention: timedelta = timedelta()  # zero keeps everything
     user_label: str = ""
 
 
-async def run_server(credentials: Credentials, database: Database, settings: Settings, stop: asyncio.Event) -> None:
+async def run_server(
+    credentials: Credentials, database: Database, settings: ServerSettings, stop: asyncio.Event
+) -> None:
     async with Client(credentials) as client, contextlib.AsyncExitStack() as serving:
-        recorder = Recorder(database)
-        feeds = [Feed(client, recorder, kind, optional=kind is QueuePolicy) for kind in SETUP_KINDS]
-        feeds.append(Feed(client, recorder, Workload, user_label=settings.user_label))
+        recorder = HistoryRecorder(database)
+        feeds = [ChangeFeed(client, recorder, kind, optional=kind is QueuePolicy) for kind in SETUP_KINDS]
+        feeds.append(ChangeFeed(client, recorder, Workload, user_label=settings.user_label))
         # A missing right or CRD is an error now, and not a warning for ever.
         cluster = await client.get(NAMESPACES.at("kube-system"), Namespace)
         await users_guarded_since(client)

@@ -17,7 +17,7 @@ from kwota.api.meta import Object
 from kwota.api.users import user_of
 from kwota.errors import KwotaError
 from kwota.history.rules.lives import UserRule
-from kwota.history.store.recording import Batch, Change, Recorder
+from kwota.history.store.recording import Batch, HistoryRecorder, ObjectChange
 from kwota.install.user_hooks import guarded_since
 from kwota.kube.client import Client, Page
 from kwota.kube.discovery import is_served
@@ -44,13 +44,13 @@ class _Overtaken(Exception):
     """The stored position is not one that this feed can go on from."""
 
 
-class Feed:
+class ChangeFeed:
     """An `optional` kind counts as empty while its CRD is absent."""
 
     def __init__(
         self,
         client: Client,
-        recorder: Recorder,
+        recorder: HistoryRecorder,
         kind: type[Object],
         *,
         optional: bool = False,
@@ -59,7 +59,7 @@ class Feed:
         self.is_recording = False
         self._client, self._recorder, self._optional, self._user_label = client, recorder, optional, user_label
         self._resource, self._decode = resource_for(kind), msgspec.json.Decoder(kind).decode
-        self._unwritten: list[Change] = []
+        self._unwritten: list[ObjectChange] = []
         self._written = self._position = self._confirmed = 0
 
     async def present_position(self) -> int:
@@ -107,7 +107,7 @@ class Feed:
         changes, position = [], 0
         async for page in self._client.pages(self._resource.path()):
             position = int(page.metadata.resource_version)
-            changes += [Change(self._read(bytes(item)), int(time.time())) async for item in paced(page.items)]
+            changes += [ObjectChange(self._read(bytes(item)), int(time.time())) async for item in paced(page.items)]
         await self._write(changes, int(time.time()), position, listing=True)
 
     async def _follow(self, replayed_until: int) -> None:
@@ -135,7 +135,7 @@ class Feed:
         self._position = max(self._position, version_of(document))
         if event.type in ("ADDED", "MODIFIED", "DELETED"):
             is_replayed = self._position <= replayed_until
-            self._unwritten.append(Change(self._read(document), now, event.type == "DELETED", is_replayed))
+            self._unwritten.append(ObjectChange(self._read(document), now, event.type == "DELETED", is_replayed))
             self._confirmed = now
         elif self._position >= replayed_until:
             self._confirmed = now
@@ -156,7 +156,7 @@ class Feed:
                 self._unwritten, self._confirmed = [], 0
                 await self._write(changes, seen, self._position)
 
-    async def _write(self, changes: Sequence[Change], seen: int, position: int, listing: bool = False) -> None:
+    async def _write(self, changes: Sequence[ObjectChange], seen: int, position: int, listing: bool = False) -> None:
         # Asked after the changes were read, so that no time without the guard can lie unnoticed before them.
         has_users = any(user_of(change.obj.metadata) for change in changes)
         users = UserRule(await users_guarded_since(self._client) if has_users else None, self._user_label)

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kwota.errors import KwotaError
-from kwota.history.questions import EVERY_NAMESPACE, Answer, JobsQuestion, Readable, UsageQuestion
+from kwota.history.questions import EVERY_NAMESPACE, HistoryView, JobsQuestion, Readable, UsageQuestion
 from kwota.history.store.database import Database, DatabaseError
 from kwota.history.store.listing import list_jobs
 from kwota.history.store.usage import usage_of
@@ -36,7 +36,7 @@ def loopback_address(address: str) -> tuple[str, int]:
 def routes(database: Database, is_ready: Callable[[], bool], rights: Rights) -> web.Application:
     """`rights` says which namespaces a request may read."""
 
-    def answering(kind: type[Any], ask: Callable[[Database, Readable, Any, int], Answer]) -> Handler:
+    def answering(kind: type[Any], ask: Callable[[Database, Readable, Any, int], HistoryView]) -> Handler:
         async def answer(request: web.Request) -> web.Response:
             readable = await rights(request)
             given: dict[str, object] = dict(request.query)

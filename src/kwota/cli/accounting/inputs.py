@@ -14,7 +14,7 @@ from kwota.cli.extras import require_extra
 from kwota.documents import read_documents, source_name
 from kwota.errors import KwotaError
 from kwota.history.rules.prices import PriceList
-from kwota.history.rules.records import State
+from kwota.history.rules.records import RecordedState
 from kwota.local.home import Home, xdg_folder
 
 if TYPE_CHECKING:
@@ -66,12 +66,12 @@ def _moment(text: str, flag: str, now: datetime) -> datetime | None:
             ) from None
 
 
-def states_of(given: list[str]) -> tuple[State, ...]:
+def states_of(given: list[str]) -> tuple[RecordedState, ...]:
     """The flag may be repeated, or have commas."""
     words = [word.strip().capitalize() for each in given for word in each.split(",")]
-    if unknown := [word for word in words if word not in list(State)]:
-        raise KwotaError(f"--state: {unknown[0]!r} is not one of {', '.join(State)}")
-    return tuple(map(State, words))
+    if unknown := [word for word in words if word not in list(RecordedState)]:
+        raise KwotaError(f"--state: {unknown[0]!r} is not one of {', '.join(RecordedState)}")
+    return tuple(map(RecordedState, words))
 
 
 def read_prices(file: str) -> PriceList:

@@ -38,7 +38,7 @@ def server(
         from kwota.kube.credentials import load_credentials
         from kwota.kube.logs import configure_logging
         from kwota.kube.process import run_until_signalled
-        from kwota.server.app import Settings, run_server
+        from kwota.server.app import ServerSettings, run_server
         from kwota.server.routes import loopback_address
 
         try:
@@ -49,7 +49,7 @@ def server(
             raise KwotaError(f"--retention: {retention!r} is less than a day; write 90d, say, or 0 to keep everything")
         if user_label and (problem := label_key_problem(user_label)):
             raise KwotaError(f"--user-label: {problem}")
-        settings = Settings(loopback_address(address) if address else None, kept, user_label)
+        settings = ServerSettings(loopback_address(address) if address else None, kept, user_label)
         configure_logging()
         run_until_signalled(partial(run_server, load_credentials(kubeconfig, context), opened, settings))
 

@@ -19,23 +19,23 @@ from kwota.api.users import UserRecords
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, REQUEUED, Admission, Workload
 from kwota.history.rules.records import (
     FOREVER,
-    Cause,
     Eviction,
+    HeldSize,
     Holdings,
-    Job,
+    JobRecord,
+    JobWait,
+    RecordedState,
+    RecordedUser,
     Reservation,
-    Size,
-    State,
     Track,
-    User,
-    Wait,
+    WaitCause,
 )
 
 _DEFAULTS = Configuration()
 _MOST_CAUSES = 8  # of one wait
 _LONGEST_MESSAGE = 400
 _LONGEST_NAME = 253
-_OUTCOMES = {Ending.SUCCEEDED: State.SUCCEEDED, Ending.DELETED: State.DELETED}
+_OUTCOMES = {Ending.SUCCEEDED: RecordedState.SUCCEEDED, Ending.DELETED: RecordedState.DELETED}
 
 
 class Sighting(NamedTuple):
@@ -51,11 +51,11 @@ class UserRule(NamedTuple):
     guarded_since: datetime | None = None
     label: str = ""
 
-    def user_of(self, workload: Workload) -> User:
+    def user_of(self, workload: Workload) -> RecordedUser:
         if self.guarded_since and (name := UserRecords(self.guarded_since).user_of(workload.metadata)):
-            return User(as_name(name))
+            return RecordedUser(as_name(name))
         name = workload.metadata.labels.get(self.label, "")
-        return User(name, unverified=bool(name))
+        return RecordedUser(name, unverified=bool(name))
 
 
 def as_name(text: str) -> str:
@@ -76,7 +76,7 @@ def is_variant(workload: ObjectMeta) -> bool:
     return owner is not None and owner.kind == Workload.kind and owner.api_version.startswith(keys.PREFIX)
 
 
-def observe(job: Job, workload: Workload, seen: Sighting, users: UserRule) -> None:
+def observe(job: JobRecord, workload: Workload, seen: Sighting, users: UserRule) -> None:
     """Versions must come in order, but any may be missing or come twice. A ValueError leaves the job as it was."""
     meta, admission = workload.metadata, workload.status.admission
     holdings = _holdings(workload, admission) if admission else {}
@@ -94,13 +94,13 @@ def observe(job: Job, workload: Workload, seen: Sighting, users: UserRule) -> No
     _Update(track, workload, seen).apply(holdings)
 
 
-def observe_deletion(job: Job, uid: str, seen: Sighting) -> None:
+def observe_deletion(job: JobRecord, uid: str, seen: Sighting) -> None:
     track = job.tracks.get(uid)
     if track and track.end == FOREVER:
-        _end(track, max(track.changed, seen.undated), State.DELETED, "")
+        _end(track, max(track.changed, seen.undated), RecordedState.DELETED, "")
 
 
-def _chain(job: Job, workload: Workload) -> str:
+def _chain(job: JobRecord, workload: Workload) -> str:
     replaced = workload.metadata.annotations.get(keys.SLICE_REPLACEMENT_FOR, "").partition("/")[2]
     return next((each.chain for each in job.tracks.values() if each.name == replaced), name_on_pods(workload))
 
@@ -123,7 +123,7 @@ def _holdings(workload: Workload, admission: Admission) -> Holdings:
     return holdings
 
 
-def _end(track: Track, at: int, outcome: State, reason: str) -> None:
+def _end(track: Track, at: int, outcome: RecordedState, reason: str) -> None:
     for reservation in track.reservations[-1:]:
         reservation.end = min(reservation.end, at)
     track.waits[-1].end = min(track.waits[-1].end, at)
@@ -157,7 +157,7 @@ class _Update:
         elif not self.finished:
             self._wait()
         if self.finished:
-            outcome = _OUTCOMES.get(ending_of(self.workload) or Ending.FAILED, State.FAILED)
+            outcome = _OUTCOMES.get(ending_of(self.workload) or Ending.FAILED, RecordedState.FAILED)
             _end(track, self._advance(self._time_of(self.finished)), outcome, self.finished.reason)
         track.evictions, track.ran = self.evictions, self.ran
 
@@ -208,20 +208,20 @@ class _Update:
         if current is None:
             start = self.track.waits[-1].end = self._advance(self._time_of(self.reserved))
             current = Reservation(
-                self.stamp, admission.cluster_queue, [Size(start, holdings)], pods=admitted_pods(self.workload)
+                self.stamp, admission.cluster_queue, [HeldSize(start, holdings)], pods=admitted_pods(self.workload)
             )
             self.track.reservations.append(current)
             if self.finished:  # its pods are all reclaimable by now, which says nothing of the time that it ran
-                current.sizes = [Size(start, _holdings(_before_any_pod_ended(self.workload), admission))]
+                current.sizes = [HeldSize(start, _holdings(_before_any_pod_ended(self.workload), admission))]
         elif holdings != current.sizes[-1].holdings and holds_quota(self.workload):
-            current.sizes.append(Size(self._advance(self.seen.undated), holdings))
+            current.sizes.append(HeldSize(self._advance(self.seen.undated), holdings))
         if current.admitted is None and (admitted := self._true(ADMITTED)):
             current.admitted = max(current.start, self._time_of(admitted))
         if current.eviction is None and (evicted := self._true(EVICTED)):
             current.eviction = self._eviction(self._time_of(evicted), evicted.reason)
 
     def _begin_wait(self, start: int) -> None:
-        self.track.waits.append(Wait(start, self.workload.spec.queue_name, held=self._is_held()))
+        self.track.waits.append(JobWait(start, self.workload.spec.queue_name, held=self._is_held()))
 
     def _wait(self) -> None:
         wait = self.track.waits[-1]
@@ -230,7 +230,7 @@ class _Update:
             self._begin_wait(wait.end)
             wait = self.track.waits[-1]
         if self.reserved and not self.reserved.holds:
-            cause = Cause(self.reserved.reason, self.reserved.message[:_LONGEST_MESSAGE])
+            cause = WaitCause(self.reserved.reason, self.reserved.message[:_LONGEST_MESSAGE])
             if cause not in wait.causes:
                 wait.causes[_MOST_CAUSES - 1 :] = [cause]
 

@@ -13,15 +13,15 @@ DAY = 86400
 Holdings = dict[str, dict[str, int]]  # amounts, by flavor and resource
 
 
-class Record(msgspec.Struct, omit_defaults=True, rename="camel", gc=False):
+class Mutable(msgspec.Struct, omit_defaults=True, rename="camel", gc=False):
     """Edited in place."""
 
 
-class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class Immutable(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Never edited."""
 
 
-class State(StrEnum):
+class RecordedState(StrEnum):
     WAITING = "Waiting"
     HELD = "Held"
     RUNNING = "Running"
@@ -30,32 +30,32 @@ class State(StrEnum):
     DELETED = "Deleted"
 
 
-class User(Value, frozen=True):
+class RecordedUser(Immutable, frozen=True):
     """Nobody's, if the name is empty. Anybody could have written an `unverified` one."""
 
     name: str = ""
     unverified: bool = False
 
 
-class Size(Record):
+class HeldSize(Mutable):
     """What a Workload holds from `start` until its next size."""
 
     start: int
     holdings: Holdings
 
 
-class Eviction(Record):
+class Eviction(Mutable):
     at: int
     reason: str
     preemptor: str = ""  # a Workload's UID
 
 
-class Reservation(Record):
+class Reservation(Mutable):
     """One stay of a Workload in a ClusterQueue's quota."""
 
     stamp: int  # the time on its condition, which tells it from the next
     cluster_queue: str
-    sizes: list[Size]
+    sizes: list[HeldSize]
     end: int = FOREVER
     admitted: int | None = None
     eviction: Eviction | None = None
@@ -66,22 +66,22 @@ class Reservation(Record):
         return self.sizes[0].start
 
 
-class Cause(Value, frozen=True):
+class WaitCause(Immutable, frozen=True):
     reason: str
     message: str
 
 
-class Wait(Record):
+class JobWait(Mutable):
     """A time without quota. While `held`, the job would not have started however much was free."""
 
     start: int
     local_queue: str
     end: int = FOREVER
     held: bool = False
-    causes: list[Cause] = []
+    causes: list[WaitCause] = []
 
 
-class Track(Record):
+class Track(Mutable):
     """One Workload's part in its job's life."""
 
     name: str
@@ -89,19 +89,19 @@ class Track(Record):
     created: int
     changed: int  # nothing that is learnt later is dated before this
     reservations: list[Reservation] = []
-    waits: list[Wait] = []
+    waits: list[JobWait] = []
     end: int = FOREVER
-    outcome: State | None = None
+    outcome: RecordedState | None = None
     reason: str = ""
     evictions: dict[str, int] = {}  # by reason, as its status counts them
     ran: int = 0  # the seconds of its earlier runs, as its status counts them
 
 
-class Job(Record):
+class JobRecord(Mutable):
     namespace: str
     name: str = ""
     kind: str = ""
-    user: User = User()
+    user: RecordedUser = RecordedUser()
     local_queue: str = ""
     priority: int = 0
     tracks: dict[str, Track] = {}  # by the Workload's UID
@@ -115,7 +115,7 @@ class Job(Record):
         return max(track.end for track in self.tracks.values())
 
 
-class Gap(Value, frozen=True):
+class Gap(Immutable, frozen=True):
     """A time of which the records may lack something."""
 
     start: int

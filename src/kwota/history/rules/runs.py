@@ -7,10 +7,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kwota.api.slices import REPLACED
-from kwota.history.rules.records import FOREVER, Eviction, Holdings, Job, Reservation, State, Track, Wait
+from kwota.history.rules.records import (
+    FOREVER,
+    Eviction,
+    Holdings,
+    JobRecord,
+    JobWait,
+    RecordedState,
+    Reservation,
+    Track,
+)
 
 
-class Stretch(NamedTuple):
+class RunStretch(NamedTuple):
     """The part of a run for which it had one size."""
 
     start: int
@@ -18,29 +27,29 @@ class Stretch(NamedTuple):
     holdings: Holdings
 
 
-class Run(NamedTuple):
+class JobRun(NamedTuple):
     """From getting quota to giving it back."""
 
     start: int
     end: int
     cluster_queue: str
-    stretches: list[Stretch]
+    stretches: list[RunStretch]
     admitted: int | None
     eviction: Eviction | None
     pods: int  # the most that it was admitted with
 
 
 class Life(NamedTuple):
-    runs: list[Run]
-    waits: list[Wait]
+    runs: list[JobRun]
+    waits: list[JobWait]
 
-    def waited_before(self, run: Run) -> int:
+    def waited_before(self, run: JobRun) -> int:
         """The seconds in line since the run before it."""
         since = max((each.end for each in self.runs if each.end <= run.start and each is not run), default=0)
         return sum(w.end - w.start for w in self.waits if not w.held and since <= w.start and w.end <= run.start)
 
 
-def life_of(job: Job) -> Life:
+def life_of(job: JobRecord) -> Life:
     chains: dict[str, list[Track]] = {}
     for track in job.tracks.values():
         chains.setdefault(track.chain, []).append(track)
@@ -59,22 +68,26 @@ def life_of(job: Job) -> Life:
     return life
 
 
-def state_of(job: Job) -> tuple[State, str]:
+def state_of(job: JobRecord) -> tuple[RecordedState, str]:
     """With the reason that its Workload gave for an outcome."""
     live = [track for track in job.tracks.values() if track.end == FOREVER]
     if any(each.end == FOREVER for track in live for each in track.reservations[-1:]):
-        return State.RUNNING, ""
+        return RecordedState.RUNNING, ""
     if live:
-        return State.HELD if all(track.waits[-1].held for track in live) else State.WAITING, ""
+        return RecordedState.HELD if all(track.waits[-1].held for track in live) else RecordedState.WAITING, ""
     # A growth that is still waiting when its job ends is deleted, or finished as out of date.
     last = max(
         job.tracks.values(),
-        key=lambda track: (track.reason in (State.SUCCEEDED, State.FAILED), track.reason != REPLACED, track.end),
+        key=lambda track: (
+            track.reason in (RecordedState.SUCCEEDED, RecordedState.FAILED),
+            track.reason != REPLACED,
+            track.end,
+        ),
     )
-    return last.outcome if last.outcome and last.reason != REPLACED else State.DELETED, last.reason
+    return last.outcome if last.outcome and last.reason != REPLACED else RecordedState.DELETED, last.reason
 
 
-def first_difference(before: Job | None, after: Job) -> int:
+def first_difference(before: JobRecord | None, after: JobRecord) -> int:
     """The earliest time for which the two give different totals."""
     if before is None or before.user != after.user:
         return after.submitted
@@ -83,7 +96,7 @@ def first_difference(before: Job | None, after: Job) -> int:
     return min((min(a, b) if a and b else start for start, a, b in ends if a != b), default=FOREVER)
 
 
-def _intervals(job: Job) -> dict[tuple[int, str], int]:
+def _intervals(job: JobRecord) -> dict[tuple[int, str], int]:
     """The end of each, by its start and by all else that totals depend on."""
     life = life_of(job)
     ends = {(wait.start, f"{at} {wait.held} {wait.local_queue}"): wait.end for at, wait in enumerate(life.waits)}
@@ -93,20 +106,20 @@ def _intervals(job: Job) -> dict[tuple[int, str], int]:
     return ends
 
 
-def _run_of(held: Reservation) -> Run:
+def _run_of(held: Reservation) -> JobRun:
     ends = [*(size.start for size in held.sizes[1:]), held.end]
-    stretches = [Stretch(size.start, end, size.holdings) for size, end in zip(held.sizes, ends, strict=True)]
-    return Run(held.start, held.end, held.cluster_queue, stretches, held.admitted, held.eviction, held.pods)
+    stretches = [RunStretch(size.start, end, size.holdings) for size, end in zip(held.sizes, ends, strict=True)]
+    return JobRun(held.start, held.end, held.cluster_queue, stretches, held.admitted, held.eviction, held.pods)
 
 
-def _overlapping(tracks: list[Track]) -> list[list[Run]]:
+def _overlapping(tracks: list[Track]) -> list[list[JobRun]]:
     """The runs of slices, grouped into those of their job. A replaced slice's run goes on in the next."""
     parts = [
         (_run_of(held), track.reason == REPLACED and held.end == track.end and not held.eviction)
         for track in tracks
         for held in track.reservations
     ]
-    groups: list[list[Run]] = []
+    groups: list[list[JobRun]] = []
     end, goes_on = 0, False
     for run, was_replaced in sorted(parts, key=lambda part: (part[0].start, part[0].end)):
         if not groups or groups[-1][0].cluster_queue != run.cluster_queue or (run.start >= end and not goes_on):
@@ -118,18 +131,20 @@ def _overlapping(tracks: list[Track]) -> list[list[Run]]:
     return groups
 
 
-def _joined(parts: list[Run]) -> Run:
+def _joined(parts: list[JobRun]) -> JobRun:
     all_stretches = [stretch for part in parts for stretch in part.stretches]
-    stretches: list[Stretch] = []
+    stretches: list[RunStretch] = []
     for start, end in pairwise(sorted({edge for each in all_stretches for edge in (each.start, each.end)})):
         largest = _largest([each.holdings for each in all_stretches if each.start <= start < each.end])
         if stretches and stretches[-1].holdings == largest:
             start = stretches.pop().start
-        stretches.append(Stretch(start, end, largest))
+        stretches.append(RunStretch(start, end, largest))
     first, last = parts[0], max(reversed(parts), key=lambda part: part.end)
     admitted = min((part.admitted for part in parts if part.admitted is not None), default=None)
     pods = max(part.pods for part in parts)
-    return Run(first.start, last.end, first.cluster_queue, stretches or last.stretches, admitted, last.eviction, pods)
+    return JobRun(
+        first.start, last.end, first.cluster_queue, stretches or last.stretches, admitted, last.eviction, pods
+    )
 
 
 def _largest(all_holdings: list[Holdings]) -> Holdings:
@@ -141,7 +156,7 @@ def _largest(all_holdings: list[Holdings]) -> Holdings:
     return largest
 
 
-def _waits_outside(runs: list[Run], tracks: list[Track]) -> Iterator[Wait]:
+def _waits_outside(runs: list[JobRun], tracks: list[Track]) -> Iterator[JobWait]:
     """A job does not wait while it runs, though its growth may; and two slices that wait are one job that does."""
     covered = 0
     for wait in sorted((wait for track in tracks for wait in track.waits), key=lambda wait: wait.start):

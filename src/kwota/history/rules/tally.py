@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from kwota.history.rules.records import Job, Record
+from kwota.history.rules.records import JobRecord, Mutable
 from kwota.history.rules.runs import Life, life_of
 from kwota.history.rules.setups import Quota, Setups
 
@@ -23,7 +23,7 @@ class Party(NamedTuple):
     cohort: str
 
 
-class Use(Record):
+class UseSum(Mutable):
     """Amounts times seconds. What was borrowed and what was lost are parts of what was used."""
 
     used: float = 0
@@ -31,7 +31,7 @@ class Use(Record):
     lost: float = 0
 
 
-class Waiting(Record):
+class WaitSum(Mutable):
     """Seconds in line and held within the period; and the runs that began in it, with their whole waits."""
 
     queued: int = 0
@@ -41,7 +41,7 @@ class Waiting(Record):
     longest: int = 0
 
 
-class Curve(Record):
+class Curve(Mutable):
     """How many seconds one unit in a pool had been borrowed for by each time, if it was held throughout."""
 
     times: list[int] = []
@@ -58,12 +58,12 @@ class Curve(Record):
         return self.seconds[after - 1] + part * (self.seconds[after] - self.seconds[after - 1])
 
 
-class Tally:
+class PeriodTally:
     """What a ClusterQueue holds beyond its nominal quota is borrowed, by all its jobs in proportion to their size."""
 
-    def __init__(self, jobs: Iterable[Job], setups: Setups, since: int, until: int) -> None:
-        self.uses: dict[tuple[Party, str, str], Use] = defaultdict(Use)  # also by flavor and resource
-        self.waits: dict[Party, Waiting] = defaultdict(Waiting)
+    def __init__(self, jobs: Iterable[JobRecord], setups: Setups, since: int, until: int) -> None:
+        self.uses: dict[tuple[Party, str, str], UseSum] = defaultdict(UseSum)  # also by flavor and resource
+        self.waits: dict[Party, WaitSum] = defaultdict(WaitSum)
         self.curves: dict[Pool, Curve] = {}  # only where something was borrowed
         self._setups, self._since, self._until = setups, since, until
         self._quotas: dict[str, list[Quota]] = defaultdict(list)
@@ -71,7 +71,7 @@ class Tally:
             self._quotas[quota.cluster_queue].append(quota)
         self._quotas.pop("", None)
         self._cohorts = {name: _cohorts(quotas, since, until) for name, quotas in self._quotas.items()}
-        self._held: dict[Pool, list[tuple[int, int, int, Use]]] = defaultdict(list)
+        self._held: dict[Pool, list[tuple[int, int, int, UseSum]]] = defaultdict(list)
         for job in jobs:
             life = life_of(job)
             self._add_runs(job, life)
@@ -79,14 +79,14 @@ class Tally:
         for pool, held in self._held.items():
             self._add_borrowing(pool, held)
 
-    def _parts(self, job: Job, queue: str, start: int, end: int) -> Iterator[tuple[Party, int, int]]:
+    def _parts(self, job: JobRecord, queue: str, start: int, end: int) -> Iterator[tuple[Party, int, int]]:
         """What of the interval lies in the period, split where the queue changed its cohort."""
         for opens, closes, cohort in self._cohorts.get(queue) or [(self._since, self._until, "")]:
             if start < closes and opens < end and start < end:
                 party = Party(job.user.name, job.user.unverified, job.namespace, queue, cohort)
                 yield party, max(start, opens), min(end, closes)
 
-    def _add_runs(self, job: Job, life: Life) -> None:
+    def _add_runs(self, job: JobRecord, life: Life) -> None:
         for run in life.runs:
             for party, _, _ in self._parts(job, run.cluster_queue, run.start, run.start + 1):
                 waiting, waited = self.waits[party], life.waited_before(run)
@@ -103,7 +103,7 @@ class Tally:
                                 use.lost += float(amount * (end - start))
                             self._held[run.cluster_queue, flavor, resource].append((start, end, amount, use))
 
-    def _add_waits(self, job: Job, life: Life) -> None:
+    def _add_waits(self, job: JobRecord, life: Life) -> None:
         for wait in life.waits:
             queue = self._setups.cluster_queue_of(job.namespace, wait.local_queue, wait.start)
             for party, start, end in self._parts(job, queue, wait.start, wait.end):
@@ -112,7 +112,7 @@ class Tally:
                 else:
                     self.waits[party].queued += end - start
 
-    def _add_borrowing(self, pool: Pool, held: list[tuple[int, int, int, Use]]) -> None:
+    def _add_borrowing(self, pool: Pool, held: list[tuple[int, int, int, UseSum]]) -> None:
         usage: dict[int, int] = defaultdict(int)  # changes, by time
         for start, end, amount, _ in held:
             usage[start] += amount

@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import asdict
 from sqlalchemy import Connection, delete, func, insert, select
 
-from kwota.history.rules.records import DAY, FOREVER, Gap, Job, day_of
+from kwota.history.rules.records import DAY, FOREVER, Gap, JobRecord, day_of
 from kwota.history.rules.setups import Setups, Version
-from kwota.history.rules.tally import Tally
+from kwota.history.rules.tally import PeriodTally
 from kwota.history.store.coverage import EXPIRED, kept_since, mark_gap, recorded_until
 from kwota.history.store.database import Database
 from kwota.history.store.schema import daily_curves, daily_use, daily_waits, gaps, jobs, setups, summed_days, workloads
@@ -22,10 +22,10 @@ def stored_setups(connection: Connection) -> Setups:
     return Setups(Version(*row) for row in connection.execute(columns))
 
 
-def tally(connection: Connection, known: Setups, since: int, until: int) -> Tally:
+def tally(connection: Connection, known: Setups, since: int, until: int) -> PeriodTally:
     """From the jobs themselves."""
     records = connection.scalars(select(jobs.c.record).where(jobs.c.ended >= since, jobs.c.submitted < until))
-    return Tally(map(msgspec.json.Decoder(Job).decode, records), known, since, until)
+    return PeriodTally(map(msgspec.json.Decoder(JobRecord).decode, records), known, since, until)
 
 
 def recorded_period(connection: Connection) -> tuple[int, int]:

@@ -12,8 +12,8 @@ from kwota.history import questions as views
 from kwota.history.questions import GapView, JobsAnswer, JobsQuestion, Period, Readable, as_time
 from kwota.history.rules.lives import as_name
 from kwota.history.rules.prices import hours_of
-from kwota.history.rules.records import DAY, FOREVER, Eviction, Job, day_of
-from kwota.history.rules.runs import Run, life_of, state_of
+from kwota.history.rules.records import DAY, FOREVER, Eviction, JobRecord, day_of
+from kwota.history.rules.runs import JobRun, life_of, state_of
 from kwota.history.rules.setups import Setups
 from kwota.history.rules.tally import Curve
 from kwota.history.store.coverage import gaps_within, recorded_until
@@ -21,7 +21,7 @@ from kwota.history.store.database import Database
 from kwota.history.store.days import days_summed, recorded_period, split_by_day, stored_setups, tally
 from kwota.history.store.schema import daily_curves, jobs, workloads
 
-_decode_job = msgspec.json.Decoder(Job).decode
+_decode_job = msgspec.json.Decoder(JobRecord).decode
 _decode_curve = msgspec.json.Decoder(Curve).decode
 
 
@@ -44,7 +44,7 @@ def list_jobs(database: Database, readable: Readable, question: JobsQuestion, no
 
 def records_of(
     database: Database, readable: Readable, period: Period, now: int
-) -> tuple[list[Job], int, list[GapView]]:
+) -> tuple[list[JobRecord], int, list[GapView]]:
     """The jobs that waited or ran in it, the time up to which they are recorded, and the gaps."""
     since, until = period.seconds()
     with database.reading() as connection:
@@ -84,7 +84,7 @@ class _Viewer:
         self._curves: dict[tuple[int, str], dict[tuple[str, str], Curve]] = {}  # by day and ClusterQueue
         self._tallied: set[int] = set()
 
-    def job(self, identity: str, job: Job) -> views.JobView:
+    def job(self, identity: str, job: JobRecord) -> views.JobView:
         life, (state, reason) = life_of(job), state_of(job)
         intended = self._known.cluster_queue_of(job.namespace, job.local_queue, job.end)
         counted = sum(count for track in job.tracks.values() for count in track.evictions.values())
@@ -116,7 +116,7 @@ class _Viewer:
     def _seconds(self, start: int, end: int) -> int:
         return max(0, (self._now if end == FOREVER else end) - start)
 
-    def _run(self, run: Run) -> views.RunView:
+    def _run(self, run: JobRun) -> views.RunView:
         hours: dict[str, float] = defaultdict(float)
         borrowed: dict[str, float] = defaultdict(float)
         stretches = []

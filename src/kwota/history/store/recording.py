@@ -15,7 +15,7 @@ from kwota.api.meta import Object, ObjectMeta
 from kwota.api.workload import Workload
 from kwota.errors import KwotaError
 from kwota.history.rules.lives import Sighting, UserRule, is_variant, job_id, observe, observe_deletion
-from kwota.history.rules.records import FOREVER, Gap, Job
+from kwota.history.rules.records import FOREVER, Gap, JobRecord
 from kwota.history.rules.runs import first_difference, state_of
 from kwota.history.rules.setups import SetupObject, kept_spec
 from kwota.history.store.coverage import NOT_BEGUN, OUTAGE, SILENCE_SECONDS, UNREADABLE, kept_since, mark_gap
@@ -24,10 +24,10 @@ from kwota.history.store.days import forget_sums
 from kwota.history.store.schema import clusters, cursors, jobs, setups, workloads
 
 _CHUNK = 500
-_decode_job = msgspec.json.Decoder(Job).decode
+_decode_job = msgspec.json.Decoder(JobRecord).decode
 
 
-class Change(NamedTuple):
+class ObjectChange(NamedTuple):
     """`obj` is a bare Object, with only its metadata, if the rest cannot be read."""
 
     obj: Object
@@ -44,12 +44,12 @@ class Batch:
     after: int
     position: int
     seen: int
-    changes: Sequence[Change] = ()
+    changes: Sequence[ObjectChange] = ()
     listing: bool = False
     users: UserRule = UserRule()  # noqa: RUF009  (immutable)
 
 
-class Recorder:
+class HistoryRecorder:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -94,7 +94,7 @@ class Recorder:
         return True
 
 
-def job_row(identity: str, job: Job) -> dict[str, Any]:
+def job_row(identity: str, job: JobRecord) -> dict[str, Any]:
     reservations = (each for track in job.tracks.values() for each in track.reservations)
     latest = max(reservations, key=lambda each: each.start, default=None)
     return {
@@ -111,7 +111,7 @@ def job_row(identity: str, job: Job) -> dict[str, Any]:
     }
 
 
-def _version(change: Change) -> int:
+def _version(change: ObjectChange) -> int:
     return int(change.obj.metadata.resource_version)
 
 
@@ -133,7 +133,7 @@ class _Writer:
 
 
 class _JobWriter(_Writer):
-    def write(self, changes: list[Change], last_seen: int | None) -> None:
+    def write(self, changes: list[ObjectChange], last_seen: int | None) -> None:
         self._kept_since = kept_since(self.connection)
         changes = [each for each in changes if not is_variant(each.obj.metadata)]
         if self.batch.listing:  # so that a slice comes after the one that it replaces
@@ -141,11 +141,11 @@ class _JobWriter(_Writer):
             listed = {each.obj.metadata.uid for each in changes}
             for uid in self.connection.scalars(select(workloads.c.uid).where(workloads.c.live == true())):
                 if uid not in listed:
-                    changes.append(Change(Object(metadata=ObjectMeta(uid=uid)), self.batch.seen, deleted=True))
+                    changes.append(ObjectChange(Object(metadata=ObjectMeta(uid=uid)), self.batch.seen, deleted=True))
         for chunk in _chunks(changes):
             self._write(chunk, last_seen)
 
-    def _write(self, changes: Sequence[Change], last_seen: int | None) -> None:
+    def _write(self, changes: Sequence[ObjectChange], last_seen: int | None) -> None:
         # A Workload stays with the job that it was first seen in, though it may be adopted or orphaned.
         ids = {each.obj.metadata.uid: job_id(each.obj.metadata) for each in changes}
         known = select(workloads.c.uid, workloads.c.job, workloads.c.live).where(workloads.c.uid.in_(ids))
@@ -157,7 +157,7 @@ class _JobWriter(_Writer):
         live = {}
         for change in changes:
             meta, seen = change.obj.metadata, self.sighting(change.seen, last_seen)
-            job = edited.setdefault(ids[meta.uid], Job(meta.namespace))
+            job = edited.setdefault(ids[meta.uid], JobRecord(meta.namespace))
             if isinstance(change.obj, Workload):
                 try:
                     observe(job, change.obj, seen, self.batch.users)
@@ -178,13 +178,13 @@ class _JobWriter(_Writer):
         news = [uid for uid in live if was.get(uid) != (ids[uid], live[uid])]
         upsert(self.connection, workloads, [{"uid": uid, "job": ids[uid], "live": live[uid]} for uid in news])
 
-    def _is_kept(self, job: Job) -> bool:
+    def _is_kept(self, job: JobRecord) -> bool:
         """A Workload may outlive the retention of its record."""
         return bool(job.tracks) and job.end >= self._kept_since
 
 
 class _SetupWriter(_Writer):
-    def write(self, changes: list[Change], last_seen: int | None) -> None:
+    def write(self, changes: list[ObjectChange], last_seen: int | None) -> None:
         if not changes and not self.batch.listing:
             return
         current = select(setups).where(setups.c.kind == self.batch.kind, setups.c.until == FOREVER)

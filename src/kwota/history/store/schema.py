@@ -18,7 +18,7 @@ def _party() -> list[Column[Any]]:
 
 # What was seen.
 
-# `record` is the whole Job, as JSON. The other columns repeat what it is looked up by.
+# `record` is the whole JobRecord, as JSON. The other columns repeat what it is looked up by.
 jobs = Table(
     "jobs",
     metadata,

@@ -11,7 +11,7 @@ from kwota.history.questions import GroupUse, Readable, ResourceUse, UsageAnswer
 from kwota.history.rules.prices import PriceList, hours_of, unit_of
 from kwota.history.rules.records import DAY
 from kwota.history.rules.setups import Setups
-from kwota.history.rules.tally import Party, Use, Waiting
+from kwota.history.rules.tally import Party, UseSum, WaitSum
 from kwota.history.store.coverage import gaps_within, kept_since
 from kwota.history.store.database import Database
 from kwota.history.store.days import days_summed, recorded_period, split_by_day, stored_setups, tally
@@ -56,8 +56,8 @@ def usage_of(
 class _Sums:
     def __init__(self, question: UsageQuestion, readable: Readable) -> None:
         self._by, self._resource, self._readable = question.by, question.resource, readable
-        self._uses: dict[tuple[Group, str, str], Use] = defaultdict(Use)
-        self._waits: dict[Group, Waiting] = defaultdict(Waiting)
+        self._uses: dict[tuple[Group, str, str], UseSum] = defaultdict(UseSum)
+        self._waits: dict[Group, WaitSum] = defaultdict(WaitSum)
         self._quota: dict[tuple[Group, str], int] = defaultdict(int)
 
     def add_period(self, connection: Connection, known: Setups, since: int, until: int) -> None:
@@ -115,14 +115,14 @@ class _Sums:
         name = flavor if self._by == "flavor" else getattr(party, _COLUMNS[self._by])
         return name, self._by == "user" and party.unverified
 
-    def _add_use(self, group: Group, flavor: str, resource: str, use: Use) -> None:
+    def _add_use(self, group: Group, flavor: str, resource: str, use: UseSum) -> None:
         if self._resource in ("", resource):
             total = self._uses[group, flavor, resource]
             total.used += use.used
             total.borrowed += use.borrowed
             total.lost += use.lost
 
-    def _add_waiting(self, group: Group, waiting: Waiting) -> None:
+    def _add_waiting(self, group: Group, waiting: WaitSum) -> None:
         if self._by != "flavor":  # a job that waits has none
             total = self._waits[group]
             total.queued += waiting.queued
@@ -143,14 +143,14 @@ class _Sums:
         use, wait = daily_use.c, daily_waits.c
         amounts = [func.sum(use.used), func.sum(use.borrowed), func.sum(use.lost)]
         for group, flavor, resource, *sums in grouped(daily_use, [use.flavor, use.resource], amounts):
-            self._add_use(group, flavor, resource, Use(*sums))
+            self._add_use(group, flavor, resource, UseSum(*sums))
         if self._by != "flavor":
             times = [*map(func.sum, (wait.queued, wait.held, wait.starts, wait.waited)), func.max(wait.longest)]
             for group, *sums in grouped(daily_waits, [], times):
-                self._add_waiting(group, Waiting(*map(int, sums)))
+                self._add_waiting(group, WaitSum(*map(int, sums)))
 
 
-def _summary(waiting: Waiting) -> WaitSummary:
+def _summary(waiting: WaitSum) -> WaitSummary:
     return WaitSummary(
         starts=waiting.starts,
         mean_wait_seconds=waiting.waited / waiting.starts if waiting.starts else None,

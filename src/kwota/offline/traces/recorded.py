@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from kwota.api.quantity import format_amount
 from kwota.errors import KwotaError
 from kwota.history.questions import as_time
-from kwota.history.rules.records import FOREVER, Job
-from kwota.history.rules.runs import Run, life_of
+from kwota.history.rules.records import FOREVER, JobRecord
+from kwota.history.rules.runs import JobRun, life_of
 from kwota.offline.traces.rows import JobShape, Row, Trace
 from kwota.offline.wording import counted
 
 
-def trace_of(jobs: Iterable[Job], since: int, recorded_until: int) -> Trace:
+def trace_of(jobs: Iterable[JobRecord], since: int, recorded_until: int) -> Trace:
     """Each arrives when it first stood in line, and needs as long as its last run took. What ran at `since` goes on."""
     arrivals, never_ran, cut_short = [], 0, 0
     for job in jobs:
@@ -40,7 +40,7 @@ def trace_of(jobs: Iterable[Job], since: int, recorded_until: int) -> Trace:
     return Trace(rows, notes, as_time(start))
 
 
-def _shape(job: Job, run: Run) -> JobShape:
+def _shape(job: JobRecord, run: JobRun) -> JobShape:
     """At its largest. If its pods cannot all have been alike, they become one."""
     amounts: Counter[str] = Counter()
     for stretch in run.stretches:
