@@ -30,7 +30,7 @@ from tests.support.history import Server
 from tests.support.kubelet import SECONDS, STUCK, kubelet_thread
 
 JOB_COUNT = int(os.environ.get("KWOTA_HISTORY_JOBS", 80))
-QUOTA = 8 if JOB_COUNT < 500 else 100
+QUOTA = 8
 ROUND = JOB_COUNT // (2 if JOB_COUNT < 500 else 5)  # so many Jobs between two faults
 MOST_LAG = 10  # seconds, for a deletion, which bears no time
 
