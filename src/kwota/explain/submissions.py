@@ -13,7 +13,7 @@ from kwota.jobs.catalogue import kind_of
 from kwota.jobs.framework.actions import Notify
 from kwota.jobs.kinds.serving import Serving
 from kwota.manifests import Manifest
-from kwota.offline.drafts import Draft, Drafter, Unqueued
+from kwota.offline.previews import Preview, Previewer, Unqueued
 
 Outcome = Workload | Explanation
 
@@ -39,18 +39,18 @@ class Submissions:
     """Gives each job's Workload, or puts into words why it gets none."""
 
     def __init__(self, state: ClusterState) -> None:
-        self._state, self._drafter = state, Drafter(state)
+        self._state, self._previewer = state, Previewer(state)
 
     def submit(self, manifests: Sequence[Manifest]) -> list[Outcome]:
         """For jobs in files. Refuses what the webhooks would."""
-        return [self._outcome(draft) for draft in self._drafter.submit(manifests)]
+        return [self._outcome(preview) for preview in self._previewer.submit(manifests)]
 
     def outcomes(self, docs: Sequence[Doc]) -> list[Outcome]:
         """One for each stored job or pod group, in order."""
-        return [self._outcome(draft) for draft in self._drafter.drafts(docs)]
+        return [self._outcome(preview) for preview in self._previewer.previews(docs)]
 
-    def _outcome(self, draft: Draft) -> Outcome:
-        doc, result = draft
+    def _outcome(self, preview: Preview) -> Outcome:
+        doc, result = preview
         if isinstance(result, Workload):
             return result
         cause = self._blocked(result) if isinstance(result, Notify) else self._unqueued(doc, result)

@@ -20,8 +20,8 @@ from kwota.jobs.framework.templates import template_of
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.support import unsupported
 from kwota.manifests import Manifest, refuse
-from kwota.offline.drafts import Drafter, Unqueued
 from kwota.offline.job_rules import template_problems
+from kwota.offline.previews import Previewer, Unqueued
 from kwota.offline.setup import Setup, decoded_as, is_other_job
 from kwota.offline.simulate.arrivals import duration_of
 from kwota.offline.wording import some_of
@@ -102,9 +102,9 @@ def _drafted(
         return
     kinds = ((_RUNTIMES.get((each.body["apiVersion"], each.kind)), each) for each in manifests)
     runtimes = [decoded_as(kind, manifest) for kind, manifest in kinds if kind]
-    drafter = Drafter(ClusterState(config, [*setup.objects, *runtimes], _ANY_TIME))
-    for draft in drafter.submit(jobs):
-        yield drafter.manifest_of(draft), draft.result
+    previewer = Previewer(ClusterState(config, [*setup.objects, *runtimes], _ANY_TIME))
+    for preview in previewer.submit(jobs):
+        yield previewer.manifest_of(preview), preview.result
 
 
 def _workload_problems(workload: Workload, taken: set[str]) -> list[str]:

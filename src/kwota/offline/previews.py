@@ -45,14 +45,14 @@ class Unqueued(Enum):
     WANTS_NONE = auto()
 
 
-class Draft(NamedTuple):
+class Preview(NamedTuple):
     """What comes of a job, a pod group or a leader group. A `Notify` is the warning that the job would get."""
 
     job: Doc
     result: Workload | Unqueued | Notify
 
 
-class Drafter:
+class Previewer:
     """Puts jobs through the webhooks and the life cycle, and stores nothing."""
 
     def __init__(self, state: ClusterState) -> None:
@@ -66,7 +66,7 @@ class Drafter:
         self._run_times = RunTimeCheck.among(state.objects, state.config)
         self._priority_classes = {each.key for each in state.of_type(WorkloadPriorityClass)}
 
-    def submit(self, manifests: Sequence[Manifest]) -> list[Draft]:
+    def submit(self, manifests: Sequence[Manifest]) -> list[Preview]:
         """The Workload that each job would get, or why it would get none. Refuses what the webhooks would."""
         docs: list[Doc] = []
         problems = []
@@ -80,13 +80,13 @@ class Drafter:
                 with self._naming(doc):
                     docs += self._pods_of(doc) if doc["kind"] == DEPLOYMENT.kind and self._queues(doc) else [doc]
         refuse(problems)
-        return self.drafts(docs)
+        return self.previews(docs)
 
-    def manifest_of(self, draft: Draft) -> Manifest:
-        """For a draft from `submit`. That of a Deployment's pod is the Deployment."""
-        return self._sources[draft.job["metadata"]["uid"]]
+    def manifest_of(self, preview: Preview) -> Manifest:
+        """For a preview from `submit`. That of a Deployment's pod is the Deployment."""
+        return self._sources[preview.job["metadata"]["uid"]]
 
-    def drafts(self, docs: Sequence[Doc]) -> list[Draft]:
+    def previews(self, docs: Sequence[Doc]) -> list[Preview]:
         """One for each job or pod group, in order."""
         objects: dict[Kind, dict[str, Stored]] = {kind: {} for kind in watched_kinds(self._cluster.config)}
         directory = Directory(self._cluster, objects, self._stored)
@@ -101,7 +101,7 @@ class Drafter:
             subjects.setdefault(job_keys[0] if job_keys else position, doc)
             if kind is LEADER_WORKER_SET:
                 subjects.update(dict.fromkeys(job_keys, doc))
-        return [Draft(doc, self._result(directory, job_key, doc)) for job_key, doc in subjects.items()]
+        return [Preview(doc, self._result(directory, job_key, doc)) for job_key, doc in subjects.items()]
 
     def _result(self, directory: Directory, job_key: JobKey | int, doc: Doc) -> Workload | Unqueued | Notify:
         with self._naming(doc):
