@@ -10,8 +10,9 @@ demo: .venv/installed
 quick: .venv/installed-dev
 	$(BIN)/pytest -q -m 'not slow'
 
+# Tests on a control plane mostly wait, so two workers, each with its own, fit on two cores.
 test: .venv/installed-dev
-	$(BIN)/pytest -q -rs
+	$(BIN)/pytest -q -rsfE --numprocesses 2 --dist loadfile
 
 system: .venv/installed-dev
 	$(BIN)/pytest -q -rs tests/system
