@@ -219,7 +219,7 @@ class Chaos(Sim):
             reports.append(PodsReclaimed(workload.key, (ReclaimablePod(name="main", count=1),)))
         self.settle(self.random.choice(reports))
 
-    def come_to_rest(self):
+    def finish_what_is_under_way(self):
         self.settle()
         for _ in range(MOST_STEPS):
             if self.outbox:
@@ -230,6 +230,9 @@ class Chaos(Sim):
                 break
         else:
             raise AssertionError("it does not come to rest")
+
+    def come_to_rest(self):
+        self.finish_what_is_under_way()
         assert all(view.stage is not Stage.NOMINATED for view in self.engine.inspector.workloads())
         reserved = {(q.name, *key): n for q in queues_of(self.engine).values() for key, n in q.reserved.amounts.items()}
         assert +Counter(reserved) == self.held()

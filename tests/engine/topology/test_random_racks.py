@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from datetime import timedelta
 from itertools import product
 
 import pytest
@@ -157,6 +158,12 @@ class RackChaos(Chaos):
                     fresh.beside_leader,
                     fresh.remainders,
                 )
+
+    def finish_what_is_under_way(self):
+        """A Workload whose failed node has no replacement runs on for two seconds."""
+        super().finish_what_is_under_way()
+        self.now += timedelta(seconds=2)
+        super().finish_what_is_under_way()
 
     def check_nothing_is_left_waiting(self):
         for workload in self.workloads():

@@ -206,13 +206,13 @@ class NodeCache:
                 self.suspect(reservation)
 
     def _wake(self, flavors: Iterable[str], gained: bool) -> None:
-        """Lost room helps nobody in line, but it may have been promised to a nominee."""
+        """Lost room may have been promised to a nominee, or kept from those in line by a backfill reservation."""
         self.gains += gained
         while gained and self._short_of_nodes:
             self.suspect(self._short_of_nodes.popitem()[0])
         for flavor in flavors:
             for queue in self._queues.get(flavor, ()):
-                if queue.nominations or (gained and queue.classes):
+                if queue.nominations or (queue.classes and (gained or queue.tree.looks_ahead)):
                     self._agenda.wake(queue)
 
     def _drop_if_unused(self, capacity: LeafCapacity) -> None:
