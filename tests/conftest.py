@@ -1,4 +1,4 @@
-"""Fixtures for tests on a real control plane. The tests of a worker share one, so give cluster-wide objects unique names."""
+"""Fixtures for tests on a real control plane. Tests share one, so give cluster-wide objects unique names."""
 
 import os
 import secrets

@@ -5,11 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.meta import OwnerReference
 from kwota.api.reports import JobFinished
 from kwota.api.users import USER
 from kwota.api.workload import FINISHED, ReclaimablePod, Workload
-from kwota.history.rules.lives import Sighting, UserRule, is_variant, job_id, observe, observe_deletion
+from kwota.history.rules.lives import Sighting, UserRule, job_id, observe, observe_deletion
 from kwota.history.rules.records import FOREVER, JobRecord, RecordedState, RecordedUser
 from kwota.history.rules.runs import life_of, state_of
 from tests.engine.test_slices import CHECKED, grow, shrink
@@ -185,12 +184,6 @@ def test_a_job_is_known_by_uid_and_namespace_and_never_by_name():
     others = [identity(uid="1"), identity(uid="2"), identity(**owned), identity("else", **owned)]
     others.append(identity(**owned, annotations={keys.COMPONENT_INDEX: "1"}))
     assert len(set(others)) == 5
-
-
-def test_kueue_s_variants_are_no_jobs():
-    meta = LoggedSim().make("a", "q").metadata
-    parent = OwnerReference(api_version=Workload.api_version, kind="Workload", name="p", uid="p", controller=True)
-    assert (is_variant(meta), is_variant(replace(meta, owner_references=(parent,)))) == (False, True)
 
 
 @pytest.mark.parametrize(

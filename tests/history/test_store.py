@@ -12,15 +12,18 @@ from alembic.migration import MigrationContext
 from msgspec.structs import replace
 from sqlalchemy import func, select, text
 
+from kwota.api import keys
 from kwota.api.meta import Object
 from kwota.api.status import Phase, holds_quota, phase_of
+from kwota.api.workload import Workload
 from kwota.errors import KwotaError
-from kwota.history.questions import as_time
+from kwota.history.questions import EVERY_NAMESPACE, JobsQuestion, as_time
 from kwota.history.rules.prices import Price, PriceList
 from kwota.history.rules.records import DAY, RecordedState
 from kwota.history.store import schema
 from kwota.history.store.database import REVISION, Database
 from kwota.history.store.days import expire_some, sum_a_day
+from kwota.history.store.listing import list_jobs
 from kwota.history.store.recording import Batch, HistoryRecorder
 from tests.support import objects
 from tests.support.history import HOUR, T0, LoggedSim, Replica
@@ -94,6 +97,14 @@ def test_hours_used_borrowed_and_lost(lab):
     waits = lab.usage().groups[0].waits
     assert (waits.starts, waits.mean_wait_seconds, waits.longest_wait_seconds, waits.queued_hours) == (2, 1800, HOUR, 1)
     assert lab.usage().complete
+
+
+def test_kueue_s_variants_are_no_jobs(lab):
+    parent = {"apiVersion": Workload.api_version, "kind": "Workload", "name": "big", "uid": "big", "controller": True}
+    variant = {"annotations": {keys.ALLOWED_FLAVORS: "default"}, "ownerReferences": [parent]}
+    lab.sim.submit("big-variant", "a", cpu=1, spec={"metadata": variant})
+    lab.follow()
+    assert len(list_jobs(lab.database, EVERY_NAMESPACE, JobsQuestion(), lab.sim.second).jobs) == 2
 
 
 def test_a_run_is_split_at_the_period_s_edges(lab):

@@ -70,12 +70,6 @@ def job_id(workload: ObjectMeta) -> str:
     return uuid.uuid5(uuid.NAMESPACE_OID, f"{workload.namespace}/{owner.uid if owner else workload.uid}/{group}").hex
 
 
-def is_variant(workload: ObjectMeta) -> bool:
-    """Under concurrent admission Kueue makes one for each flavor, and copies the winner's admission to the parent."""
-    owner = workload.controller
-    return owner is not None and owner.kind == Workload.kind and owner.api_version.startswith(keys.PREFIX)
-
-
 def observe(job: JobRecord, workload: Workload, seen: Sighting, users: UserRule) -> None:
     """Versions must come in order, but any may be missing or come twice. A ValueError leaves the job as it was."""
     meta, admission = workload.metadata, workload.status.admission

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, func, insert, select, true, update
 
+from kwota.api.concurrent_admission import is_variant
 from kwota.api.meta import Object, ObjectMeta
 from kwota.api.workload import Workload
 from kwota.errors import KwotaError
-from kwota.history.rules.lives import Sighting, UserRule, is_variant, job_id, observe, observe_deletion
+from kwota.history.rules.lives import Sighting, UserRule, job_id, observe, observe_deletion
 from kwota.history.rules.records import FOREVER, Gap, JobRecord
 from kwota.history.rules.runs import first_difference, state_of
 from kwota.history.rules.setups import SetupObject, kept_spec
