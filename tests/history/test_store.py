@@ -100,7 +100,7 @@ def test_hours_used_borrowed_and_lost(lab):
 
 
 def test_kueue_s_variants_are_no_jobs(lab):
-    parent = {"apiVersion": Workload.api_version, "kind": "Workload", "name": "big", "uid": "big", "controller": True}
+    parent = {"apiVersion": Workload.api_version, "kind": "Workload", "name": "big", "uid": "u", "controller": True}
     variant = {"annotations": {keys.ALLOWED_FLAVORS: "default"}, "ownerReferences": [parent]}
     lab.sim.submit("big-variant", "a", cpu=1, spec={"metadata": variant})
     lab.follow()
