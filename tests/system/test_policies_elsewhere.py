@@ -35,8 +35,8 @@ def test_up_takes_a_policy_and_keeps_what_was_spent(tmp_path):
         assert (answer["cause"]["code"], bool(answer["estimate"]["start"])) == ("AtLimit", True)
         (tmp_path / "may-end").touch()
         here.run("wait", "first", "second")
+        here.kubectl("delete", "jobs,workloads", "--all")  # it returns once their runs are in the record
         before = spent()
-        here.kubectl("delete", "jobs,workloads", "--all")
         here.run("down")
         here.run("up")
         assert spent() == before > 0

@@ -14,7 +14,7 @@ from kwota.api.names import label_value_problem, suggestion
 from kwota.api.slices import is_growth, was_replaced
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc, dig, labels_of, parse_count
-from kwota.api.workload import EVICTED, Workload
+from kwota.api.workload import DEACTIVATION_TARGET, EVICTED, Workload
 from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
 from kwota.jobs.kinds.batch import JOB
@@ -101,7 +101,8 @@ def progress_of(job: Doc | None, workload: Workload | None) -> JobProgress:
         return JobProgress(JobState.SUCCEEDED) if outcome.succeeded else JobProgress(JobState.FAILED, outcome.message)
     if job is None or job["metadata"].get("deletionTimestamp"):
         return JobProgress(JobState.CANCELLED)
-    if workload and not workload.spec.active and not workload.status.admission:  # as at the end of its time
+    is_stopped = workload and not workload.spec.active and not workload.status.admission  # as at the end of its time
+    if workload and is_stopped and not workload.holds(DEACTIVATION_TARGET):  # until that goes, Evicted lacks the cause
         evicted = workload.condition(EVICTED)
         return JobProgress(JobState.STOPPED, evicted.message if evicted else "its Workload is deactivated")
     return JobProgress(JobState.WAITING if dig(job, "spec", "suspend") else JobState.RUNNING)
