@@ -26,13 +26,6 @@ def serving(cpu, annotations=ELASTIC, **spec):
     return world
 
 
-def remove_pods(world, *names):
-    for name in names:
-        world.delete(name)
-        if name in world.docs:
-            world.kill_pod(name)
-
-
 @pytest.mark.parametrize("copied", [ELASTIC, {}])
 def test_it_grows_and_shrinks_with_its_cluster_and_is_never_edited(copied):
     world = serving(4, copied)
@@ -45,7 +38,7 @@ def test_it_grows_and_shrinks_with_its_cluster_and_is_never_edited(copied):
     world.restart()
     assert (world.sizes(), world.ungated()) == ([([1, 3], True), ([1, 4], False)], ["w1", "w2", "w3"])
     world.set_replicas("old", 1)
-    remove_pods(world, "w4", "w3", "w2")
+    world.remove_pods("w4", "w3", "w2")
     assert (world.sizes(), world.used, runs(world, "old"), world["a"]) == ([([1, 1], True)], "2", True, service)
 
 
@@ -53,7 +46,7 @@ def test_after_an_eviction_it_queues_at_its_own_size_and_a_cluster_that_is_kept_
     world = serving(4, upgradeStrategy={"type": "None"})
     world.set_replicas("old", 3)
     world.edit(world.slices()[0], "spec", active=False)
-    remove_pods(world, "w1")
+    world.remove_pods("w1")
     assert (world.sizes(), runs(world, "old")) == ([([1, 1], False)], False)
     world.edit(world.slices()[0], "spec", active=True)
     assert (world.sizes(), runs(world, "old")) == ([([1, 3], True)], True)
@@ -70,13 +63,13 @@ def test_both_clusters_of_an_upgrade_scale_and_the_old_one_leaves_nothing_in_lin
     world.set_replicas("old", 9)
     world.delete("old")
     assert world.used == "8"
-    remove_pods(world, "w1")
+    world.remove_pods("w1")
     assert ([is_on_hold(each) for each in world.slices()], world.used) == ([True], "5")
 
 
 def test_a_growth_is_dropped_when_its_service_is_put_on_hold():
     world = serving(2)
-    remove_pods(world, "w1")
+    world.remove_pods("w1")
     world.set_replicas("old", 9)
     world.patch("a", spec={"suspend": True}, status=conditions())
     world.delete("old")

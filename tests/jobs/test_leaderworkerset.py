@@ -20,13 +20,6 @@ def start_group(world, group, size=2):
     return names
 
 
-def remove(world, *names):
-    for name in names:
-        world.delete(name)
-        if name in world.docs:
-            world.kill_pod(name)
-
-
 def admitted(world):
     return {number: each.holds("Admitted") for number, each in group_workloads(world).items()}
 
@@ -57,7 +50,7 @@ def test_scaling_adds_and_removes_workloads_and_quota_outlasts_the_pods():
     for name in pods:
         world.delete(name)
     assert admitted(world) == {0: True, 1: True}
-    remove(world, *pods)
+    world.remove_pods(*pods)
     assert admitted(world) == {0: True}
 
 
@@ -72,7 +65,7 @@ def test_the_extra_groups_of_a_rolling_update_get_workloads(amount):
     world.restart()
     assert admitted(world)[2]
     assert not any("deletionTimestamp" in world[name]["metadata"] for name in pods)
-    remove(world, *pods)
+    world.remove_pods(*pods)
     assert list(admitted(world)) == [0, 1]
 
 
@@ -90,7 +83,7 @@ def test_eviction_deletes_one_groups_pods_and_their_successors_wait():
     world.edit_workload(name := group_workloads(world)[1].metadata.name, "spec", active=False)
     assert ["deletionTimestamp" in world[pod]["metadata"] for pod in first + second] == [False, False, True, True]
     assert world.state(name) == "evicting"
-    remove(world, *second)
+    world.remove_pods(*second)
     assert (world.state(name), world.gated(start_group(world, 1)[0])) == ("pending", True)
     world.edit_workload(name, "spec", active=True)
     assert not any(map(world.gated, second))
@@ -111,7 +104,7 @@ def test_a_deleted_set_frees_its_quota_when_its_pods_are_gone():
     pods = start_group(world, 0)
     world.delete("a")
     assert (admitted(world), world.state("next")) == ({0: True}, "pending")
-    remove(world, *pods)
+    world.remove_pods(*pods)
     assert (admitted(world), world.state("next")) == ({}, "admitted")
 
 
@@ -132,7 +125,7 @@ def test_where_the_size_may_change_each_group_queues_again_as_it_is_updated():
     start_group(world, 0)
     pods = start_group(world, 1)
     world.patch("a", spec={"leaderWorkerTemplate": {"size": 4}})
-    remove(world, *pods)
+    world.remove_pods(*pods)
     assert not any(map(world.gated, start_group(world, 1, 4)))
     assert [counts(each)["worker"] for each in group_workloads(world).values()] == [1, 3]
 

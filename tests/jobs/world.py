@@ -184,6 +184,12 @@ class World:
     def kill_pod(self, name):
         self.patch(name, metadata={"deletionGracePeriodSeconds": 0})
 
+    def remove_pods(self, *names):
+        for name in names:
+            self.delete(name)
+            if name in self.docs:
+                self.kill_pod(name)
+
     def edit_workload(self, name, part, **fields):
         workload = self.workload(name)
         self.sim.driver.update(replace(workload, **{part: replace(getattr(workload, part), **fields)}))
