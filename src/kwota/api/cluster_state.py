@@ -8,6 +8,7 @@ from typing import TypeVar
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
 from kwota.api.standings import Standing
+from kwota.api.viewer import READS_ALL, Viewer
 
 T = TypeVar("T", bound=Object)
 
@@ -20,6 +21,7 @@ class ClusterState:
     hidden: frozenset[str] = frozenset()  # kinds of which some objects may be missing, and "Configuration" if assumed
     notes: Sequence[str] = ()  # the same, for people
     own_standings: Sequence[Standing] = ()  # as the controller tells them to a user who cannot work them out
+    viewer: Viewer = READS_ALL  # what is said of it must not name what they may not read
 
     @property
     def hides_standings(self) -> bool:

@@ -48,10 +48,10 @@ async def serve_dashboard(feed: Feed, port: int, announce: Callable[[str], None]
     except OSError as error:
         raise KwotaError(f"--port: cannot listen on {_LOOPBACK}:{port}: {error.strerror}") from error
     with listener:
-        await feed.look()  # so that a cluster out of reach is an error here, and not on a page
+        await feed.cluster.look()  # so that a cluster out of reach is an error here, and not on a page
         root = f"/{secrets.token_urlsafe(16)}/"
         async with asyncio.TaskGroup() as tasks:
-            feed.watch(tasks)
+            feed.cluster.watch(tasks)
             runner = web.AppRunner(_app(feed, root, tasks), access_log=None, shutdown_timeout=1)
             await runner.setup()
             try:

@@ -69,6 +69,7 @@ def dashboard(
     from kwota.manifests import load_configuration
     from kwota.web.dashboard import serve_dashboard
     from kwota.web.feed import Feed
+    from kwota.web.live_cluster import LiveCluster
 
     def announce(url: str) -> None:
         print(f"Open {url}\nStop with Ctrl-C.", flush=True)
@@ -76,4 +77,4 @@ def dashboard(
     configure_logging(_QUIET)
     place, rules = Place(kubeconfig, context, namespace), load_configuration(config) if config else None
     with contextlib.suppress(KeyboardInterrupt):
-        place.run(lambda s: serve_dashboard(Feed(s.client, namespace, s.namespace, rules), port, announce))
+        place.run(lambda s: serve_dashboard(Feed(LiveCluster(s.client, namespace, s.namespace, rules)), port, announce))
