@@ -11,6 +11,7 @@ import pytest
 
 from kwota.cli.accounting.replay import recorded_trace
 from kwota.offline.simulate.study import Study
+from kwota.offline.traces.request import TraceRequest
 from tests.cli.running import kwota
 from tests.history.test_store import finish_now, lab, submit_now  # noqa: F401
 from tests.support.transcripts import ROOT
@@ -59,7 +60,7 @@ def test_a_replay_in_the_same_set_up_does_what_happened(ask, lab, place, tmp_pat
     (file := tmp_path / "queues.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}))
     since = "2026-01-01T04:00:30"
     assert "left out 1 job that never had quota" in ask("simulate", file, "--history", "--since", since)[1]
-    study = Study([file], recorded_trace(place, since, ""), None, None)
+    study = Study([file], TraceRequest((recorded_trace(place, since, ""),)))
     played = [(job.name, job.submitted, job.started, job.finished) for job in study.play(study.setup).jobs]
     assert played == [("first", 0, 0, 750), ("second", 30, 750, 1350)]
 

@@ -11,6 +11,7 @@ from kwota.api.unstructured import patched
 from kwota.jobs.catalogue import KINDS
 from kwota.offline.setup import build_setup, read_files
 from kwota.offline.simulate.study import Study
+from kwota.offline.traces.request import TraceRequest
 from tests.jobs import test_frameworks, world, wrapped
 from tests.offline.test_budgets import ours as of_kwota
 from tests.offline.test_simulate import story
@@ -188,7 +189,7 @@ def test_a_bad_manifest_is_refused_by_name(simulate, doc, words):
 
 def test_a_comparison_plays_them_with_the_other_runtime(tmp_path):
     jobs = [timed(wrapped.train_job(), name, duration="5s") for name in "ab"]
-    study = Study([save(tmp_path / "in.yaml", *quota(), RUNTIME, *jobs)], None, None, None)
+    study = Study([save(tmp_path / "in.yaml", *quota(), RUNTIME, *jobs)], TraceRequest())
     larger = RUNTIME | {"spec": wrapped.runtime_spec(numNodes=4)}
     changed = study.changed([save(tmp_path / "other.yaml", larger, *jobs)])
     assert [[each.started for each in study.play(setup).jobs] for setup in (study.setup, changed)] == [[0, 0], [0, 5]]

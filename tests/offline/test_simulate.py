@@ -11,6 +11,7 @@ from kwota.offline.results import Run, Waits
 from kwota.offline.simulate.playback import Playback
 from kwota.offline.simulate.pods import Arrival
 from kwota.offline.simulate.study import Study
+from kwota.offline.traces.request import TraceRequest
 from tests.support import objects, offline
 from tests.support.offline import configuration, job, node, ours, queue, save
 
@@ -224,7 +225,7 @@ def test_a_playback_goes_on_from_live_workloads():
 
 def test_a_second_setup_is_a_change_or_a_whole(tmp_path):
     jobs = [job(name, queue="a", requests={"cpu": 4}, duration="10s") for name in "uvw"]
-    study = Study([save(tmp_path / "in.yaml", *queue("a", **LAB), *queue("b", **LAB), *jobs)], None, None, None)
+    study = Study([save(tmp_path / "in.yaml", *queue("a", **LAB), *queue("b", **LAB), *jobs)], TraceRequest())
 
     def starts(*docs):
         return [each.started for each in study.play(study.changed([save(tmp_path / "other.yaml", *docs)])).jobs]

@@ -6,6 +6,7 @@ from playwright.async_api import expect
 import kwota
 from kwota.offline.results import JobResult, Levels, Run
 from kwota.offline.simulate.study import Study
+from kwota.offline.traces.request import TraceRequest
 from kwota.web.report import render_report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -23,7 +24,7 @@ async def show(page, tmp_path, *results):
 
 async def test_a_comparison_shows_use_waits_and_preemptions(page, tmp_path):
     folder = EXAMPLES / "what-if"
-    study = Study([folder / "queues.yaml"], folder / "jobs.csv", None, None)
+    study = Study([folder / "queues.yaml"], TraceRequest((folder / "jobs.csv",)))
     before, after = study.play(study.setup), study.play(study.changed([folder / "shared.yaml"]))
     await show(page, tmp_path, before, after)
     assert await page.locator("#use h3").all_text_contents() == ["speech", "vision"]

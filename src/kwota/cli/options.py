@@ -55,12 +55,15 @@ SWITCH_SECONDS = 180
 
 
 def sharing(make: Callable[..., object]) -> Callable[[Command], Command]:
-    """Give a command the options of `make` too, and what `make` builds of them as its first argument."""
+    """Give a command the options of `make` too, and what `make` builds of them as its first argument.
+
+    Under several such decorators, the lowest gives the first argument, the next the second, and so on.
+    """
     shared = inspect.signature(make).parameters
 
     def decorate(command: Command) -> Command:
-        def combined(**given: Any) -> None:
-            command(make(**{name: given.pop(name) for name in shared}), **given)
+        def combined(*later: Any, **given: Any) -> None:
+            command(make(**{name: given.pop(name) for name in shared}), *later, **given)
 
         _, *own = inspect.signature(command).parameters.values()
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]

@@ -1,14 +1,16 @@
 """`kwota simulate` and `kwota snapshot`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
 
-from kwota.cli.accounting.options import DatabasePlace, Since, Until
+from kwota.cli.offline.trace_flags import reading_traces
 from kwota.cli.options import Context, ControllerNamespace, Kubeconfig, Recursive
-from kwota.errors import KwotaError
+
+if TYPE_CHECKING:
+    from kwota.offline.traces.request import TraceRequest
 
 
 class _CompareTakesMany(TyperCommand):
@@ -23,14 +25,14 @@ class _CompareTakesMany(TyperCommand):
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=_CompareTakesMany)(simulate)
+    app.command("simulate", cls=_CompareTakesMany)(simulate)
     app.command()(snapshot)
 
 
+@reading_traces
 def simulate(
+    traces: "TraceRequest",
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Manifests, folders of them, or -.")],
-    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Jobs as CSV or SWF, gzipped or not.")] = None,
-    queue: Annotated[str | None, typer.Option(metavar="NAME", help="The LocalQueue for an SWF trace.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A Configuration file.")] = None,
     compare: Annotated[
         list[Path] | None,
@@ -39,26 +41,13 @@ def simulate(
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="What to print.")] = "text",
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")] = None,
     recursive: Recursive = False,
-    history: Annotated[bool, typer.Option("--history", help="Play the jobs that `kwota server` recorded.")] = False,
-    since: Since = "",
-    until: Until = "",
-    database: DatabasePlace = "",
 ) -> None:
     """Try queues and quotas on jobs in virtual time."""
     from kwota.cli.files import files_to_read
     from kwota.cli.offline.simulation_view import show
     from kwota.offline.simulate.study import Study
 
-    if history and (trace or queue):
-        raise KwotaError("--history takes the place of a trace, so leave out --trace and --queue")
-    if (since or until) and not history:
-        raise KwotaError("--since and --until choose a period of --history, so they need it")
-    recorded = None
-    if history:
-        from kwota.cli.accounting.replay import recorded_trace
-
-        recorded = recorded_trace(database, since, until)
-    study = Study(files_to_read(files, recursive), recorded or trace, config, queue)
+    study = Study(files_to_read(files, recursive), traces, config)
     show(study, study.changed(files_to_read(compare, recursive)) if compare else None, output == "json", report)
 
 

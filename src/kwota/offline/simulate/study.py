@@ -23,8 +23,9 @@ from kwota.offline.simulate.calendar import as_of, missed_windows, start_of
 from kwota.offline.simulate.other_kinds import add_other_kinds, is_for_other_kinds
 from kwota.offline.simulate.playback import Playback
 from kwota.offline.simulate.row_links import RowLinks
-from kwota.offline.traces.read import read_trace
-from kwota.offline.traces.rows import Trace, Vocabulary
+from kwota.offline.traces.read import read_traces
+from kwota.offline.traces.request import TraceRequest
+from kwota.offline.traces.rows import Vocabulary
 from kwota.offline.wording import counted
 
 File = str | Path
@@ -36,23 +37,18 @@ _MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
 class Study:
     """One set of jobs, to be played in one set-up or several."""
 
-    def __init__(
-        self, files: Sequence[File], trace: File | Trace | None, config: File | None, queue: str | None
-    ) -> None:
+    def __init__(self, files: Sequence[File], traces: TraceRequest, config: File | None = None) -> None:
         if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
             raise KwotaError(f"{stray}: a trace goes after --trace")
         self._defaults = load_configuration(None)
         self._manifests, self._config = read_files(files, config, self._defaults)
         self.setup = self._simulated(self._manifests, self._config)
-        if queue and not trace:
+        if traces.queue and not traces.sources:
             raise KwotaError("--queue says where the jobs of an SWF trace go, so it needs --trace")
-        if not trace and not self.setup.jobs:
+        if not traces.sources and not self.setup.jobs:
             problem = "nothing to play: the manifests have no job that can be played, and there is no --trace"
             raise KwotaError("\n".join([problem, *self.setup.notes]))
-        if isinstance(trace, Trace):
-            self._trace = trace
-        else:
-            self._trace = read_trace(trace, _vocabulary(self.setup), queue) if trace else Trace([])
+        self._trace = read_traces(traces, _vocabulary(self.setup))
 
     @property
     def job_count(self) -> int:
@@ -102,7 +98,7 @@ def simulate(
     `files` are manifests or folders of them; of two objects with one name, the later counts. `trace` is a CSV or SWF
     file, `config` a Configuration file, and `queue` the LocalQueue for an SWF trace.
     """
-    study = Study(files, trace, config, queue)
+    study = Study(files, TraceRequest((trace,) if trace else (), queue), config)
     return study.play(study.setup)
 
 

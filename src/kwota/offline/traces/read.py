@@ -10,12 +10,21 @@ from pathlib import Path
 
 from kwota.documents import source_name
 from kwota.errors import KwotaError
+from kwota.offline.traces.merge import merged
+from kwota.offline.traces.request import TraceRequest
 from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, MAX_LINE_BYTES, Trace, Vocabulary
 from kwota.offline.traces.swf import read_swf
 from kwota.offline.traces.table import read_table
 
 _MAX_LINES = MAX_JOBS + 1000  # with room for a header and comments
 _SWF_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:;[^;\r\n]|\d+(?:[ \t]+-?[\d.]+){17})")
+
+
+def read_traces(request: TraceRequest, vocabulary: Vocabulary) -> Trace:
+    sources = request.sources
+    return merged(
+        [each if isinstance(each, Trace) else read_trace(each, vocabulary, request.queue) for each in sources]
+    )
 
 
 def read_trace(path: str | Path, vocabulary: Vocabulary, queue: str | None = None) -> Trace:
