@@ -52,7 +52,10 @@ def kinds_behind(jobs: Iterable[Doc]) -> list[type[Object]]:
 
 
 class StateReader:
-    """Where a kind cannot be listed everywhere, it reads what is in `namespaces`, or what their queues name."""
+    """Where a kind cannot be listed everywhere, it reads what is in `namespaces`, or what their queues name.
+
+    If one of them is "", which means all, that is an error.
+    """
 
     def __init__(self, client: Client, namespaces: Iterable[str], config: Configuration | None = None) -> None:
         self._client, self._namespaces, self._config = client, sorted(set(namespaces)), config
@@ -123,7 +126,7 @@ class StateReader:
         try:
             await informer.relist()
         except Forbidden as error:
-            if error.status == 401 or (namespace and kind in (Workload, LocalQueue)):
+            if error.status == 401 or "" in self._namespaces or (namespace and kind in (Workload, LocalQueue)):
                 raise  # without these there is nothing to say
             return None
         return informer

@@ -78,7 +78,7 @@ class Access:
     async def require(self, request: web.Request, resource: Doc | None = None) -> User:
         """Raises the HTTP error unless the sender may get `resource` or, without one, the request's path."""
         try:
-            user = await self._user(request)
+            user = await self.user(request)
             is_allowed = await self.allows(user, {"verb": "get", **(resource or {"path": request.path})})
         except ApiError as error:
             raise failure(web.HTTPServiceUnavailable, f"cannot check access: {error}") from error
@@ -86,33 +86,37 @@ class Access:
             raise failure(web.HTTPForbidden, f"{user.username} may not get {request.path}")
         return user
 
-    async def allows(self, user: User, attributes: Doc) -> bool:
-        """Those of a resource or, with a `path`, of a URL."""
+    async def allows(self, user: User, attributes: Doc, *, remember: bool = True) -> bool:
+        """Those of a resource or, with a `path`, of a URL. A caller with a cache need not `remember`."""
         who = {"user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra}
         field = "nonResourceAttributes" if "path" in attributes else "resourceAttributes"
-        return bool(
-            (await self._review("authorization", "SubjectAccessReview", who | {field: attributes})).get("allowed")
-        )
+        review = self._remembered if remember else self._review
+        return bool((await review("authorization", "SubjectAccessReview", who | {field: attributes})).get("allowed"))
 
-    async def _user(self, request: web.Request) -> User:
+    async def user(self, request: web.Request) -> User:
+        """Raises the HTTP error if the request shows no valid credentials, and ApiError if that cannot be told."""
         if self.proxy and (user := self.proxy.user(request)):
             return user
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token.strip() and token.isascii():
-            verdict = await self._review("authentication", "TokenReview", {"token": token.strip()})
+            verdict = await self._remembered("authentication", "TokenReview", {"token": token.strip()})
             if verdict.get("authenticated"):
                 return msgspec.convert(verdict["user"], User)
         raise failure(web.HTTPUnauthorized, "a valid bearer token is needed")
 
-    async def _review(self, group: str, kind: str, spec: Doc) -> Doc:
+    async def _remembered(self, group: str, kind: str, spec: Doc) -> Doc:
         key, now = hashlib.sha256(msgspec.json.encode(spec)).digest(), time.monotonic()
         expires, status = self._answers.get(key, (0, {}))
         if now >= expires:
-            body = {"apiVersion": f"{group}.k8s.io/v1", "kind": kind, "spec": spec}
-            answer = await self._client.create(f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body)
-            status = msgspec.json.decode(answer)["status"]
+            status = await self._review(group, kind, spec)
             if status.get("allowed") or status.get("authenticated"):  # a new grant then works at once
                 if len(self._answers) >= _REMEMBER_AT_MOST:
                     self._answers.clear()
                 self._answers[key] = now + _REMEMBER_SECONDS, status
+        return status
+
+    async def _review(self, group: str, kind: str, spec: Doc) -> Doc:
+        body = {"apiVersion": f"{group}.k8s.io/v1", "kind": kind, "spec": spec}
+        answer = await self._client.create(f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body)
+        status: Doc = msgspec.json.decode(answer)["status"]
         return status

@@ -9,6 +9,7 @@ from datetime import timedelta
 import structlog
 
 from kwota.api.cluster import Namespace
+from kwota.api.config import Configuration
 from kwota.api.queue_policy import QueuePolicy
 from kwota.api.workload import Workload
 from kwota.errors import KwotaError
@@ -24,6 +25,7 @@ from kwota.kube.process import Stopped
 from kwota.kube.resources import NAMESPACES
 from kwota.server.feed import ChangeFeed, users_guarded_since
 from kwota.server.routes import anybody_reads_all, routes
+from kwota.server.sources import Sources
 
 log = structlog.get_logger()
 
@@ -35,12 +37,13 @@ class ServerSettings:
     address: tuple[str, int] | None = None
     retention: timedelta = timedelta()  # zero keeps everything
     user_label: str = ""
+    config: Configuration | None = None  # in place of the one that the controller publishes
 
 
 async def run_server(
     credentials: Credentials, database: Database, settings: ServerSettings, stop: asyncio.Event
 ) -> None:
-    async with Client(credentials) as client, contextlib.AsyncExitStack() as serving:
+    async with Client(credentials) as client:
         recorder = HistoryRecorder(database)
         feeds = [ChangeFeed(client, recorder, kind, optional=kind is QueuePolicy) for kind in SETUP_KINDS]
         feeds.append(ChangeFeed(client, recorder, Workload, user_label=settings.user_label))
@@ -54,12 +57,13 @@ async def run_server(
             raise KwotaError("the cluster does not serve Kueue's API v1beta2: install Kwota or Kueue first") from None
         database.migrate()
         recorder.claim(cluster.metadata.uid)
-        if settings.address:
-            app = routes(database, lambda: all(feed.is_recording for feed in feeds), anybody_reads_all)
-            await serving.enter_async_context(listening(app, *settings.address, "--address"))
-        log.info("recording", database=database.name)
         try:
-            async with asyncio.TaskGroup() as tasks:
+            async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as serving:
+                sources = Sources(client, database, settings.config, tasks)
+                if settings.address:
+                    app = routes(sources.database, lambda: all(feed.is_recording for feed in feeds), anybody_reads_all)
+                    await serving.enter_async_context(listening(app, *settings.address, "--address"))
+                log.info("recording", database=database.name)
                 for feed in feeds:
                     tasks.create_task(feed.run())
                 tasks.create_task(_keep_up(database, settings.retention))

@@ -53,6 +53,11 @@ def records_of(
         return found, recorded_until(connection), gaps_within(connection, since, until, now)
 
 
+def recorded_namespaces(database: Database) -> set[str]:
+    with database.reading() as connection:
+        return set(connection.scalars(select(jobs.c.namespace).distinct()))
+
+
 def _may_read(readable: Readable) -> list[ColumnElement[bool]]:
     return [] if readable is None else [jobs.c.namespace.in_(readable)]
 
