@@ -23,6 +23,7 @@ _GROUNDS = {
     FAIR_SHARING: "Fair Sharing within the cohort",
     RECLAIM_WHILE_BORROWING: "reclamation within the cohort while borrowing",
 }
+_PREEMPTED = "Preempted to accommodate"
 _NOMINATED = "Pending the preemption of"
 _PREEMPTION = re.compile(r"\(UID: ([^,]+),(?:.*? due to ([^;]+))?(?:.*?preemptor path: \S*/([^/;\s]+))?")
 
@@ -37,7 +38,7 @@ class Preemptor(NamedTuple):
 
 def preemption_message(uid: str, job_uid: str, reason: str, preemptor_path: str, victim_path: str) -> str:
     return (
-        f"Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {_GROUNDS[reason]}; "
+        f"{_PREEMPTED} a workload (UID: {uid}, JobUID: {job_uid}) due to {_GROUNDS[reason]}; "
         f"preemptor path: {preemptor_path}; preemptee path: {victim_path}"
     )
 
@@ -47,6 +48,14 @@ def last_preemptor(workload: Workload) -> Preemptor | None:
     condition = workload.condition(PREEMPTED)
     found = _PREEMPTION.search(condition.message) if condition else None
     return Preemptor(*found.groups(default="")) if found else None
+
+
+def preemptor_in(message: str) -> Preemptor | None:
+    """If it tells of a preemption. Conditions other than Preempted repeat that message."""
+    if _PREEMPTED not in message:
+        return None
+    found = _PREEMPTION.search(message)
+    return Preemptor(*found.groups(default="")) if found else Preemptor("", "", "")
 
 
 def preemptor_uid(workload: Workload) -> str:

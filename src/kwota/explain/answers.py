@@ -19,6 +19,11 @@ class Peer(_Answer, kw_only=True):
     workload: str | None
     cluster_queue: str
     priority: int | None
+    count: int | msgspec.UnsetType = msgspec.UNSET  # of the jobs in a sum, where that is known
+
+    @property
+    def job_count(self) -> int:
+        return 1 if self.count is msgspec.UNSET else self.count
 
 
 class Holder(Peer, kw_only=True):

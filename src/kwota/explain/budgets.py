@@ -8,13 +8,13 @@ from kwota.api.policy_accounts import account_of
 from kwota.api.quantity import parse_quantity
 from kwota.api.queue_policy import PERS
 from kwota.api.status import END_OF_TIME, run_deadline, time_left
-from kwota.engine.core import Inspector
 from kwota.engine.views import WorkloadView
+from kwota.explain.nameless import ViewersInspector
 from kwota.explain.phrases import when
 from kwota.offline.wording import span
 
 
-def budget_facts(view: WorkloadView, inspector: Inspector) -> Iterator[str]:
+def budget_facts(view: WorkloadView, inspector: ViewersInspector) -> Iterator[str]:
     """For one that runs or is in line. One that a budget holds has the figures in its cause."""
     if view.cluster_queue is None or not (view.stage or view.in_line):
         return

@@ -10,12 +10,11 @@ from kwota.api.cluster_state import ClusterState
 from kwota.api.meta import Condition
 from kwota.api.queues import AdmissionCheck
 from kwota.api.status import Phase, admitted_pods, awaits_placement, phase_of, readiness_deadline, run_deadline
-from kwota.api.stored_messages import preemptor_uid
 from kwota.api.unstructured import Doc, dig, true_condition
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, AdmissionCheckState, Workload
 from kwota.checks.provisioning.names import request_name
-from kwota.engine.core import Inspector
 from kwota.explain.answers import Cause, State
+from kwota.explain.nameless import ViewersInspector
 from kwota.explain.phrases import job_name, sentence, when
 from kwota.offline.wording import counted, some_of
 
@@ -33,7 +32,7 @@ class PodNews(NamedTuple):
 class HoldingCauses:
     """Goes by the stored status, whatever the engine would do next."""
 
-    def __init__(self, inspector: Inspector, state: ClusterState) -> None:
+    def __init__(self, inspector: ViewersInspector, state: ClusterState) -> None:
         self._inspector, self._config = inspector, state.config
         self._sees_the_nodes = state.hidden.isdisjoint(("ResourceFlavor", "Topology", "Node", "Pod", "Workload"))
         self._controllers = {check.key: check.spec.controller_name for check in state.of_type(AdmissionCheck)}
@@ -65,7 +64,7 @@ class HoldingCauses:
         return Cause("Running", summary, [_holdings(workload), limit])
 
     def _stopping(self, workload: Workload) -> Cause:
-        evicted, preemptor = _condition(workload, EVICTED), self._inspector.nominee(preemptor_uid(workload))
+        evicted, preemptor = _condition(workload, EVICTED), self._inspector.stored_preemptor(workload.key)
         summary = f"It was evicted at {self._when(evicted.last_transition_time)}, and its pods have yet to stop."
         why = f"It makes room for {job_name(preemptor)}." if preemptor else sentence(evicted.message)
         remedies = ["Its quota is released once its pods are gone."]

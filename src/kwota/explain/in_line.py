@@ -1,6 +1,7 @@
 """Words, numbers and remedies for what blocks a Workload that stands in line."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from kwota.api import keys
 from kwota.api.annotations import BACKFILL, MIN_RUNTIME
@@ -19,12 +20,12 @@ from kwota.engine.blockers import (
     ReachesIntoWindow,
     WouldDelayReservation,
 )
-from kwota.engine.core import Inspector
 from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
 from kwota.explain import inadmissible
 from kwota.explain.answers import Cause
+from kwota.explain.nameless import ViewersInspector
 from kwota.explain.nodes import node_cause
-from kwota.explain.phrases import job_name, job_names, sentence, when
+from kwota.explain.phrases import is_nameless, job_name, job_name_again, job_names, sentence, when
 from kwota.explain.shortfalls import NEVER_FITS, Shortfalls
 from kwota.explain.what_ifs import named_victims, preemption_remedies
 from kwota.explain.windows import WindowWords
@@ -34,11 +35,12 @@ from kwota.offline.wording import span
 class LineCauses:
     """Good only until the engine's next step. `brief` leaves out the remedies that take long to try."""
 
-    def __init__(self, inspector: Inspector, state: ClusterState, *, brief: bool = False) -> None:
+    def __init__(self, inspector: ViewersInspector, state: ClusterState, *, brief: bool = False) -> None:
         self._inspector, self._state, self._brief = inspector, state, brief
         self._fair_sharing = state.config.fair_sharing is not None
-        self._shortfalls = Shortfalls(inspector, {flavor.key: flavor for flavor in state.of_type(ResourceFlavor)})
+        self.shortfalls = Shortfalls(inspector, {flavor.key: flavor for flavor in state.of_type(ResourceFlavor)})
         self.windows = WindowWords(inspector, state)
+        self._briefly_by = cache(partial(LineCauses, state=state, brief=True))
 
     def cause(self, view: WorkloadView) -> Cause:
         assert view.cluster_queue is not None
@@ -64,6 +66,12 @@ class LineCauses:
             case KeptForAnother():
                 return self._kept(queue, "It fits, but")
         return self._vetoed(workload, blocker, "It fits, but starting now")
+
+    def never_fits(self, head: WorkloadView) -> bool:
+        """For the first of a StrictFIFO queue, which may be anybody's."""
+        return head.in_line and self._inspector.verdict_on(
+            head, lambda inspector, view: self._briefly_by(inspector).cause(view).code in NEVER_FITS
+        )
 
     def _no_fit(self, workload: Workload, queue: ClusterQueueView, blocker: NoFit) -> Cause:
         lack, promise = self._lack(workload, queue), blocker.promise
@@ -95,7 +103,7 @@ class LineCauses:
     def _lack(self, workload: Workload, queue: ClusterQueueView) -> Cause | None:
         """Of quota or of nodes. What no waiting cures comes first."""
         node_gap = self._inspector.node_gap(workload.key)
-        found = [self._shortfalls.cause(workload, queue), node_cause(node_gap) if node_gap else None]
+        found = [self.shortfalls.cause(workload, queue), node_cause(node_gap) if node_gap else None]
         causes = sorted(filter(None, found), key=lambda cause: cause.code not in NEVER_FITS)
         if len(causes) > 1:
             causes[0].details.append(causes[1].summary)
@@ -104,19 +112,26 @@ class LineCauses:
         return causes[0] if causes else None
 
     def _behind(self, head: WorkloadView, queue: ClusterQueueView, own: Cause) -> Cause:
-        name = job_name(head.workload)
-        summary = f"It waits behind {name}, since ClusterQueue {queue.name} is StrictFIFO."
+        summary = f"It waits behind {job_name(head.workload)}, since ClusterQueue {queue.name} is StrictFIFO."
+        name = job_name_again(head.workload)
+        removal = f"have {name} taken" if is_nameless(head.workload) else f"take {name}"
         remedies = [
-            f"Give it a priority above {head.workload.spec.priority or 0}, or take {name} out of the queue.",
+            f"Give it a priority above {head.workload.spec.priority or 0}, or {removal} out of the queue.",
             f"Let jobs pass in this ClusterQueue: annotate it {BACKFILL}, or make it BestEffortFIFO.",
         ]
-        theirs = self._lack(head.workload, queue) if head.in_line else None
-        details = [f"About {name}: {theirs.summary}"] if theirs else []
+        theirs = self._lack_of_head(head, queue)
+        details = [f"About {name}: {theirs}"] if theirs else []
         return Cause("Behind", summary, [*details, f"About this job: {own.summary}"], remedies, own.shortfalls)
+
+    def _lack_of_head(self, head: WorkloadView, queue: ClusterQueueView) -> str | None:
+        if is_nameless(head.workload):  # the full words would quote its pod sets and selectors
+            return "It can never start unless it or the queue is changed." if self.never_fits(head) else None
+        lack = self._lack(head.workload, queue) if head.in_line else None
+        return lack.summary if lack else None
 
     def _kept(self, queue: ClusterQueueView, opening: str) -> Cause:
         heads = self._inspector.strict_lenders_heads(queue.name)
-        names = " or ".join(f"{job_name(head.workload)} in {head.cluster_queue}" for head in heads)
+        names = " or ".join(map(_with_its_queue, heads))
         return Cause(
             "KeptForAnother",
             f"{opening} the unused quota is kept for {names}.",
@@ -133,16 +148,15 @@ class LineCauses:
         if not isinstance(veto, WouldDelayReservation):
             return inadmissible.cause_of(veto, workload, self._state)
         promise, left = veto.promise, time_left(workload)
-        other = job_name(promise.workload)
         cause = Cause(
             veto.code,
-            f"{opening} would delay {other}, which has {self._promise(promise)}.",
+            f"{opening} would delay {job_name(promise.workload)}, which has {self._promise(promise)}.",
             ["It has no run-time limit." if left is None else f"Its run-time limit lets it run for {span(left)}."],
         )
         seconds = int((promise.start - self._inspector.now).total_seconds()) if promise.start else 0
         if seconds > 0 and self._inspector.attempt(workload.key, time_limit=seconds).possible:
             cause.remedies.append(f"With the label {keys.MAX_EXEC_TIME} under {seconds} it could pass now.")
-        priority = promise.workload.spec.priority or 0
+        other, priority = job_name_again(promise.workload), promise.workload.spec.priority or 0
         cause.remedies.append(f"Wait until {other} has started, or outrank its priority of {priority}.")
         return cause
 
@@ -183,6 +197,11 @@ class LineCauses:
         if self._fair_sharing and queue.reclaims and (shares := self._inspector.shares(queue.name)):
             listed = ", ".join(f"{name} {share}" for name, share in shares.items())
             yield f"Fair sharing takes only from a higher share than its own would be. The shares are {listed}."
+
+
+def _with_its_queue(view: WorkloadView) -> str:
+    place = "ClusterQueue " if is_nameless(view.workload) else ""  # or it would read as the namespace's name
+    return f"{job_name(view.workload)} in {place}{view.cluster_queue}"
 
 
 def _over(cause: Cause, lack: Cause) -> Cause:

@@ -12,25 +12,27 @@ from kwota.api.queues import LocalQueue
 from kwota.api.slices import replaces
 from kwota.api.status import Phase, admitted_pods, awaits_placement, holds_quota, phase_of
 from kwota.api.stored_messages import is_nominated, is_refused, preemptor_uid, waiting_message
-from kwota.api.workload import ADMITTED, EVICTED, Workload
+from kwota.api.workload import EVICTED, Workload
 from kwota.engine.blockers import (
     ADMISSION_REFUSED,
     AdmissionBlocked,
     Blocker,
     ClusterQueueInactive,
     ClusterQueueMissing,
-    LimitBlocker,
     WouldBePreempted,
 )
 from kwota.engine.views import ClusterQueueView, Stage, WorkloadView
 from kwota.explain import inadmissible
-from kwota.explain.answers import Cause, Estimate, Explanation, Peer, State
+from kwota.explain.answers import Cause, Estimate, Explanation, State
 from kwota.explain.briefs import HIDDEN, REPORTED, Brief, brief_of, controllers_words, waits
 from kwota.explain.budgets import budget_facts
 from kwota.explain.forecast import Forecast
 from kwota.explain.holding import HoldingCauses, PodNews, not_acted_on
 from kwota.explain.in_line import LineCauses
-from kwota.explain.phrases import job_name, job_names, peer, sentence, when
+from kwota.explain.nameless import ViewersInspector, readable_part, require_readable
+from kwota.explain.open_ended import holders_in_the_way, open_ended
+from kwota.explain.peers import peers, peers_in_line
+from kwota.explain.phrases import is_stand_in, job_name, job_names, sentence, when
 from kwota.explain.predecessors import with_names_looked_up
 from kwota.explain.rbac_gaps import RbacGaps
 from kwota.explain.shortfalls import NEVER_FITS
@@ -44,17 +46,21 @@ _AWAIT_A_START = ("unsubmitted", "pending", "reserved", "stopping")
 
 
 class Inquiry:
-    """`drafts` are Workloads that arrive now, as if they had been submitted. It answers once: a forecast uses it up."""
+    """`drafts` are Workloads that arrive now, as if they had been submitted. It answers once: a forecast uses it up.
+
+    Its engine has the whole of `state`. What it says is made only of what the state's viewer may be told.
+    """
 
     def __init__(self, state: ClusterState, drafts: Sequence[Workload] = ()) -> None:
-        self._state = state
-        drafts = with_names_looked_up(drafts, state.of_type(Workload), state.now)
-        self._stored = {workload.key: workload for workload in (*state.of_type(Workload), *drafts)}
+        require_readable(state.viewer, (each.metadata.namespace for each in drafts))
+        self._state = readable_part(state)
+        drafts = with_names_looked_up(drafts, self._state.of_type(Workload), state.now)
+        stored = {workload.key: workload for workload in (*state.of_type(Workload), *drafts)}
         self._drafts = {workload.key for workload in drafts}
         self._driver = driver = InMemoryDriver(without_retention(state.config), state.now, whole_seconds=True)
-        self._engine, self._inspector = driver.engine, driver.engine.inspector
-        self._gaps = RbacGaps(state, self._inspector)
-        self._victims: defaultdict[str, dict[str, Peer]] = defaultdict(dict)  # by the preemptor's UID, then by key
+        self._engine, self._inspector = driver.engine, ViewersInspector(driver.engine.inspector, state.viewer, stored)
+        self._gaps = RbacGaps(state, driver.engine.inspector)
+        self._victims: defaultdict[str, dict[str, WorkloadView]] = defaultdict(dict)  # by preemptor's UID, then by key
         self._positions: dict[str, dict[str, int]] = {}  # by ClusterQueue, then by key
         for obj in self._gaps.completed():
             driver.apply(obj)
@@ -66,10 +72,12 @@ class Inquiry:
             driver.settle()
         for workload in driver.workloads.values():
             self._note_preemption(None, workload, urgent=True)
-        self._holding, self._line = HoldingCauses(self._inspector, state), LineCauses(self._inspector, state)
+        self._holding = HoldingCauses(self._inspector, self._state)
+        self._line = LineCauses(self._inspector, self._state)
 
     def position(self, key: str) -> int | None:
         """In its ClusterQueue, if it waits there and no hidden Workload does."""
+        self._require_readable([key])
         queue = self._queue_of(self._inspector.workload(key))
         if queue is None or queue.obj is None or self._gaps.waiting(queue):
             return None
@@ -81,6 +89,7 @@ class Inquiry:
         self, keys: Sequence[str], news: Mapping[str, PodNews] | None = None, seconds: float = 20
     ) -> list[Explanation]:
         """`seconds` bounds the work of running forward."""
+        self._require_readable(keys)
         self._line = LineCauses(self._inspector, self._state)
         views = {key: self._inspector.workload(key) for key in keys}
         answers = {key: self._at_present(view, (news or {}).get(key)) for key, view in views.items()}
@@ -97,9 +106,18 @@ class Inquiry:
 
     def briefs(self, keys: Iterable[str]) -> dict[str, Brief]:
         """Of those that are known and wait for quota or checks. It is much quicker than `explain`."""
+        self._require_readable(keys := list(keys))
         self._line = LineCauses(self._inspector, self._state, brief=True)
-        waiting = (self._stored[key] for key in keys if self._inspector.knows(key))
+        waiting = (self._stored(key) for key in keys if self._inspector.knows(key))
         return {each.key: self._brief(each) for each in waiting if waits(each)}
+
+    def _require_readable(self, keys: Iterable[str]) -> None:
+        require_readable(self._state.viewer, (key.partition("/")[0] for key in keys))
+
+    def _stored(self, key: str) -> Workload:
+        stored = self._inspector.stored(key)
+        assert stored
+        return stored
 
     def _brief(self, stored: Workload) -> Brief:
         if holding := self._holding.cause(stored, None):
@@ -114,9 +132,9 @@ class Inquiry:
         if after and urgent and after.holds(EVICTED) and (preemptor := preemptor_uid(after)):
             view = self._inspector.workload(after.key)
             if view.stage:
-                self._victims[preemptor][after.key] = peer(view)
+                self._victims[preemptor][after.key] = view
 
-    def _victims_of(self, workload: Workload) -> list[Peer]:
+    def _victims_of(self, workload: Workload) -> list[WorkloadView]:
         return list(self._victims.get(workload.metadata.uid or workload.key, {}).values())
 
     def _queue_of(self, view: WorkloadView) -> ClusterQueueView | None:
@@ -124,7 +142,7 @@ class Inquiry:
 
     def _at_present(self, view: WorkloadView, news: PodNews | None) -> Explanation:
         key = view.workload.key
-        stored, is_draft = self._stored[key], key in self._drafts
+        stored, is_draft = self._stored(key), key in self._drafts
         unstarted: State = "unsubmitted" if is_draft else "pending"
         state, cause = self._holding.cause(stored, news) or (unstarted, self._why_it_waits(view, stored))
         if threat := self._line.windows.threat(view):
@@ -134,7 +152,7 @@ class Inquiry:
         position, ahead = self.position(key), []
         if position and view.cluster_queue is not None:
             first_few = islice(self._positions[view.cluster_queue], min(position - 1, _AHEAD_LISTED))
-            ahead = [peer(self._inspector.workload(other)) for other in first_few]
+            ahead = peers_in_line(map(self._inspector.workload, first_few))
         return Explanation(
             job=job_name(stored),
             state=state,
@@ -164,7 +182,7 @@ class Inquiry:
         return cause
 
     def _running_predecessor(self, stored: Workload) -> Workload | None:
-        named = self._stored.get(stored.metadata.annotations.get(keys.SLICE_REPLACEMENT_FOR, ""))
+        named = self._inspector.stored(stored.metadata.annotations.get(keys.SLICE_REPLACEMENT_FOR, ""))
         return named if named and replaces(stored, named) and phase_of(named) is Phase.ADMITTED else None
 
     def _own_cause(self, view: WorkloadView) -> Cause | None:
@@ -218,8 +236,8 @@ class Inquiry:
     def _about_to_start(self, view: WorkloadView) -> Cause:
         is_draft = view.workload.key in self._drafts
         if victims := self._victims_of(view.workload):
-            names = some_of([each.job for each in victims])
-            if any(each.workload is None for each in victims):
+            names = job_names(each.workload for each in victims)
+            if any(is_stand_in(each.workload) for each in victims):
                 return Cause("Preempting", f"It does not fit now, and might preempt some of the {names}.")
             if is_draft or view.stage is Stage.NOMINATED:
                 summary = f"It {'would preempt' if is_draft else 'has preempted'} {names} to make room."
@@ -260,14 +278,14 @@ class Inquiry:
         return Estimate(reason=why) if why else None
 
     def _estimate(self, workload: Workload, present: Cause, forecast: Forecast) -> Estimate:
-        victims = self._victims_of(workload)
+        victims = peers(self._victims_of(workload))
         if start := forecast.starts.get(workload.key):
             return Estimate(start=start, reason=_BASIS, preempts=victims)
         return Estimate(reason=self._why_unknown(workload.key, present, forecast), preempts=victims)
 
     def _why_unknown(self, key: str, present: Cause, forecast: Forecast) -> str:
         if not self._inspector.knows(key):
-            is_growth = self._running_predecessor(self._stored[key])
+            is_growth = self._running_predecessor(self._stored(key))
             return "Its job reaches its run-time limit first." if is_growth else "Its Workload is being deleted."
         view, now = self._inspector.workload(key), self._state.now
         checks = [check.name for check in view.workload.status.admission_checks if check.state != "Ready"]
@@ -280,29 +298,19 @@ class Inquiry:
         if forecast.cut_short:
             return f"It is later than {when(self._inspector.now, now)}, which is as far as the queue was played."
         final = self._cause(view)
-        holders = self._holders_in_the_way(view, final)
+        holders = holders_in_the_way(view, final, self._inspector)
         if holders and final.code not in NEVER_FITS and not self._is_behind_one_that_never_fits(view):
-            return _open_ended([each.workload for each in holders], final)
+            of_what_it_lacks = self._line.shortfalls.holder_keys(view.cluster_queue or "", final.shortfalls)
+            return open_ended([each.workload for each in holders], of_what_it_lacks)
         if final.code == DEPENDENCY:
             return f"{final.summary.removesuffix('.')}, and no run-time limit says when that will be."
         if final.code == present.code:
             return "No job's end would change this: somebody has to act."
         return f"This would still hold it back: {final.summary}"
 
-    def _holders_in_the_way(self, view: WorkloadView, cause: Cause) -> list[WorkloadView]:
-        if cause.code == "TopologyFull":
-            return [each for each in self._inspector.workloads() if each.on_nodes]
-        if not view.in_line or view.cluster_queue is None:
-            return []
-        holders, [blocker] = self._inspector.holders(view.cluster_queue), self._inspector.blockers(view.workload.key)
-        if not isinstance(blocker, LimitBlocker):
-            return holders
-        neighbours = (each for each in holders if each.cluster_queue == view.cluster_queue)
-        return [each for each in neighbours if account_of(blocker.account.per, each.workload) == blocker.account]
-
     def _is_behind_one_that_never_fits(self, view: WorkloadView) -> bool:
         head = self._inspector.strict_head_before(view.workload.key) if view.in_line else None
-        return head is not None and head.in_line and self._line.cause(head).code in NEVER_FITS
+        return head is not None and self._line.never_fits(head)
 
 
 def _fitting(view: WorkloadView) -> Cause:
@@ -314,13 +322,3 @@ def _fitting(view: WorkloadView) -> Cause:
     if borrowed := ", ".join(sorted(view.borrowed)):
         cause.details.append(f"It would borrow {borrowed} from its cohort, whose owners may reclaim it.")
     return cause
-
-
-def _open_ended(holders: list[Workload], final: Cause) -> str:
-    """Everything that could end by itself has, so these are what it is left waiting for."""
-    named = {each.workload for shortfall in final.shortfalls for each in shortfall.holders}
-    holders = [each for each in holders if each.key in named] or holders
-    if unlimited := [each for each in holders if each.holds(ADMITTED)]:
-        verb = "has" if len(unlimited) == 1 else "have"
-        return f"It waits for {job_names(unlimited)}, which {verb} no run-time limit."
-    return f"It waits for {job_names(holders)}, and nothing says when their admission checks will pass."

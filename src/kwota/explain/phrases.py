@@ -5,29 +5,39 @@ from datetime import UTC, datetime
 
 from kwota.api.selectors import LabelSelector, Requirement
 from kwota.api.workload import Workload
-from kwota.engine.views import WorkloadView
-from kwota.explain.answers import Peer
 from kwota.offline.wording import some_of, span
+
+NAMELESS = "(another namespace)"  # that of a nameless Workload. No real one can be called so.
+FOREIGN_JOB = "a job of another namespace"
 
 
 def is_stand_in(workload: Workload) -> bool:
     return not workload.metadata.namespace
 
 
+def is_nameless(workload: Workload) -> bool:
+    return workload.metadata.namespace == NAMELESS
+
+
 def job_name(workload: Workload) -> str:
+    if is_nameless(workload):
+        return FOREIGN_JOB
     return f"hidden jobs of {workload.metadata.name}" if is_stand_in(workload) else workload.job_key
 
 
+def job_name_again(workload: Workload) -> str:
+    """For a job that the answer has brought up already."""
+    return "that job" if is_nameless(workload) else job_name(workload)
+
+
 def job_names(workloads: Iterable[Workload]) -> str:
-    return some_of([job_name(workload) for workload in workloads])
-
-
-def peer(view: WorkloadView) -> Peer:
-    workload, queue = view.workload, view.cluster_queue or ""
-    if is_stand_in(workload):
-        return Peer(job=job_name(workload), workload=None, cluster_queue=queue, priority=None)
-    priority = workload.spec.priority or 0
-    return Peer(job=job_name(workload), workload=workload.key, cluster_queue=queue, priority=priority)
+    """Such as "vision/train, vision/sweep and 3 jobs of other namespaces"."""
+    everyone = list(workloads)
+    named = [job_name(each) for each in everyone if not is_nameless(each)]
+    if not (count := len(everyone) - len(named)):
+        return some_of(named)
+    others = FOREIGN_JOB if count == 1 else f"{count:,} jobs of other namespaces"
+    return f"{some_of(named)} and {others}" if named else others
 
 
 def when(moment: datetime, now: datetime) -> str:

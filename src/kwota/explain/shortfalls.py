@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache, partial
 
-from msgspec.structs import asdict
+from msgspec import UNSET
 
 from kwota.api.quantity import format_amount
 from kwota.api.queues import ResourceFlavor
-from kwota.api.status import run_deadline
 from kwota.api.workload import Workload
 from kwota.engine.blockers import (
     BUDGET_NEEDS_TIME_LIMIT,
@@ -19,7 +18,6 @@ from kwota.engine.blockers import (
     ExclusionKind,
     Shortage,
 )
-from kwota.engine.core import Inspector
 from kwota.engine.views import (
     BorrowingLimit,
     ClusterQueueView,
@@ -30,7 +28,9 @@ from kwota.engine.views import (
     QuotaView,
 )
 from kwota.explain.answers import Cause, Holder, Shortfall
-from kwota.explain.phrases import labels_text, peer, requirement_text, sentence
+from kwota.explain.nameless import ViewersInspector
+from kwota.explain.peers import holders
+from kwota.explain.phrases import is_stand_in, labels_text, requirement_text, sentence
 from kwota.offline.wording import counted, some_of, span
 
 NEVER_FITS = (
@@ -45,9 +45,10 @@ _OTHERS_NAMED = 5
 class Shortfalls:
     """It remembers each queue's quota, so it is good only until the engine's next step."""
 
-    def __init__(self, inspector: Inspector, flavors: Mapping[str, ResourceFlavor]) -> None:
+    def __init__(self, inspector: ViewersInspector, flavors: Mapping[str, ResourceFlavor]) -> None:
         self._inspector, self._flavors = inspector, flavors
         self._quota = cache(inspector.quota)
+        self._holders = cache(self._listed_holders)
 
     def cause(self, workload: Workload, queue: ClusterQueueView) -> Cause | None:
         """None if no amount is short."""
@@ -73,6 +74,11 @@ class Shortfalls:
         cause.remedies += self._raises(queue, [each for gap in gaps for each in gap.by_flavor[0]])
         return cause
 
+    def holder_keys(self, queue: str, shortfalls: Sequence[Shortfall]) -> set[str]:
+        """Of the Workloads behind their `holders`."""
+        held = (pair for each in shortfalls for pair in self._quota(queue, each.flavor, each.resource).holders)
+        return {view.workload.key for view, _ in held if not is_stand_in(view.workload)}
+
     def _raises(self, queue: ClusterQueueView, shortages: Sequence[Shortage]) -> list[str]:
         """A job beyond its queue's capacity needs one raise to run at all, and a larger one while others run."""
         free = {each: self._quota(queue.name, each.flavor, each.resource).free for each in shortages}
@@ -92,11 +98,11 @@ class Shortfalls:
             missing=text(shortage.requested - quota.free),
             maximum=text(shortage.max_capacity),
             holder_count=quota.holder_count,
-            holders=[
-                Holder(**asdict(peer(holder)), amount=text(amount), ends_by=run_deadline(holder.workload))
-                for holder, amount in quota.holders
-            ],
+            holders=self._holders(queue.name, shortage.flavor, shortage.resource),
         )
+
+    def _listed_holders(self, queue: str, flavor: str, resource: str) -> list[Holder]:
+        return holders(self._quota(queue, flavor, resource).holders, resource)
 
     def _lack(self, queue: ClusterQueueView, shortage: Shortage, facts: Shortfall, asker: str) -> Cause:
         quota, title = self._quota(queue.name, shortage.flavor, shortage.resource), f"ClusterQueue {queue.name}"
@@ -194,13 +200,15 @@ def _selection(gap: QuotaGap) -> str:
 
 def _held_by(facts: Shortfall, queue: str, now: datetime) -> str:
     def named(holder: Holder) -> str:
-        place = f" in {holder.cluster_queue}" if holder.workload and holder.cluster_queue != queue else ""
+        names_its_queue = holder.workload is None and holder.count is UNSET  # as a stand-in does
+        place = "" if names_its_queue or holder.cluster_queue == queue else f" in {holder.cluster_queue}"
         end = f", for at most {span((holder.ends_by - now).total_seconds())} more" if holder.ends_by else ""
         return f"{holder.job} ({holder.amount}{place}{end})"
 
-    more = facts.holder_count - _HOLDERS_NAMED
+    first = facts.holders[:_HOLDERS_NAMED]
+    more = facts.holder_count - sum(each.job_count for each in first)
     rest = f" and {more:,} more" if more > 0 else ""
-    return f"Held by {', '.join(map(named, facts.holders[:_HOLDERS_NAMED]))}{rest}."
+    return f"Held by {', '.join(map(named, first))}{rest}."
 
 
 def _add_bound(cause: Cause, shortage: Shortage, quota: QuotaView) -> None:

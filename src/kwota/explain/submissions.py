@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
-from kwota.api.unstructured import Doc, labels_of, metadata_of
+from kwota.api.unstructured import Doc, dig, labels_of, metadata_of
 from kwota.api.workload import Workload
 from kwota.explain.answers import Cause, Explanation
 from kwota.explain.holding import not_acted_on
+from kwota.explain.nameless import readable_part, require_readable
 from kwota.explain.phrases import job_name, selector_text, sentence
 from kwota.jobs.catalogue import kind_of
 from kwota.jobs.framework.actions import Notify
@@ -39,15 +40,21 @@ class Submissions:
     """Gives each job's Workload, or puts into words why it gets none."""
 
     def __init__(self, state: ClusterState) -> None:
-        self._state, self._previewer = state, Previewer(state)
+        self._state = readable_part(state)
+        self._previewer = Previewer(self._state)
 
     def submit(self, manifests: Sequence[Manifest]) -> list[Outcome]:
         """For jobs in files. Refuses what the webhooks would."""
+        self._require_readable([each.body for each in manifests])
         return [self._outcome(preview) for preview in self._previewer.submit(manifests)]
 
     def outcomes(self, docs: Sequence[Doc]) -> list[Outcome]:
         """One for each stored job or pod group, in order."""
+        self._require_readable(docs)
         return [self._outcome(preview) for preview in self._previewer.previews(docs)]
+
+    def _require_readable(self, docs: Sequence[Doc]) -> None:
+        require_readable(self._state.viewer, (str(dig(doc, "metadata", "namespace", default="")) for doc in docs))
 
     def _outcome(self, preview: Preview) -> Outcome:
         doc, result = preview

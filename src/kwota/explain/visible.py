@@ -1,4 +1,4 @@
-"""The parts of a cluster state that its viewer is shown: cohort trees, standings, and the name of a job."""
+"""The parts of a cluster state that its viewer is shown: cohort trees, standings, notes, and the name of a job."""
 
 from collections.abc import Collection
 
@@ -10,12 +10,17 @@ from kwota.api.standings import Standing, without_repeats
 from kwota.api.viewer import Viewer
 from kwota.api.windows import queues_at
 from kwota.api.workload import Workload
-from kwota.explain.phrases import job_name
+from kwota.explain.nameless import readable_part
+from kwota.explain.phrases import FOREIGN_JOB, job_name
 from kwota.offline.standings import Standings
 
 
 def job_name_for(viewer: Viewer, workload: Workload) -> str:
-    return job_name(workload) if viewer.reads(workload.metadata.namespace) else "a job of another namespace"
+    return job_name(workload) if viewer.reads(workload.metadata.namespace) else FOREIGN_JOB
+
+
+def visible_notes(state: ClusterState) -> list[str]:
+    return list(readable_part(state).notes)
 
 
 def visible_roots(state: ClusterState) -> list[Branch]:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from kwota.api.queues import BorrowWithinCohort, Preemption
 from kwota.api.workload import Workload
-from kwota.engine.core import Inspector
 from kwota.engine.views import Attempt, ClusterQueueView, WorkloadView
+from kwota.explain.nameless import ViewersInspector
 from kwota.explain.phrases import is_stand_in, job_names
 
 
@@ -18,7 +18,7 @@ def named_victims(attempt: Attempt) -> list[WorkloadView]:
 
 
 def preemption_remedies(
-    workload: Workload, queue: ClusterQueueView, inspector: Inspector, fair_sharing: bool
+    workload: Workload, queue: ClusterQueueView, inspector: ViewersInspector, fair_sharing: bool
 ) -> Iterator[str]:
     key = workload.key
     if queue.preempts and (priority := _lowest_winning_priority(workload, queue, inspector)) is not None:
@@ -34,7 +34,7 @@ def _names(victims: list[WorkloadView]) -> str:
     return job_names(victim.workload for victim in victims)
 
 
-def _lowest_winning_priority(workload: Workload, queue: ClusterQueueView, inspector: Inspector) -> int | None:
+def _lowest_winning_priority(workload: Workload, queue: ClusterQueueView, inspector: ViewersInspector) -> int | None:
     own = workload.spec.priority or 0
     levels = sorted(other + 1 for other in inspector.priorities(queue.name) if own <= other < 2**31 - 1)
 

@@ -12,9 +12,9 @@ from kwota.api.status import END_OF_TIME, run_deadline, time_left
 from kwota.api.windows import changes_of, is_open, windows_of
 from kwota.api.workload import Workload
 from kwota.engine.blockers import ReachesIntoWindow
-from kwota.engine.core import Inspector
 from kwota.engine.views import ClusterQueueView, Stage, Threat, WorkloadView
 from kwota.explain.answers import Cause, Shortfall
+from kwota.explain.nameless import ViewersInspector
 from kwota.explain.phrases import sentence, when
 from kwota.offline.wording import span
 
@@ -22,7 +22,7 @@ from kwota.offline.wording import span
 class WindowWords:
     """Good only until the engine's next step."""
 
-    def __init__(self, inspector: Inspector, state: ClusterState) -> None:
+    def __init__(self, inspector: ViewersInspector, state: ClusterState) -> None:
         self._inspector, self._now = inspector, inspector.now
         policies = {each.key: each for each in state.of_type(QueuePolicy)}
         queues = [each for each in state.of_type(ClusterQueue) if each.key in policies]

@@ -11,7 +11,7 @@ import msgspec
 from kwota.api.names import plain
 from kwota.cli.kueuectl.printing import print_data
 from kwota.cli.options import Format
-from kwota.explain.answers import Explanation
+from kwota.explain.answers import Explanation, Peer
 from kwota.explain.phrases import when
 from kwota.offline.wording import span
 
@@ -49,19 +49,20 @@ def _sections(answer: Explanation, now: datetime) -> list[tuple[str, Sequence[st
     cause, estimate = answer.cause, answer.estimate
     sections: list[tuple[str, Sequence[str]]] = [("Why", [cause.summary, *cause.details])]
     if answer.position and answer.position > 1:
-        named = [f"{each.job} (priority {each.priority})" for each in answer.ahead[:_NAMED]]
-        more = answer.position - 1 - len(named)
+        named = [each.job + _priority(each) for each in answer.ahead[:_NAMED]]
+        more = answer.position - 1 - sum(each.job_count for each in answer.ahead[:_NAMED])
         sections.append(("Ahead", [", ".join(named) + (f" and {more:,} more" if more else "")]))
     sections.append(("Remedy", cause.remedies))
     if estimate:
-        victims = [
-            f"{each.job} in {each.cluster_queue}" + ("" if each.priority is None else f" (priority {each.priority})")
-            for each in estimate.preempts
-        ]
+        victims = [f"{each.job} in {each.cluster_queue}{_priority(each)}" for each in estimate.preempts]
         sections.append(("Preempts", victims))
         start = "Unknown" if estimate.start is None else when(estimate.start, now) if estimate.start > now else "Now"
         sections.append(("Start", [f"{start}. {estimate.reason}"]))
     return sections
+
+
+def _priority(peer: Peer) -> str:
+    return "" if peer.priority is None else f" (priority {peer.priority})"
 
 
 def _lines(sections: Sequence[tuple[str, Sequence[str]]]) -> Iterator[str]:

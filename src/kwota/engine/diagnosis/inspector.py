@@ -35,7 +35,6 @@ from kwota.engine.workload.inadmissible import blockers_of
 from kwota.engine.workload.second_pass import why_unplaced
 from kwota.engine.workload.tracker import WorkloadTracker
 
-_HOLDERS_LISTED = 20
 _OTHER_SHARES_LISTED = 3
 
 
@@ -166,10 +165,10 @@ class Inspector:
             pending=pending_in(queue),
         )
 
-    def quota(self, name: str, flavor: str, resource: str) -> QuotaView:
+    def quota(self, name: str, flavor: str, resource: str, most_holders: int | None = None) -> QuotaView:
         account = self._queue(name).accounts[flavor, resource]
         holders = holders_of(account)
-        largest = tuple((_view(reservation.info), amount) for reservation, amount in holders[:_HOLDERS_LISTED])
+        largest = tuple((_view(reservation.info), amount) for reservation, amount in holders[:most_holders])
         used, free = account.used[PLANNED], account.free(PLANNED)
         return QuotaView(account.quota, used, free, bound_of(account), largest, len(holders))
 
