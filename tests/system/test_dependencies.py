@@ -2,23 +2,10 @@
 
 from kwota.api.job_names import AFTER
 from kwota.kube.resources import JOBS, PODS, WORKLOADS
-from tests.controller.jobs.test_on_a_cluster import Tenant
+from tests.controller.jobs.test_on_a_cluster import Tenant, garbage_collector_knows_workloads
 from tests.controller.objects import conditions, holds
 from tests.jobs.world import job
-from tests.support.controller import eventually
 from tests.support.kubelet import set_phase
-
-
-async def _collector_knows_workloads(team):
-    """It learns of a new CRD only every 30 s. Until then a Workload does not keep its Job from going."""
-    await team.workload("orphan", 99)
-    gone = {"apiVersion": "batch/v1", "kind": "Job", "name": "gone", "uid": "gone"}
-    await team.client.merge(WORKLOADS.path(team.name, "orphan"), {"metadata": {"ownerReferences": [gone]}})
-
-    async def is_collected():
-        return not await team.all(WORKLOADS)
-
-    await eventually(is_collected, seconds=90)
 
 
 async def test_a_chain_survives_a_job_that_succeeds_and_is_deleted_while_kwota_is_down(
@@ -39,7 +26,7 @@ async def test_a_chain_survives_a_job_that_succeeds_and_is_deleted_while_kwota_i
         await set_phase(client, pod, phase)
         await team.named(JOBS, name, lambda each: holds(each, "Complete") or holds(each, "Failed"))
 
-    await _collector_knows_workloads(team)
+    await garbage_collector_knows_workloads(team)
     for name, notes in (("train", {}), ("judge", {AFTER: "train"}), ("report", {AFTER: "judge"})):
         await team.submit(job(name, queue=namespace, annotations=notes, spec={"backoffLimit": 0}))
     await workload("report", lambda each: "judge to succeed" in conditions(each)["QuotaReserved"]["message"])

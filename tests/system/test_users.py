@@ -187,6 +187,11 @@ async def test_a_job_that_is_queued_later_belongs_to_whoever_queues_it(tenants):
     assert await bob.charged("job-later") == {"bob"}
 
 
+async def test_a_job_cannot_name_its_user_ahead_of_being_queued(tenants):
+    _, bob, _ = tenants
+    assert user_of(await bob.create(world.job("ahead", queue="", annotations=ANNS, spec={"suspend": True}))) == "bob"
+
+
 async def test_a_queue_name_of_no_effect_does_not_get_a_job_into_the_shared_account(tenants):
     _, bob, _ = tenants
     decoy = {"spec": {"jobTemplate": {"metadata": {"annotations": {keys.QUEUE: "q"}}}}}

@@ -4,7 +4,7 @@ A hook that guards something of ours fails closed. Whatever we would only like t
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -47,6 +47,10 @@ def _changes(*fields: str) -> str:
 
 def _has(field: str, key: str) -> str:
     return f"'{key}' in object.metadata.?{field}.orValue({{}})"
+
+
+def _by_queue_label(operator: str) -> Doc:
+    return {"objectSelector": {"matchExpressions": [{"key": keys.QUEUE, "operator": operator}]}}
 
 
 def _controlled_by(kinds: Iterable[Resource], external: Iterable[str] = ()) -> str:
@@ -101,18 +105,29 @@ class Hooks:
         """Whatever the integrations: a pod that is gated by hand gets a Workload, and a kind may be turned on later."""
         kinds = dict.fromkeys((*JOB_KINDS.values(), *OWNER_KINDS))
         condition = user_hooks.guarded(self.config, _controlled_by(JOB_KINDS.values()))
-        yield self._user_hook(user_hooks.GUARD, kinds, _WRITES, condition) | self._in_managed_namespaces()
-        yield self._user_hook("user.mworkload.kb.io", [WORKLOADS], _WRITES, user_hooks.FOR_WORKLOADS)
+        # A new job with a queue's label gets its user from its own hook. A selector leaves it out for free, where
+        # each condition makes the API server copy the whole object.
+        hooked = [kind for kind in job_kinds(self.config) if kind != PODS]
+        writes = {kind: ("UPDATE",) if kind in hooked else _WRITES for kind in kinds}
+        yield self._user_hook(user_hooks.GUARD, writes, condition) | self._in_managed_namespaces()
+        if hooked:
+            hook = self._user_hook("unlabelled.mobjects.kb.io", dict.fromkeys(hooked, ("CREATE",)), condition)
+            yield hook | self._in_managed_namespaces() | _by_queue_label("DoesNotExist")
+        yield self._user_hook("user.mworkload.kb.io", {WORKLOADS: _WRITES}, user_hooks.FOR_WORKLOADS)
 
     def _for_claimed_owners(self, default_queues: Collection[str]) -> Iterator[Doc]:
         if condition := user_hooks.claimed_owners(self.config, default_queues):
-            hook = self._user_hook("owner.mobjects.kb.io", OWNER_KINDS, ("CREATE",), condition, closed=False)
+            hook = self._user_hook(
+                "owner.mobjects.kb.io", dict.fromkeys(OWNER_KINDS, ("CREATE",)), condition, closed=False
+            )
             yield hook | self._in_managed_namespaces()
 
     def _user_hook(
-        self, name: str, kinds: Iterable[Resource], operations: tuple[str, ...], condition: str, closed: bool = True
+        self, name: str, writes: Mapping[Resource, tuple[str, ...]], condition: str, closed: bool = True
     ) -> Doc:
-        hooks = [self._hook("mutate", kind, operations, condition, closed=closed) for kind in kinds]
+        hooks = [
+            self._hook("mutate", kind, operations, condition, closed=closed) for kind, operations in writes.items()
+        ]
         rules = [rule for hook in hooks for rule in hook["rules"]]
         return hooks[0] | {"name": name, "rules": rules, "clientConfig": self.endpoint.client_config(USER_PATH)}
 
@@ -177,8 +192,7 @@ class Hooks:
             hook = self._hook(stage, kind, _WRITES, _EDITED, *conditions, name=name, closed=closed)
         else:
             hook = self._hook(stage, kind, ("CREATE",), *conditions, name=name, closed=closed)
-        selector = {"matchExpressions": [{"key": keys.QUEUE, "operator": label}]}
-        return hook | self._in_managed_namespaces() | {"objectSelector": selector}
+        return hook | self._in_managed_namespaces() | _by_queue_label(label)
 
     def _hook(
         self,

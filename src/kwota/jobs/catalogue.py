@@ -56,9 +56,12 @@ def gated_off_kinds(config: Configuration) -> list[Kind]:
     return [kind for kind in KINDS if kind.framework in config.integrations.frameworks and not is_listed(kind, config)]
 
 
+def is_enabled(kind: Kind, config: Configuration) -> bool:
+    return is_listed(kind, config) or any(kind.framework in each.needs and is_listed(each, config) for each in KINDS)
+
+
 def enabled_kinds(config: Configuration) -> list[Kind]:
-    names = {name for kind in KINDS if is_listed(kind, config) for name in (kind.framework, *kind.needs)}
-    return [kind for kind in KINDS if kind.framework in names]
+    return [kind for kind in KINDS if is_enabled(kind, config)]
 
 
 def watched_kinds(config: Configuration) -> list[Kind]:

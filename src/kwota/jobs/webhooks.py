@@ -14,7 +14,7 @@ from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
 from kwota.api.unstructured import Doc, labels_of, metadata_of, parse_count, path_text, put
-from kwota.jobs.catalogue import enabled_kinds, is_listed, is_ours_to_start, is_queueable, queued_owner
+from kwota.jobs.catalogue import is_enabled, is_listed, is_ours_to_start, is_queueable, kind_of, queued_owner
 from kwota.jobs.dependencies.rules import dependency_problems, with_dependencies_passed_on
 from kwota.jobs.elastic.rules import elastic_problems, with_gates
 from kwota.jobs.framework.job import named_by, path_of_name
@@ -94,8 +94,8 @@ def validate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bo
 
 
 def _enabled_kind(obj: Doc, config: Configuration) -> Kind | None:
-    wanted = obj.get("apiVersion"), obj.get("kind")
-    return next((kind for kind in enabled_kinds(config) if (kind.api_version, kind.kind) == wanted), None)
+    kind = kind_of(obj.get("apiVersion", ""), obj.get("kind", ""))
+    return kind if kind and is_enabled(kind, config) else None
 
 
 def _problems(kind: Kind, obj: Doc, old: Doc | None, config: Configuration, default_queue: bool) -> list[str]:

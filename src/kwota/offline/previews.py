@@ -17,7 +17,7 @@ from kwota.api.users import USER
 from kwota.api.workload import Workload, WorkloadStatus
 from kwota.errors import KwotaError
 from kwota.jobs import webhooks
-from kwota.jobs.catalogue import enabled_kinds, is_listed, kind_of, watched_kinds
+from kwota.jobs.catalogue import is_enabled, is_listed, kind_of, watched_kinds
 from kwota.jobs.directory import Directory
 from kwota.jobs.framework.actions import CreateWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import ClusterFacts
@@ -153,7 +153,7 @@ class Previewer:
         kind, meta, config = kind_of(doc["apiVersion"], doc["kind"]), metadata_of(doc), self._config
         if kind is None:
             return Unqueued.UNKNOWN_KIND
-        if kind not in enabled_kinds(config) or not (is_listed(kind, config) or kind is POD):
+        if not is_enabled(kind, config) or not (is_listed(kind, config) or kind is POD):
             return Unqueued.UNLISTED_KIND
         if not self._cluster.manages_namespace(meta.namespace):
             return Unqueued.UNMANAGED_NAMESPACE

@@ -158,7 +158,7 @@ async def test_an_elastic_job_grows_through_lost_writes_and_keeps_its_first_pod(
 
 
 async def garbage_collector_knows_workloads(tenant):
-    """It looks for new kinds every 30 s, and until then does not orphan a Workload with the rest."""
+    """It looks for new kinds every 30 s, and until then neither orphans a Workload nor lets it keep its Job."""
     await tenant.workload("stray", 9)
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"}
     await tenant.client.merge(WORKLOADS.path(tenant.name, "stray"), {"metadata": {"ownerReferences": [owner]}})

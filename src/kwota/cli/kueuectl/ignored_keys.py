@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.unstructured import Doc, annotations_of, labels_of, parts_of
-from kwota.jobs.catalogue import enabled_kinds, kind_of
+from kwota.jobs.catalogue import is_enabled, kind_of
 from kwota.jobs.kind import Kind
 from kwota.jobs.kinds.pod import POD
 
@@ -31,7 +31,7 @@ def ignored_keys(job: Doc, config: Configuration | None) -> Iterator[str]:
 
 def _is_named(kind: Kind, config: Configuration) -> bool:
     """The kinds that are queued through their pods turn the Pod integration on too."""
-    return kind.framework in config.integrations.frameworks or (kind is POD and POD in enabled_kinds(config))
+    return kind.framework in config.integrations.frameworks or (kind is POD and is_enabled(POD, config))
 
 
 def _misspelt(path: str, annotations: Doc, key: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from kwota.api.quantity import Amounts
 from kwota.api.run_time import own_limit
 from kwota.api.unstructured import Doc, annotations_of, dig, merge_patch, metadata_of, put, true_condition
 from kwota.api.workload import PodSet, Workload
-from kwota.jobs.catalogue import enabled_kinds
+from kwota.jobs.catalogue import is_enabled
 from kwota.jobs.framework.actions import Action, DeletePod, Notify, PatchJob, Target
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job, started
@@ -97,7 +97,7 @@ class QueuedPod:
         """Whether it may run only with quota. Its `managed` label can be a leftover in a template or a copy."""
         meta, config = self.metadata, cluster.config
         asked = config.queues_job(meta.labels)
-        was_held = asked and keys.ROLE_HASH in meta.annotations and POD in enabled_kinds(config)
+        was_held = asked and keys.ROLE_HASH in meta.annotations and is_enabled(POD, config)
         return self.gated or bool(was_held and cluster.manages_namespace(meta.namespace))
 
     def patch(self, doc: Doc, starts: Workload | None = None) -> list[Action]:

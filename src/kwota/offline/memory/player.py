@@ -15,7 +15,7 @@ from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, Workload
 from kwota.engine.blockers import ClusterQueueInactive, LocalQueueInactive
 from kwota.engine.messages import RefreshReasons, Warn
-from kwota.jobs.catalogue import enabled_kinds
+from kwota.jobs.catalogue import is_enabled
 from kwota.jobs.framework.actions import Action, Notify, PatchJob
 from kwota.jobs.kind import Outcome
 from kwota.jobs.kinds.batch import JOB, pods_at_once
@@ -213,7 +213,7 @@ class Player:
         """In the words of the engine or the life cycle."""
         workload = job.workload
         if workload is None:
-            if JOB not in enabled_kinds(self._driver.config):
+            if not is_enabled(JOB, self._driver.config):
                 return f"It is suspended, and integrations.frameworks does not list {JOB.framework}"
             return job.warning or "It is suspended and names no queue, so nothing starts it"
         if (finished := workload.condition(FINISHED)) and finished.holds:
