@@ -255,7 +255,7 @@ def test_the_command_prints_changes_and_keeps_names_as_text(tmp_path):
     save(tmp_path / "a.yaml", *queue())
     save(tmp_path / "b.yaml", *queue(quota={"default": {"cpu": 8}}))
     shown = offline.kwota("simulate", "a.yaml", "--compare", "b.yaml", "--trace", "t.csv", cwd=tmp_path).stdout
-    assert ["Longest", "wait", "1m", "0s", "-1m"] in [line.split() for line in shown.splitlines()]
+    assert ["Median", "delay", "1m", "0s", "-1m"] in [line.split() for line in shown.splitlines()]
     assert r"[bold]\x1b[2J" in shown
 
 

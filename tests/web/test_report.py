@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -5,69 +6,169 @@ from playwright.async_api import expect
 
 import kwota
 from kwota.offline.results import JobResult, Levels, Run
-from kwota.offline.simulate.study import Study
-from kwota.offline.traces.request import TraceRequest
-from kwota.web.report import render_report
+from kwota.web import report
+from tests.cli.running import kwota as command
+from tests.support.offline import job, queue, save
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+WHAT_IF = EXAMPLES / "what-if"
+README_JOBS = (WHAT_IF / "queues.yaml", "--trace", WHAT_IF / "jobs.csv")
 MARKUP = "</script><img src=x><b>a&amp;b</b>"
+LAB = {"cohortName": "lab", "preemption": {"reclaimWithinCohort": "Any"}}
 
 
-async def show(page, tmp_path, *results):
-    (tmp_path / "report.html").write_text(render_report(*results), encoding="utf-8")
+async def visit(page, file):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    await page.goto((tmp_path / "report.html").as_uri())
-    await expect(page.locator("#timeline .ytick").first).to_be_visible(timeout=30_000)
+    await page.goto(file.as_uri())
+    await expect(page.locator(".ytick").last).to_be_visible(timeout=30_000)
     assert requests == [page.url]
 
 
-async def test_a_comparison_shows_use_waits_and_preemptions(page, tmp_path):
-    folder = EXAMPLES / "what-if"
-    study = Study([folder / "queues.yaml"], TraceRequest((folder / "jobs.csv",)))
-    before, after = study.play(study.setup), study.play(study.changed([folder / "shared.yaml"]))
-    await show(page, tmp_path, before, after)
+async def show(page, tmp_path, *args):
+    status, output = command(*args, "--report", tmp_path / "report.html")
+    assert status == 0, output
+    await visit(page, tmp_path / "report.html")
+
+
+async def point_at(page, chart, share):
+    area = chart.locator(".nsewdrag, .ewdrag").first
+    await area.scroll_into_view_if_needed()
+    box = await area.bounding_box()
+    await page.mouse.move(box["x"] + box["width"] * share, box["y"] + 20, steps=3)
+
+
+async def drag(page, chart, first, last):
+    await point_at(page, chart, first)
+    await page.mouse.down()
+    await point_at(page, chart, last)
+    await page.mouse.up()
+
+
+async def rows_of(page, title):
+    rows = page.locator("section", has=page.get_by_role("heading", name=title)).locator("tbody tr")
+    return [" ".join(text.split()) for text in await rows.all_inner_texts()]
+
+
+async def test_a_comparison_shows_use_delays_and_preemptions(page, tmp_path):
+    await show(page, tmp_path, "simulate", *README_JOBS, "--compare", WHAT_IF / "shared.yaml")
+    after = kwota.simulate(WHAT_IF / "queues.yaml", WHAT_IF / "shared.yaml", trace=WHAT_IF / "jobs.csv")
     assert await page.locator("#use h3").all_text_contents() == ["speech", "vision"]
-    assert sum(map(int, filter(None, await page.locator("#waits .bartext").all_text_contents()))) == 2 * len(
-        before.jobs
-    )
+    counts = await page.locator("#delays .bartext").all_text_contents()
+    assert sum(map(int, filter(None, counts))) == 2 * len(after.jobs)
     await page.select_option("#show", "preempted or evicted")
     await expect(page.locator("#timeline .scatterlayer .point")).to_have_count(sum(job.evictions for job in after.jobs))
     await page.select_option("#setup", "Before")
     await expect(page.get_by_role("status")).to_have_text("No job matches")
 
+    # Hovering gives what holds then, and not the nearest change.
+    vision = page.locator("#use .js-plotly-plot").last
+    first, last = await vision.evaluate("chart => chart.layout.xaxis.range")
+    await point_at(page, vision, (45 - first) / (last - first))
+    label = vision.locator(".hovertext")
+    await expect(label).to_contain_text(re.compile(r"^hour (45|44\.[89]|45\.[01])"))
+    lines = await label.locator("tspan.line").all_text_contents()
+    assert lines[4:] == ["use after: 0 nvidia.com/gpu", "quota after: 16 nvidia.com/gpu", "waiting after: 0 jobs"]
 
-async def test_twenty_thousand_jobs_stay_readable_and_names_stay_text(page, tmp_path):
-    jobs = [
-        JobResult(f"job-{n}", "default", "vision", "vision", n, "finished", n + 1, n + 9, runs=(Run(n + 1, n + 9),))
-        for n in range(20_000)
-    ]
+    # On a phone, who gains and who loses is in sight.
+    await page.set_viewport_size({"width": 390, "height": 800})
+    verdicts = await rows_of(page, "Who gains")
+    assert [row.split()[:2] for row in verdicts] == [["speech", "gains"], ["vision", "gains"]]
+    cut_off = "cell => cell.getBoundingClientRect().right > 390 || cell.scrollWidth > cell.clientWidth"
+    cells = page.locator("td")
+    assert await cells.count() > 100
+    assert await cells.evaluate_all(f"cells => cells.filter({cut_off}).map(cell => cell.textContent)") == []
+
+
+async def test_twenty_thousand_jobs_keep_their_peaks_and_names_stay_text(page, tmp_path, monkeypatch):
+    def ran(name, submitted, start):
+        run, fate = Run(start, start + 8), {"ended": start + 8, "delay": start - submitted}
+        return JobResult(name, "default", "vision", "vision", submitted, "finished", start, runs=(run,), **fate)
+
+    jobs = [ran(f"job-{n}", n, 12_001 if 11_050 < n <= 12_000 else n + 0.5) for n in range(20_000)]
     jobs[0] = JobResult(MARKUP, "default", "vision", "vision", 0, reason=MARKUP)
     demo = kwota.simulate(EXAMPLES / "demo.yaml")
-    zigzag = Levels(range(20_001), [8 * (n % 2) for n in range(20_001)])
-    usage = demo.usage | {"vision": {"nvidia.com/gpu": zigzag}}
-    await show(page, tmp_path, replace(demo, jobs=jobs, end=20_008, usage=usage))
+    zigzag = Levels(range(20_001), [99 if n == 12_345 else 8 * (n % 2) for n in range(20_001)])
+    result = replace(demo, jobs=jobs, end=20_008, usage=demo.usage | {"vision": {"nvidia.com/gpu": zigzag}})
+    monkeypatch.setattr(report, "MOST_POINTS", 6000)
+    (tmp_path / "report.html").write_text(report.render_report(result), encoding="utf-8")
+    await visit(page, tmp_path / "report.html")
     status, labels = page.get_by_role("status"), page.locator("#timeline .ytick")
     await expect(status).to_have_text("1 to 30 of 20,000 jobs")
     assert (await labels.all_text_contents())[:2] == [MARKUP, "job-1"]
     assert await page.get_by_role("cell", name=MARKUP, exact=True).count() == 2
     assert await page.locator("img, b").count() == 0
-    means = await page.evaluate("pageData().setups[0].queues[1].use[0].y")
-    assert len(means) < 1000
-    assert 3.8 < min(means) <= max(means) < 4.2
+    assert await page.evaluate("pageData().setups[0].queues[1].waiting.x.length") < 6000
+    assert (await page.locator("#delays .xtick").all_text_contents())[-1] == "starved"
 
     await page.get_by_role("button", name="Next").click()
     await expect(labels.first).to_have_text("job-30")
 
-    chart = page.locator("#use .nsewdrag, #use .ewdrag").first
-    await chart.scroll_into_view_if_needed()
-    box = await chart.bounding_box()
-    await page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + 20)
-    await page.mouse.down()
-    await page.mouse.move(box["x"] + box["width"] * 0.75, box["y"] + 20, steps=3)
-    await page.mouse.up()
+    vision = page.locator("#use .js-plotly-plot").last
+    peaks = "chart => ['use', 'waiting'].map(name => Math.max(...chart.data.find(each => each.name === name).y))"
+    assert await vision.evaluate(peaks) == [99, 951]
+    await drag(page, vision, 0.5, 0.75)
     await expect(status).not_to_contain_text("20,000")
     assert 9_800 < int((await labels.all_text_contents())[1].removeprefix("job-")) < 10_200
+    assert await vision.evaluate(peaks) == [99, 951]
+    await expect(page.locator(".peak").last).to_have_text("Most jobs waiting: 951, at hour 3.333")
 
-    await page.fill("#search", "job-12345")
-    await expect(labels).to_have_text(["job-12345"])
+    # A job of another time is not lost behind a filter that nobody sees.
+    await page.fill("#search", "job-19999")
+    await expect(status).to_have_text("No job matches in this time, but 1 at another")
+    await expect(page.locator("#period")).to_contain_text(re.compile(r"Only hour 2\.\d+ to hour 4\.\d+"))
+    await page.get_by_role("button", name="Clear").click()
+    await expect(labels).to_have_text(["job-19999"])
+    await expect(page.locator("#period")).to_be_hidden()
+
+
+async def test_a_comparison_says_what_it_is_of_and_prints_whole(page, tmp_path):
+    teams = "abcdef"
+    before = save(tmp_path / "today.yaml", *(doc for team in teams for doc in queue(team)))
+    after = save(tmp_path / "shared.yaml", *(queue(team, {"default": {"cpu": 5}}, **LAB)[1] for team in teams))
+    rows = [f"j{n},{teams[n % 6]},2025-03-{3 + n // 12:02}T0{n % 12 // 6}:00:00+01:00,5h,4" for n in range(60)]
+    (tmp_path / "march.csv").write_text("\n".join(["name,queue,submit,duration,cpu", *rows]))
+    await show(page, tmp_path, "simulate", before, "--trace", tmp_path / "march.csv", "--compare", after)
+    assert await rows_of(page, "What was played") == [
+        f"Before {before}",
+        f"After {after}",
+        f"Jobs {tmp_path / 'march.csv'}",
+        "Submitted From 2025-03-02 23:00 to 2025-03-07 00:00 UTC",
+    ]
+    differences = " | ".join(await rows_of(page, "What differs"))
+    assert re.search(r"ClusterQueue a default . cpu . nominalQuota 4 5 \| .*cohortName unset lab", differences)
+    assert "Mar 4" in " ".join(await page.locator("#use .xtick").all_text_contents())
+    await drag(page, page.locator("#use .js-plotly-plot").first, 0.3, 0.45)
+    await expect(page.locator("#period")).to_contain_text(re.compile(r"Only 2025-03-04 .* UTC to 2025-03-04 .* UTC"))
+
+    await page.emulate_media(media="print")
+    await page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert len(await rows_of(page, "What changes")) > 53
+    hides = "box => box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth"
+    assert await page.locator(".scroll").evaluate_all(f"boxes => boxes.some({hides})") is False
+    fit = """charts => charts.map(chart => [
+        chart.querySelector('svg').getBoundingClientRect().width <= 700,
+        getComputedStyle(chart.closest('.grid > *, .whole')).breakInside])"""
+    assert await page.locator(".js-plotly-plot").evaluate_all(fit) == [[True, "avoid"]] * 8
+
+
+async def test_a_job_past_its_deadline_is_drawn_as_failed(page, tmp_path):
+    jobs = job("late", duration="1h", spec={"activeDeadlineSeconds": 600}), job("other", duration="2h")
+    await show(page, tmp_path, "simulate", save(tmp_path / "in.yaml", *queue(), *jobs))
+    bars = await page.locator("#timeline").evaluate("chart => chart.data.map(({name, y, x}) => [name, y, x])")
+    assert bars == [["running", [1], [120]], ["failed", [0], [10]]]
+    await expect(page.locator("#timeline .legend")).to_contain_text("failed")
+
+
+async def test_a_plan_has_a_curve_for_each_target_and_for_use(page, tmp_path):
+    targets = "--target", "p95<=1h", "--target", "each:max<=1d"
+    await show(page, tmp_path, "plan", *README_JOBS, *targets, "--step", 8, "--around", 1)
+    assert await page.locator("#curves h3").all_text_contents() == ["p95<=1h", "each:max<=1d", "Use"]
+    total = int((await page.locator(".answer p").first.inner_text()).split()[0])
+    charts = page.locator("#curves .js-plotly-plot")
+    delay, _, use = await charts.evaluate_all("charts => charts.map(({data: [{x, y}], layout}) => ({x, y, layout}))")
+    assert delay["layout"]["yaxis"]["title"]["text"] == "p95 delay, hours"
+    hours = dict(zip(delay["x"], delay["y"], strict=True))
+    assert hours[total] <= 1 < hours[total - 8] <= 10
+    assert len(use["y"]) > 4
+    assert use["y"] == sorted(use["y"], reverse=True)

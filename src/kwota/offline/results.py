@@ -1,7 +1,9 @@
-"""What a simulation found. Times are seconds from its start."""
+"""What a simulation found. Times are seconds from its start. What is endless is `inf`, and null in JSON."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -15,6 +17,7 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     start: float
     end: float | None
     evicted: str | None = None
+    saved: float = 0  # of an evicted run: the seconds of work that a checkpoint kept
 
 
 class JobResult(msgspec.Struct, gc=False):
@@ -31,6 +34,14 @@ class JobResult(msgspec.Struct, gc=False):
     evictions: int = 0
     reason: str | None = None
     runs: tuple[Run, ...] = ()
+    ended: float | None = None  # when it finished, failed or was deactivated
+    delay: float = math.inf  # all of its waiting, for quota or for nodes, and its lost work
+    slowdown: float = math.inf
+
+    @property
+    def starves(self) -> bool:
+        """It never gets the run that would end it."""
+        return self.delay == math.inf
 
     @property
     def wait(self) -> float | None:
@@ -59,10 +70,14 @@ class QueueSummary(msgspec.Struct, frozen=True):
     jobs: int
     finished: int
     never_started: int
-    wait: Waits | None
+    wait: Waits | None  # of the jobs that start
     preemptions: int
     evictions: int
     resources: dict[str, ResourceSummary]
+    starved: int
+    wait_of_all: Waits | None
+    delay: Waits | None
+    slowdown: Waits | None
 
 
 class Levels(msgspec.Struct, frozen=True):
@@ -74,7 +89,7 @@ class Levels(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Simulation:
-    """`queues` and `usage` are keyed by ClusterQueue. `jobs` are in order of arrival."""
+    """`queues`, `usage` and `quotas` are keyed by ClusterQueue. `jobs` are in order of arrival."""
 
     start: float
     end: float
@@ -82,3 +97,5 @@ class Simulation:
     queues: dict[str, QueueSummary]
     jobs: list[JobResult] = field(repr=False)
     usage: dict[str, dict[str, Levels]] = field(repr=False)
+    quotas: dict[str, dict[str, Levels]] = field(repr=False)
+    date: datetime | None = None  # of second 0, if the jobs have dates

@@ -1,9 +1,12 @@
 """Amounts, times and lists as people read them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from kwota.api.quantity import is_in_bytes
+
+ENDLESS = "endless"
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -21,6 +24,8 @@ def unit_of(resource: str) -> DisplayUnit:
 
 def span(seconds: float) -> str:
     """In its two largest units, such as 1d21h or 4m5s."""
+    if seconds == math.inf:
+        return ENDLESS
     if seconds < 59.95:
         return f"{round(seconds, 1):g}s"
     whole = round(seconds)
@@ -33,7 +38,14 @@ def span(seconds: float) -> str:
 
 
 def figure(value: float) -> str:
+    if value == math.inf:
+        return ENDLESS
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}"
+
+
+def amount_text(amount: float) -> str:
+    """With every digit, where `figure` rounds."""
+    return f"{amount:,.6f}".rstrip("0").rstrip(".")
 
 
 def counted(count: int, noun: str) -> str:

@@ -65,6 +65,13 @@ class _Meter:
         )
         return summary, Levels(self._times, self._amounts)
 
+    def quota_levels(self, start: float) -> Levels:
+        levels, quota = {start: self._usual_quota / self._scale}, self._usual_quota
+        for change in self._changes:
+            quota += change.amount
+            levels[max(start, change.at)] = quota / self._scale
+        return Levels(list(levels), list(levels.values()))
+
     def _count(self, at: float, flavor: str, further_over: int) -> None:
         """Up to this time, at which the flavor's usage gains so much on its quota."""
         elapsed, self._counted_until = at - self._counted_until, at

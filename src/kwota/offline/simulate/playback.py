@@ -1,8 +1,8 @@
 """Runs a `Player` on the virtual clock, which jumps to the next instant at which anything happens."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 from functools import partial
 
 from kwota.api import keys
@@ -12,7 +12,7 @@ from kwota.api.meta import Object
 from kwota.api.queues import AdmissionCheck, LocalQueue
 from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import labels_of
-from kwota.api.workload import Workload
+from kwota.api.workload import Admission, Workload
 from kwota.checks.provisioning.activity import provisions
 from kwota.errors import KwotaError
 from kwota.offline.memory.player import PlayedJob, Player
@@ -20,6 +20,7 @@ from kwota.offline.memory.predecessors import Awaited
 from kwota.offline.results import JobResult, Simulation, State
 from kwota.offline.simulate.alarms import Alarms
 from kwota.offline.simulate.autoscaler import simulated_provisioner
+from kwota.offline.simulate.figures import slowdown_of
 from kwota.offline.simulate.meters import Meters
 from kwota.offline.simulate.nodes import SimulatedNodes
 from kwota.offline.simulate.pods import Arrival, TimedPods
@@ -30,6 +31,23 @@ _MOST_RETRIES_PLAYED = 1000
 _MOST_YEARS = 1000
 
 
+class Spectator:
+    """Follows a playback, and may end it by raising an exception."""
+
+    def admitted(self, job: JobResult, admission: Admission) -> None:
+        pass
+
+    def left(self, job: JobResult) -> None:
+        """Its result is final."""
+
+    def asks_after(self, position: int) -> float | None:
+        """How long after the arrival of the job at this position it wants to be `told` why that does not run."""
+        return None
+
+    def told(self, job: JobResult, reason: str) -> None:
+        pass
+
+
 class Playback:
     """`Playback(config, objects, start).play(arrivals)`. Results count their seconds from `start`."""
 
@@ -38,10 +56,10 @@ class Playback:
         config: Configuration,
         objects: Iterable[Object],
         start: datetime,
-        on_done: Callable[[], None] | None = None,
+        spectator: Spectator | None = None,
         awaited: Iterable[Awaited] = (),
+        checkpoint: timedelta | None = None,
     ) -> None:
-        """`on_done` is called as each job leaves, to show progress."""
         objects = list(objects)
         self._alarms = Alarms(start)
         is_provisioned = any(isinstance(obj, AdmissionCheck) and provisions(obj) for obj in objects)
@@ -53,7 +71,8 @@ class Playback:
         self._nodes = SimulatedNodes(objects, lambda: self._alarms.now) if has_nodes else None
         self._meters = Meters(objects, start)
         self._routes = {obj.key: obj.spec.cluster_queue for obj in objects if isinstance(obj, LocalQueue)}
-        self._on_done = on_done
+        self._spectator, self._checkpoint = spectator or Spectator(), checkpoint
+        self._asked_about: list[TimedPods] = []
         self._results: list[JobResult] = []
         self._pods: dict[PlayedJob, TimedPods] = {}
         self._last_change = 0.0
@@ -80,11 +99,19 @@ class Playback:
             if self._nodes:
                 self._nodes.step()
                 self.player.settle(now)
+            if self._asked_about:
+                self._answer()
         end = self._last_change
         self.player.refresh_reasons()
         for played in self.player.jobs:
             self._conclude(self._pods[played])
         return summarize(self._results, self._meters, end, notes)
+
+    def _answer(self) -> None:
+        self.player.refresh_reasons()
+        while self._asked_about:
+            pods = self._asked_about.pop()
+            self._spectator.told(pods.result, _reason(pods, _state(pods), self.player.why_not_running(pods.played)))
 
     def _next_instant(self, arrival: Arrival | None) -> datetime | None:
         soonest, engine = _earlier(arrival.at if arrival else None, self._alarms.next_at), self.player.engine
@@ -112,7 +139,9 @@ class Playback:
         self._last_change = self._alarms.seconds
         result = JobResult(arrival.name, namespace, queue, self._routes.get(f"{namespace}/{queue}"), self._last_change)
         self._results.append(result)
-        pods = TimedPods(arrival, result, self._alarms, self._nodes, self.player.touch)
+        pods = TimedPods(arrival, result, self._alarms, self._nodes, self.player.touch, self._checkpoint)
+        if (seconds := self._spectator.asks_after(len(self._results) - 1)) is not None:
+            self._alarms.set(timedelta(seconds=seconds), partial(self._asked_about.append, pods))
         self._pods[pods.played] = pods
         self._fruitless.clear()
         return pods.played
@@ -125,20 +154,21 @@ class Playback:
         self._last_change = now = self._alarms.seconds
         if new:
             self._meters.hold(now, new, 1)
+            self._spectator.admitted(self._pods[played].result, new)
         if old:
             self._meters.hold(now, old, -1)
         if old and not new and played.workload and (runs := self._pods[played].result.runs) and runs[-1].evicted:
-            self._meters.lose(old, now - runs[-1].start)
+            self._meters.lose(old, now - runs[-1].start - runs[-1].saved)
             self._fruitless[played] += 1
             self._out_of_patience |= self._fruitless[played] >= self._patience
 
     def _left(self, played: PlayedJob) -> None:
-        self._conclude(self._pods.pop(played))
-        self._last_change = self._alarms.seconds
+        pods = self._pods.pop(played)
+        self._conclude(pods)
+        pods.result.ended = self._last_change = self._alarms.seconds
         self._fruitless.clear()
         self._out_of_patience = False
-        if self._on_done:
-            self._on_done()
+        self._spectator.left(pods.result)
 
     def _conclude(self, pods: TimedPods) -> None:
         result = pods.result
@@ -147,6 +177,8 @@ class Playback:
         result.started = result.runs[0].start if result.runs else None
         if result.state in ("finished", "failed"):
             result.finished = self._alarms.seconds
+        result.delay = pods.delay(result.state == "deactivated")
+        result.slowdown = slowdown_of(result.delay, self._alarms.seconds - result.submitted - result.delay)
         if result.state != "finished":
             result.reason = _reason(pods, result.state, self.player.why_not_running(pods.played))
 

@@ -1,5 +1,6 @@
 """A simulated job's pods: placed if there are nodes, ready after a while, and done after their duration."""
 
+import math
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -29,7 +30,7 @@ class Arrival(NamedTuple):
 
 
 class TimedPods:
-    """An evicted job stops at once, and later starts over. Each run is written to `result`."""
+    """An evicted job stops at once, and later starts over or from a checkpoint. Each run is written to `result`."""
 
     done = 0
 
@@ -40,6 +41,7 @@ class TimedPods:
         alarms: Alarms,
         nodes: SimulatedNodes | None,
         touch: Callable[[PlayedJob], None],
+        checkpoint: timedelta | None = None,
     ) -> None:
         job = arrival.job
         self.played = PlayedWorkload(job, self) if isinstance(job, Workload) else PlayedBatchJob(job, self)
@@ -52,15 +54,35 @@ class TimedPods:
         self._alarms, self._nodes, self._touch = alarms, nodes, touch
         self._pending_alarms: list[int] = []
         self._launch: Launch | None = None
+        self._checkpoint = checkpoint
+        self._saved = timedelta()
+        self._placed_at = 0.0  # in the latest run
+        self._ready_at: datetime | None = None  # in the latest run
 
     @property
     def under_way(self) -> bool:
         return bool(self._pending_alarms)
 
+    def delay(self, is_deactivated: bool) -> float:
+        """By how much its last run was put off. Endless, unless that run ends as it would have anyway."""
+        runs = self.result.runs
+        if is_deactivated and self._ready_at:  # by its time limit, to which the runs that it lost count too
+            spent = sum((run.end or 0) - run.start for run in runs)
+            has_had_its_run = spent - self._ready_after.total_seconds() < self._duration.total_seconds()
+        else:
+            has_had_its_run = bool(self._ready_at and self.played.started) or self._has_ended_on_its_nodes
+        if not has_had_its_run:
+            return math.inf
+        return max(0.0, self._placed_at - self.result.submitted - sum(run.saved for run in runs[:-1]))
+
+    @property
+    def _has_ended_on_its_nodes(self) -> bool:
+        return self.outcome is not None and self._placed_at < math.inf
+
     def start(self, count: int, templates: Callable[[], list[PodSetTemplate]]) -> None:
         if self._nodes and count:
             self._launch = self._nodes.launch(self.result.namespace, self.played.workload, templates(), self._placed)
-        self.active = count
+        self.active, self._placed_at, self._ready_at = count, math.inf, None
         self.result.runs += (Run(self._alarms.seconds, None),)
         if self._deadline:
             self._after(timedelta(seconds=self._deadline), lambda: self._end(_TOO_LATE))
@@ -74,7 +96,9 @@ class TimedPods:
     def _placed(self, refusal: str | None) -> None:
         if refusal is not None:
             self.hindrance = f"The quota fits, but the nodes do not: {refusal}"
-        elif self._ready_after == NEVER:
+            return
+        self._placed_at = self._alarms.seconds
+        if self._ready_after == NEVER:
             self.hindrance = "Its pods never become ready"
         elif self._ready_after:
             self.hindrance = "Its pods are slow to become ready"
@@ -83,12 +107,12 @@ class TimedPods:
             self._become_ready()
 
     def _become_ready(self) -> None:
-        self.ready = self.active
+        self.ready, self._ready_at = self.active, self._alarms.now
         if self._duration == NEVER:
             self.hindrance = "Nothing says when it ends"
         else:
             self.hindrance = ""
-            self._after(self._duration, lambda: self._end(_SUCCESS))
+            self._after(self._duration - self._saved, lambda: self._end(_SUCCESS))
         if self.played.started and (self._launch or self._ready_after):  # otherwise the life cycle is looking now
             self._touch(self.played)
 
@@ -107,5 +131,9 @@ class TimedPods:
         if self._nodes and self._launch:
             self._nodes.clear(self._launch)
             self._launch = None
+        saved = timedelta()
+        if eviction and self._checkpoint and self._ready_at:
+            saved = (self._alarms.now - self._ready_at) // self._checkpoint * self._checkpoint
+            self._saved += saved
         *earlier, last = self.result.runs
-        self.result.runs = (*earlier, Run(last.start, self._alarms.seconds, eviction))
+        self.result.runs = (*earlier, Run(last.start, self._alarms.seconds, eviction, saved.total_seconds()))

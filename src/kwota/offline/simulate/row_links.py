@@ -28,14 +28,14 @@ class RowLinks:
 
     def awaited(self) -> Iterator[Awaited]:
         for position, row in enumerate(self._rows if self._positions else ()):
-            for other in self._predecessors(position):
+            for other in self.predecessors(position):
                 name = workload_name(self._rows[other], other)
                 yield Awaited(name, self._rows[other].shape.namespace, row.shape.namespace, uid=name)
 
     def annotation(self, position: int) -> str:
-        return ",".join(workload_name(self._rows[other], other) for other in self._predecessors(position))
+        return ",".join(workload_name(self._rows[other], other) for other in self.predecessors(position))
 
-    def _predecessors(self, position: int) -> Iterator[int]:
+    def predecessors(self, position: int) -> Iterator[int]:
         row = self._rows[position]
         for name in row.after:
             near = self._positions.get((row.shape.namespace, name), [position])

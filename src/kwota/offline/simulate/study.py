@@ -1,6 +1,6 @@
 """Jobs, read once, and the set-ups to play them in."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,11 +21,12 @@ from kwota.offline.simulate.arrivals import arrivals
 from kwota.offline.simulate.autoscaler import provisioning_notes
 from kwota.offline.simulate.calendar import as_of, missed_windows, start_of
 from kwota.offline.simulate.other_kinds import add_other_kinds, is_for_other_kinds
-from kwota.offline.simulate.playback import Playback
+from kwota.offline.simulate.playback import Playback, Spectator
 from kwota.offline.simulate.row_links import RowLinks
+from kwota.offline.simulate.scenario import Length, Moment, Scenario
 from kwota.offline.traces.read import read_traces
 from kwota.offline.traces.request import TraceRequest
-from kwota.offline.traces.rows import Vocabulary
+from kwota.offline.traces.rows import Trace, Vocabulary
 from kwota.offline.wording import counted
 
 File = str | Path
@@ -37,7 +38,9 @@ _MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
 class Study:
     """One set of jobs, to be played in one set-up or several."""
 
-    def __init__(self, files: Sequence[File], traces: TraceRequest, config: File | None = None) -> None:
+    def __init__(
+        self, files: Sequence[File], traces: TraceRequest, config: File | None = None, scenario: Scenario | None = None
+    ) -> None:
         if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
             raise KwotaError(f"{stray}: a trace goes after --trace")
         self._defaults = load_configuration(None)
@@ -49,14 +52,37 @@ class Study:
             problem = "nothing to play: the manifests have no job that can be played, and there is no --trace"
             raise KwotaError("\n".join([problem, *self.setup.notes]))
         self._trace = read_traces(traces, _vocabulary(self.setup))
+        self._scenario = scenario or Scenario()
+        self._played = self._scenario.choose(self.setup.jobs, self._trace)
+        self.files = [*files, *([config] if config else [])]
+        self.trace_files = [source for source in traces.sources if isinstance(source, str | Path)]
+        self.compared_files: list[File] = []
+        self.config_among_files = None if config or self._config is self._defaults else self._config
 
     @property
     def job_count(self) -> int:
-        return len(self.setup.jobs) + len(self._trace.rows)
+        return len(self._played[0]) + len(self.played_trace.rows)
+
+    @property
+    def played_trace(self) -> Trace:
+        return self._played[1]
+
+    @property
+    def objects(self) -> list[Manifest]:
+        """All but the jobs."""
+        return [manifest for manifest in self._manifests if not _is_any_job(manifest)]
+
+    def with_objects(self, changes: Sequence[Manifest]) -> Setup:
+        return self._simulated(_merged(self._manifests, changes), self._config)
+
+    @property
+    def cluster_queues(self) -> list[str]:
+        return sorted(queue.key for queue in self.setup.of_type(ClusterQueue))
 
     def changed(self, files: Iterable[File]) -> Setup:
         """The same jobs in another set-up: a whole one, or the first with some objects replaced or added."""
-        others, config = read_files(files, None, self._config)
+        self.compared_files = list(files)
+        others, config = read_files(self.compared_files, None, self._config)
         changes = [manifest for manifest in others if not _is_any_job(manifest)]
         if not changes and config is self._config:
             raise KwotaError("--compare: these files change nothing: they hold no queue, node or Configuration")
@@ -68,17 +94,17 @@ class Study:
             )
         return setup
 
-    def play(self, setup: Setup, on_done: Callable[[], None] | None = None) -> Simulation:
-        trace = self._trace
+    def play(self, setup: Setup, spectator: Spectator | None = None) -> Simulation:
+        jobs, trace = self._played if setup.jobs == self.setup.jobs else self._scenario.choose(setup.jobs, self._trace)
         classes = _priorities(self.setup) | _priorities(setup)
         setup.add_namespaces({row.shape.namespace for row in trace.rows})
         start = start_of(setup, trace)
-        awaited = [*awaited_by(job.body for job in setup.jobs), *RowLinks(trace.rows).awaited()]
-        playback = Playback(_config_for(setup), as_of(start, setup.objects), start, on_done, awaited)
-        result = playback.play(arrivals(setup.jobs, trace.rows, classes, start))
-        return replace(
-            result, notes=[*setup.notes, *trace.notes, *result.notes, *missed_windows(setup, start, result.end)]
-        )
+        awaited = [*awaited_by(job.body for job in jobs), *RowLinks(trace.rows).awaited()]
+        checkpoint = self._scenario.checkpoint_interval
+        playback = Playback(_config_for(setup), as_of(start, setup.objects), start, spectator, awaited, checkpoint)
+        result = playback.play(arrivals(jobs, trace.rows, classes, start))
+        notes = [*setup.notes, *trace.notes, *result.notes, *missed_windows(setup, start, result.end)]
+        return replace(result, notes=notes, date=trace.start)
 
     def _simulated(self, manifests: Sequence[Manifest], config: Configuration) -> Setup:
         setup = build_setup([each for each in manifests if not is_for_other_kinds(each)], config, plays_autoscaler=True)
@@ -92,13 +118,20 @@ def simulate(
     trace: File | None = None,
     config: File | None = None,
     queue: str | None = None,
+    demand: float = 1,
+    seed: int = 0,
+    from_: Moment | None = None,
+    to: Moment | None = None,
+    checkpoint: Length | None = None,
 ) -> Simulation:
     """Play jobs in virtual time, as `kwota simulate` does. Raises `KwotaError` for bad input.
 
     `files` are manifests or folders of them; of two objects with one name, the later counts. `trace` is a CSV or SWF
     file, `config` a Configuration file, and `queue` the LocalQueue for an SWF trace.
     """
-    study = Study(files, TraceRequest((trace,) if trace else (), queue), config)
+    study = Study(
+        files, TraceRequest((trace,) if trace else (), queue), config, Scenario(demand, from_, to, checkpoint, seed)
+    )
     return study.play(study.setup)
 
 

@@ -1,0 +1,1 @@
+"""`kwota plan`: the least capacity that meets a target."""
