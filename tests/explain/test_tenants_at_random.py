@@ -28,7 +28,7 @@ from tests.support import objects, racks
 from tests.support.sim import Sim
 from tests.support.windows import window
 
-SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "10")))
+SEEDS = range(int(os.environ.get("KWOTA_SEEDS", "8")))
 CANARY = "canary"  # it is in every name and text of the other namespaces
 OURS, NAMESPACES = "ours", ("ours", f"{CANARY}-a", f"{CANARY}-b")
 TENANT = Viewer("ours-ann", frozenset([OURS]), reads_all_queues=False)

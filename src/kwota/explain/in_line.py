@@ -40,6 +40,7 @@ class LineCauses:
         self._fair_sharing = state.config.fair_sharing is not None
         self.shortfalls = Shortfalls(inspector, {flavor.key: flavor for flavor in state.of_type(ResourceFlavor)})
         self.windows = WindowWords(inspector, state)
+        self.holders = cache(inspector.holders)
         self._briefly_by = cache(partial(LineCauses, state=state, brief=True))
 
     def cause(self, view: WorkloadView) -> Cause:
@@ -54,7 +55,7 @@ class LineCauses:
             case Behind():
                 return self._behind(self._inspector.workload(blocker.head.key), queue, Cause("", "It would fit now."))
             case EvictedJobsStopping():
-                holders = self._inspector.holders(queue.name)
+                holders = self.holders(queue.name)
                 stopping = job_names(each.workload for each in holders if each.stage is Stage.RELEASING)
                 summary = f"Its quota is still held by {stopping}, whose pods have yet to stop."
                 return Cause(blocker.code, summary, remedies=["It starts once their pods are gone."])

@@ -298,7 +298,7 @@ class Inquiry:
         if forecast.cut_short:
             return f"It is later than {when(self._inspector.now, now)}, which is as far as the queue was played."
         final = self._cause(view)
-        holders = holders_in_the_way(view, final, self._inspector)
+        holders = holders_in_the_way(view, final, self._inspector, self._line)
         if holders and final.code not in NEVER_FITS and not self._is_behind_one_that_never_fits(view):
             of_what_it_lacks = self._line.shortfalls.holder_keys(view.cluster_queue or "", final.shortfalls)
             return open_ended([each.workload for each in holders], of_what_it_lacks)

@@ -6,11 +6,14 @@ from kwota.api.workload import ADMITTED, Workload
 from kwota.engine.blockers import LimitBlocker
 from kwota.engine.views import WorkloadView
 from kwota.explain.answers import Cause
+from kwota.explain.in_line import LineCauses
 from kwota.explain.nameless import ViewersInspector
 from kwota.explain.phrases import job_names
 
 
-def holders_in_the_way(view: WorkloadView, cause: Cause, inspector: ViewersInspector) -> list[WorkloadView]:
+def holders_in_the_way(
+    view: WorkloadView, cause: Cause, inspector: ViewersInspector, line: LineCauses
+) -> list[WorkloadView]:
     if cause.code == "TopologyFull":
         return [each for each in inspector.workloads() if each.on_nodes]
     if not view.in_line or view.cluster_queue is None:
@@ -18,7 +21,7 @@ def holders_in_the_way(view: WorkloadView, cause: Cause, inspector: ViewersInspe
     [blocker] = inspector.blockers(view.workload.key)
     if isinstance(blocker, LimitBlocker):
         return inspector.holders_in_account(view.cluster_queue, blocker.account)
-    return inspector.holders(view.cluster_queue)
+    return line.holders(view.cluster_queue)
 
 
 def open_ended(holders: list[Workload], of_what_it_lacks: Collection[str]) -> str:
