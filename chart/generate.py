@@ -49,6 +49,8 @@ def files() -> dict[str, str]:
         "visibility": [*release.visibility()],
         "scheduler": [*release.scheduler()],
         "server": [*release.server()],
+        "serverWithConfig": [obj for obj in release.server("%configMap%") if obj["kind"] == "Deployment"],
+        "serverApi": [*release.server_api()],
         "frontProxyBinding": [front_proxy_binding(release.config.namespace)],
         "authority": [*release.authority()],
         "certificate": [release.certificate()],

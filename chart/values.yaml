@@ -18,8 +18,11 @@ priorityClassName: ""
 # Also run the pod scheduler, for pods with `schedulerName: kwota`.
 scheduler: false
 
-# Also run `kwota server`, which records history. See docs/history.md.
+# Also run `kwota server`, which records history and answers tenants. See docs/server.md.
 server: false
+serverOnly: false  # run it and nothing else, as beside Kueue
+serverApi: true  # the APIService through which commands ask it
+serverConfigMap: ""  # beside Kueue, the ConfigMap with its Configuration: kueue-manager-config
 history:
   size: 10Gi  # of its volume, which outlives the release
   storageClassName: ""

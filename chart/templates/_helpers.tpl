@@ -55,6 +55,7 @@
   | replace "%certDir%" (($config.webhook).certDir | default "/tmp/k8s-webhook-server/serving-certs")
   | replace "%alive%" (($config.health).livenessEndpointName | default "healthz" | trimPrefix "/")
   | replace "%ready%" (($config.health).readinessEndpointName | default "readyz" | trimPrefix "/")
+  | replace "%configMap%" ($root.Values.serverConfigMap | default "")
   | replace "%image%" ($root.Values.image | default (print "kwota:" $root.Chart.AppVersion))
 -}}
 {{- end -}}

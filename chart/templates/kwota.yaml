@@ -49,7 +49,10 @@
 {{- $history := .Values.history | default dict }}
 {{- $server := list }}
 {{- range $parts.server }}
-  {{- if eq .kind "Deployment" }}{{ include "kwota.server" (list $ .) }}{{ end }}
+  {{- if eq .kind "Deployment" }}
+    {{- if $.Values.serverConfigMap }}{{ $_ := set . "spec" (first $parts.serverWithConfig).spec }}{{ end }}
+    {{- include "kwota.server" (list $ .) }}
+  {{- end }}
   {{- if ne .kind "PersistentVolumeClaim" }}
     {{- $server = append $server . }}
   {{- else if not $history.databaseSecret }}
@@ -58,6 +61,7 @@
     {{- $server = append $server . }}
   {{- end }}
 {{- end }}
+{{- if ne (toString .Values.serverApi) "false" }}{{ $server = concat $server $parts.serverApi }}{{ end }}
 {{- $_ := set $parts "server" $server }}
 {{- include "kueue.certificate" (list .Values (first $parts.certificate)) }}
 {{- with ((.Values.metrics).serviceMonitor).tlsConfig }}
@@ -86,6 +90,12 @@
 }}
 {{- range $part, $on := $wanted }}
   {{- if $on }}{{ $objects = concat $objects (get $parts $part) }}{{ end }}
+{{- end }}
+{{- if .Values.serverOnly }}
+  {{- range list "config" "scheduler" "certManager" "serviceMonitor" "prometheusRule" "grafanaDashboard" "enableCertManager" "enablePrometheus" "controllerManager" "managerConfig" }}
+    {{- if get $.Values . }}{{ fail (print . ": cannot be set with serverOnly, which installs nothing but the server") }}{{ end }}
+  {{- end }}
+  {{- $objects = $parts.server }}
 {{- end }}
 
 {{- range $objects }}

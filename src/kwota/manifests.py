@@ -160,7 +160,7 @@ def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, 
             problems.append(str(error))
             continue
         for place, obj in objects:
-            if not (faults := _outline_problems(obj)):
+            if not (faults := outline_problems(obj)):
                 yield source, obj
             elif not _add(problems, f"{source}: {_label(obj) or place}", faults):
                 return
@@ -193,7 +193,7 @@ def _label(obj: Any) -> str:
     return ""
 
 
-def _outline_problems(obj: Any) -> list[str]:
+def outline_problems(obj: Any) -> list[str]:
     """Checks what every object has, and tidies its metadata."""
     if not isinstance(obj, dict):
         return ["must be a mapping with apiVersion, kind and metadata"]

@@ -57,7 +57,15 @@ class StateReader:
     If one of them is "", which means all, that is an error.
     """
 
-    def __init__(self, client: Client, namespaces: Iterable[str], config: Configuration | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespaces: Iterable[str],
+        config: Configuration | None = None,
+        assumed: Configuration | None = None,
+    ) -> None:
+        """`config` goes before the rules that the controller publishes, and `assumed` stands in where it has none."""
+        self._assumed = assumed
         self._client, self._namespaces, self._config = client, sorted(set(namespaces)), config
         self._informers: dict[type[Object], list[Informer[Any]]] = {}
         self._hidden: set[type[Object]] = set()
@@ -77,7 +85,7 @@ class StateReader:
         objects = [obj for kind in self._informers if kind is not Workload for obj in self._objects(kind)]
         objects += await self._by_name(Namespace, self._namespaces)
         objects += await self._by_name(ClusterQueue, {local.spec.cluster_queue for local in self._objects(LocalQueue)})
-        objects += sorted(self._objects(Workload), key=_arrival)
+        objects += sorted(self._objects(Workload), key=arrival)
         hidden, notes = {kind.kind for kind in self._hidden}, self._notes() + rules_notes
         if config is None:
             hidden.add("Configuration")
@@ -142,9 +150,9 @@ class StateReader:
 
     async def _rules(self, notes: list[str]) -> Configuration | None:
         try:
-            config, why = await published_rules(self._client), "The controller has not published"
+            config, why = await published_rules(self._client) or self._assumed, "The controller has not published"
         except Forbidden:
-            config, why = None, "You may not read"
+            config, why = self._assumed, "You may not read"
         if config is None:
             notes.append(
                 f"{why} ConfigMap {PUBLISHED}, so the default Configuration is assumed. --config gives another."
@@ -166,6 +174,6 @@ class StateReader:
         ]
 
 
-def _arrival(workload: Workload) -> tuple[datetime | None, int]:
+def arrival(workload: Workload) -> tuple[datetime | None, int]:
     """Creation times have whole seconds. Within one, the order of the last writes is the best clue that is stored."""
     return workload.metadata.creation_timestamp, int(workload.metadata.resource_version)

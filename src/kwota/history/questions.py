@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from kwota.history.rules.records import FOREVER, RecordedState, WaitCause
+from kwota.history.rules.prices import PriceList
+from kwota.history.rules.records import FOREVER, JobRecord, RecordedState, WaitCause
 
 Grouping = Literal["user", "namespace", "queue", "cohort", "flavor"]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -13,6 +14,8 @@ Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 Readable = frozenset[str] | None
 """The namespaces that the caller may read. No others are counted or named in an answer."""
 EVERY_NAMESPACE: Readable = None
+Covered = list[str] | msgspec.UnsetType
+"""Set by the server where an answer covers only these namespaces, since the caller may read no others."""
 
 
 class Period(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
@@ -45,6 +48,10 @@ class UsageQuestion(Period, frozen=True, kw_only=True):
     by: Grouping = "user"
     namespace: str = ""
     resource: str = ""
+
+
+class PricedQuestion(UsageQuestion, frozen=True, kw_only=True):
+    prices: PriceList | None = None
 
 
 class HistoryView(msgspec.Struct, kw_only=True, rename="camel"):
@@ -118,6 +125,7 @@ class JobsAnswer(HistoryView, kw_only=True):
     jobs: list[JobView]
     more: bool
     gaps: list[GapView]
+    namespaces: Covered = msgspec.UNSET
 
 
 class ResourceUse(HistoryView, kw_only=True):
@@ -154,6 +162,16 @@ class UsageAnswer(HistoryView, kw_only=True):
     groups: list[GroupUse]
     currency: str = ""
     unpriced: list[str] = []  # as FLAVOR:RESOURCE
+    namespaces: Covered = msgspec.UNSET
+
+
+class RecordsAnswer(msgspec.Struct, rename="camel"):
+    """What `kwota simulate --history` plays."""
+
+    jobs: list[JobRecord]
+    recorded_until: int
+    gaps: list[GapView]
+    namespaces: Covered = msgspec.UNSET
 
 
 def as_time(moment: int) -> datetime:

@@ -3,12 +3,14 @@
 import ipaddress
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from kwota.kube.listening import ServerTls
 
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = timedelta(days=120)
@@ -56,6 +58,13 @@ class KeyPair:
             key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
             b"".join(each.public_bytes(_PEM) for each in [certificate, *_unexpired(self.trusted, now)[:3]]),
         )
+
+
+def self_signed(tls: ServerTls) -> ServerTls:
+    """It presents a certificate made for this run, as kube-scheduler does by default."""
+    pair = KeyPair().renewed(["localhost"], datetime.now(UTC))
+    tls.present(pair.certificate, pair.key)
+    return tls
 
 
 def _name(host: str) -> x509.GeneralName:

@@ -23,7 +23,8 @@ _BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 _HISTORY_FOLDER, _IMAGES_GROUP = "/var/lib/kwota", 65532
 _CONFIG_FOLDER, CONFIG_FILE = "/etc/kwota", "config.yaml"
-_HEALTH_PORT, _METRICS_PORT = 8081, 8443
+_KUEUES_CONFIG_FILE = "controller_manager_config.yaml"
+_HEALTH_PORT, _METRICS_PORT, _API_PORT = 8081, 8443, 8084
 
 
 def controller_objects(config: Configuration, config_text: str, digest: str, image: str, replicas: int) -> list[Doc]:
@@ -65,10 +66,16 @@ def scheduler_objects(namespace: str, image: str, replicas: int) -> list[Doc]:
     return _running(namespace, SCHEDULER, template, replicas)
 
 
-def server_objects(namespace: str, image: str) -> list[Doc]:
-    """One pod with a volume. It has no probes, since it does not listen where a kubelet could reach it."""
+def server_objects(namespace: str, image: str, config_map: str = "") -> list[Doc]:
+    """One pod with a volume. `config_map` is Kueue's."""
     key, volume = f"{namespace}/{SERVER}", {"name": "history", "persistentVolumeClaim": {"claimName": SERVER}}
-    template = _pod(SERVER, image, ["server"], {}, [(_HISTORY_FOLDER, volume)], None)
+    arguments = ["server", f"--address=:{_API_PORT}", f"--health-address=:{_HEALTH_PORT}"]
+    mounts: list[tuple[str, Doc]] = [(_HISTORY_FOLDER, volume)]
+    if config_map:  # optional, since it goes when Kueue is uninstalled after a take-over
+        arguments.append(f"--config={_CONFIG_FOLDER}/{_KUEUES_CONFIG_FILE}")
+        mounts.insert(0, (_CONFIG_FOLDER, {"name": "config", "configMap": {"name": config_map, "optional": True}}))
+    ports = {"health": _HEALTH_PORT, "api": _API_PORT}
+    template = _pod(SERVER, image, arguments, ports, mounts, ("healthz", "readyz"))
     # In the environment, so that `kubectl exec ... kwota usage` finds it too.
     template["spec"]["containers"][0]["env"] = [{"name": "KWOTA_DATABASE", "value": f"{_HISTORY_FOLDER}/history.db"}]
     template["spec"]["securityContext"]["fsGroup"] = _IMAGES_GROUP
@@ -79,6 +86,13 @@ def server_objects(namespace: str, image: str) -> list[Doc]:
     )
     claim["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
     return [account, claim, deployment]
+
+
+def server_service(namespace: str) -> Doc:
+    """Trouble in recording makes the pod unready, and must not make its APIService unavailable too."""
+    service = _service(namespace, SERVER, 443, "api", SERVER)
+    service["spec"]["publishNotReadyAddresses"] = True
+    return service
 
 
 def _check_reachable(config: Configuration) -> None:
@@ -98,8 +112,8 @@ def _selector(name: str) -> dict[str, str]:
     return {"app.kubernetes.io/name": "kwota", "app.kubernetes.io/component": name.removeprefix("kwota-")}
 
 
-def _service(namespace: str, name: str, port: int, target: str) -> Doc:
-    spec = {"selector": _selector(CONTROLLER), "ports": [{"name": "https", "port": port, "targetPort": target}]}
+def _service(namespace: str, name: str, port: int, target: str, of: str = CONTROLLER) -> Doc:
+    spec = {"selector": _selector(of), "ports": [{"name": "https", "port": port, "targetPort": target}]}
     return manifest(SERVICES, f"{namespace}/{name}", spec=spec)
 
 
@@ -118,7 +132,7 @@ def _pod(
     arguments: Sequence[str],
     ports: Mapping[str, int],
     mounts: Sequence[tuple[str, Doc]],
-    probes: tuple[str, str] | None,
+    probes: tuple[str, str],
 ) -> Doc:
     """`probes` are the endpoints for liveness and readiness."""
 
@@ -132,7 +146,8 @@ def _pod(
         "image": image,
         "args": list(arguments),
         "ports": [{"name": use, "containerPort": port} for use, port in ports.items()],
-        **({"livenessProbe": probe(probes[0], 10, 6), "readinessProbe": probe(probes[1], 2, 5)} if probes else {}),
+        "livenessProbe": probe(probes[0], 10, 6),
+        "readinessProbe": probe(probes[1], 2, 5),
         "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}, "limits": {"memory": "2Gi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,

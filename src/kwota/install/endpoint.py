@@ -37,12 +37,16 @@ class Endpoint:
 
     @classmethod
     def outside(cls, config: Configuration, api_server: str) -> Self:
-        host = config.webhook.host
+        return cls.reached_at(config.webhook.host, config.webhook.port, api_server, "webhook.host")
+
+    @classmethod
+    def reached_at(cls, host: str, port: int, api_server: str, setting: str) -> Self:
+        """For a process that listens there. `setting` names where the host came from."""
         if host in EVERY_INTERFACE:
             if URL(api_server).host not in LOOPBACK:
-                raise KwotaError(f"webhook.host: set it to the address at which {api_server} can reach this machine")
+                raise KwotaError(f"{setting}: set it to the address at which {api_server} can reach this machine")
             host = "127.0.0.1"
-        return cls(host=host, port=config.webhook.port)
+        return cls(host=host, port=port)
 
     @classmethod
     def parse(cls, client_config: Doc) -> Self:

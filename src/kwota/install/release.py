@@ -12,9 +12,15 @@ from kwota.api.crds import crds
 from kwota.api.unstructured import Doc
 from kwota.documents import Dumper
 from kwota.errors import KwotaError
-from kwota.install.aggregation import api_services
+from kwota.install.aggregation import SERVER_API, VISIBILITY_API
 from kwota.install.alerts import rule_groups
-from kwota.install.deployments import METRICS_LABELS, controller_objects, scheduler_objects, server_objects
+from kwota.install.deployments import (
+    METRICS_LABELS,
+    controller_objects,
+    scheduler_objects,
+    server_objects,
+    server_service,
+)
 from kwota.install.endpoint import VISIBILITY_SERVICE, Endpoint, service_names
 from kwota.install.grafana import dashboard
 from kwota.install.hooks import STAGES, Hooks, configuration_name
@@ -22,6 +28,8 @@ from kwota.install.published_rules import PUBLISHED
 from kwota.install.roles import (
     CONTROLLER,
     SCRAPER,
+    SERVER,
+    asking_roles,
     controller_roles,
     front_proxy_binding,
     metrics_binding,
@@ -80,7 +88,6 @@ class Release:
         service_monitor: bool,
         prometheus_rule: bool = False,
         grafana_dashboard: bool = False,
-        server: bool = False,
     ) -> list[Doc]:
         if self.replicas > 1 and not self.config.leader_election.leader_elect:
             raise KwotaError("leaderElection.leaderElect: must be true for more than one replica, or both would admit")
@@ -92,7 +99,6 @@ class Release:
             *(self.own_secret() if self.config.internal_cert_management.enable else ()),
             *(visibility if self.config.enabled("VisibilityOnDemand") else ()),
             *(self.scheduler() if scheduler else ()),
-            *(self.server() if server else ()),
             *([*self.authority(), self.certificate()] if cert_manager else ()),
             *(self.service_monitor() if service_monitor else ()),
             *([self.prometheus_rule()] if prometheus_rule else ()),
@@ -130,14 +136,20 @@ class Release:
         return [manifest(SECRETS, self._key(self.config.internal_cert_management.webhook_secret_name))]
 
     def visibility(self) -> list[Doc]:
-        return api_services(VISIBILITY_SERVICE, self.config.namespace)
+        return VISIBILITY_API.api_services(VISIBILITY_SERVICE, self.config.namespace)
 
     def scheduler(self) -> list[Doc]:
         namespace = self.config.namespace
         return [*scheduler_roles(namespace), *scheduler_objects(namespace, self.image, self.replicas)]
 
-    def server(self) -> list[Doc]:
-        return [*server_roles(self.config.namespace), *server_objects(self.config.namespace, self.image)]
+    def server(self, config_map: str = "") -> list[Doc]:
+        """It needs none of the other objects, and shares no name with them or with Kueue's."""
+        return [*server_roles(self.config.namespace), *server_objects(self.config.namespace, self.image, config_map)]
+
+    def server_api(self) -> list[Doc]:
+        namespace = self.config.namespace
+        rights = [front_proxy_binding(namespace, SERVER), *asking_roles("kwota-ask-server")]
+        return [*rights, server_service(namespace), *SERVER_API.api_services(SERVER, namespace)]
 
     def authority(self) -> list[Doc]:
         """For cert-manager. It is long-lived, so that renewing the serving certificate changes nobody's trust."""

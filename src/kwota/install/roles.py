@@ -86,7 +86,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
             _on(kind, f"{_READ} create update patch", names=[configuration_name(config, s)])
             for s, kind in STAGES.items()
         ),
-        _on(API_SERVICES, "delete", names=[f"{version}.{aggregation.GROUP}" for version in aggregation.VERSIONS]),
+        _on(API_SERVICES, "delete", names=aggregation.VISIBILITY_API.names),
     ]
     home, lease_home = config.namespace, config.leader_election.resource_namespace or config.namespace
     secret = _rule("", "secrets", "get update", [config.internal_cert_management.webhook_secret_name])
@@ -100,10 +100,10 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
     ]
 
 
-def front_proxy_binding(namespace: str) -> Doc:
+def front_proxy_binding(namespace: str, account: str = CONTROLLER) -> Doc:
     """To a built-in role, since GKE Autopilot allows no new Role in kube-system."""
-    key = f"kube-system/{CONTROLLER}-auth-reader"
-    return _binding(key, "Role", "extension-apiserver-authentication-reader", CONTROLLER, namespace)
+    key = f"kube-system/{account}-auth-reader"
+    return _binding(key, "Role", "extension-apiserver-authentication-reader", account, namespace)
 
 
 def metrics_binding(namespace: str) -> Doc:
@@ -129,14 +129,34 @@ def scheduler_roles(namespace: str) -> list[Doc]:
 
 
 def server_roles(namespace: str) -> list[Doc]:
-    """It only reads. The webhook configurations say whether a job's user can be believed."""
+    """It only reads: what the engine decides by, and the jobs, of which some have no Workload."""
+    follow = "list watch"
+    known = filter(None, (kind_of(kind.api_version, kind.kind) for kind in JOB_KINDS.values()))
+    runtimes = dict.fromkeys((kind.group, each.plural) for kind in known for each in kind.runtime_kinds)
     rules = [
-        _rule(KUEUE_GROUP, "clusterqueues cohorts localqueues workloads", "list watch"),
-        _on(QUEUE_POLICIES, "list watch"),
-        _on(STAGES["mutate"], "list"),
+        _rule(KUEUE_GROUP, _KUEUES_KINDS, follow),
+        *(_on(kind, follow) for kind in (QUEUE_POLICIES, QUEUE_SPENDINGS, *JOB_KINDS.values())),
+        *(_rule(group, plural, follow) for group, plural in runtimes),
+        _rule("", "limitranges namespaces nodes", follow),
+        _rule("node.k8s.io", "runtimeclasses", follow),
+        _rule("resource.k8s.io", "deviceclasses resourceclaimtemplates resourceslices", follow),
+        _rule("scheduling.k8s.io", "priorityclasses", follow),
+        _on(STAGES["mutate"], "list"),  # they say whether a job's user can be believed
         _rule("", "namespaces", "get", ["kube-system"]),
+        _on_published("get"),
+        *_REVIEWS,
     ]
     return [*_granted(SERVER, namespace, SERVER, rules)]
+
+
+def asking_roles(name: str) -> list[Doc]:
+    """They let everybody who has signed in ask the server, which then goes by their rights to Workloads."""
+    everybody = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
+    reference = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name}
+    return [
+        _object("Role", name, rules=[_rule(aggregation.SERVER_API.group, aggregation.ANSWERS, "create get")]),
+        _object("RoleBinding", name, roleRef=reference, subjects=[everybody]),
+    ]
 
 
 def people_roles() -> list[Doc]:

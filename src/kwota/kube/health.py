@@ -10,7 +10,11 @@ from kwota.kube.listening import listening, split_address
 
 @asynccontextmanager
 async def serve_health(
-    address: str, ready: Callable[[], bool], liveness: str = "healthz", readiness: str = "readyz"
+    address: str,
+    ready: Callable[[], bool],
+    liveness: str = "healthz",
+    readiness: str = "readyz",
+    setting: str = "health.healthProbeBindAddress",
 ) -> AsyncIterator[None]:
     """Alive means that the event loop answers. The address "0" or "" serves nothing."""
     if address in ("", "0"):
@@ -27,6 +31,5 @@ async def serve_health(
     app.router.add_get(f"/{readiness.lstrip('/')}", answer_ready)
     if liveness != readiness:
         app.router.add_get(f"/{liveness.lstrip('/')}", answer_alive)
-    setting = "health.healthProbeBindAddress"
     async with listening(app, *split_address(address, setting), setting):
         yield

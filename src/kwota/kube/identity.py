@@ -1,12 +1,14 @@
-"""Who a client is to the API server, and what it may do."""
+"""Who a client is to the API server, what it may do, and which cluster that is."""
 
 from collections.abc import Mapping
 
 import msgspec
 
+from kwota.api.meta import Object
 from kwota.errors import KwotaError
 from kwota.kube.client import Client
 from kwota.kube.errors import NotFound
+from kwota.kube.resources import NAMESPACES
 
 
 async def who_am_i(client: Client) -> str:
@@ -23,3 +25,8 @@ async def may_i(client: Client, attributes: Mapping[str, str]) -> bool:
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
     answer = await client.create(path, review | {"spec": {"resourceAttributes": attributes}})
     return bool(msgspec.json.decode(answer)["status"]["allowed"])
+
+
+async def cluster_uid(client: Client) -> str:
+    """A cluster has none of its own, and this namespace lives as long as it does."""
+    return (await client.get(NAMESPACES.at("kube-system"), Object)).metadata.uid

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import structlog
 
@@ -89,9 +88,6 @@ async def _lead(
 
 
 def _tls() -> ServerTls:
-    """A certificate made for this run, as kube-scheduler has by default."""
-    from kwota.install import certificates
+    from kwota.install.certificates import self_signed
 
-    pair, tls = certificates.KeyPair().renewed(["localhost"], datetime.now(UTC)), ServerTls(TlsOptions())
-    tls.present(pair.certificate, pair.key)
-    return tls
+    return self_signed(ServerTls(TlsOptions()))

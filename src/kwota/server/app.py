@@ -8,7 +8,6 @@ from datetime import timedelta
 
 import structlog
 
-from kwota.api.cluster import Namespace
 from kwota.api.config import Configuration
 from kwota.api.queue_policy import QueuePolicy
 from kwota.api.workload import Workload
@@ -20,11 +19,11 @@ from kwota.history.store.recording import HistoryRecorder
 from kwota.kube.client import Client
 from kwota.kube.credentials import Credentials
 from kwota.kube.errors import NotFound
-from kwota.kube.listening import listening
+from kwota.kube.health import serve_health
+from kwota.kube.identity import cluster_uid
 from kwota.kube.process import Stopped
-from kwota.kube.resources import NAMESPACES
+from kwota.server.api import serve_api
 from kwota.server.feed import ChangeFeed, users_guarded_since
-from kwota.server.routes import anybody_reads_all, routes
 from kwota.server.sources import Sources
 
 log = structlog.get_logger()
@@ -34,35 +33,42 @@ _UPKEEP_SECONDS = 10
 
 @dataclass(frozen=True)
 class ServerSettings:
-    address: tuple[str, int] | None = None
     retention: timedelta = timedelta()  # zero keeps everything
     user_label: str = ""
-    config: Configuration | None = None  # in place of the one that the controller publishes
+    config: Configuration | None = None  # counts while Kwota's controller publishes no rules
+    address: tuple[str, int] | None = None  # of its API
+    register: bool = False
+    health_address: str = ""
 
 
 async def run_server(
     credentials: Credentials, database: Database, settings: ServerSettings, stop: asyncio.Event
 ) -> None:
-    async with Client(credentials) as client:
+    feeds: list[ChangeFeed] = []
+
+    def is_ready() -> bool:
+        return bool(feeds) and all(feed.is_recording for feed in feeds)
+
+    health = serve_health(settings.health_address, is_ready, setting="--health-address")
+    async with Client(credentials) as client, health:
         recorder = HistoryRecorder(database)
-        feeds = [ChangeFeed(client, recorder, kind, optional=kind is QueuePolicy) for kind in SETUP_KINDS]
+        feeds += [ChangeFeed(client, recorder, kind, optional=kind is QueuePolicy) for kind in SETUP_KINDS]
         feeds.append(ChangeFeed(client, recorder, Workload, user_label=settings.user_label))
         # A missing right or CRD is an error now, and not a warning for ever.
-        cluster = await client.get(NAMESPACES.at("kube-system"), Namespace)
+        cluster = await cluster_uid(client)
         await users_guarded_since(client)
         try:
             for feed in feeds:
                 await feed.present_position()
         except NotFound:
             raise KwotaError("the cluster does not serve Kueue's API v1beta2: install Kwota or Kueue first") from None
-        database.migrate()
-        recorder.claim(cluster.metadata.uid)
+        await asyncio.to_thread(database.migrate)  # which may take longer than a liveness probe waits
+        recorder.claim(cluster)
         try:
             async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as serving:
                 sources = Sources(client, database, settings.config, tasks)
                 if settings.address:
-                    app = routes(sources.database, lambda: all(feed.is_recording for feed in feeds), anybody_reads_all)
-                    await serving.enter_async_context(listening(app, *settings.address, "--address"))
+                    await serving.enter_async_context(serve_api(sources, *settings.address, register=settings.register))
                 log.info("recording", database=database.name)
                 for feed in feeds:
                     tasks.create_task(feed.run())

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 import structlog
@@ -9,6 +10,7 @@ import structlog
 from kwota.api.cluster import Namespace
 from kwota.api.cluster_state import ClusterState
 from kwota.api.config import Configuration
+from kwota.api.meta import Object
 from kwota.api.unstructured import Doc
 from kwota.history.store.database import Database
 from kwota.history.store.listing import recorded_namespaces
@@ -17,6 +19,7 @@ from kwota.kube.client import Client
 from kwota.kube.informer import Informer
 from kwota.kube.resources import NAMESPACES
 from kwota.server.rights import Viewers
+from kwota.state_reader import StateReader
 from kwota.web.live_cluster import LiveCluster
 
 log = structlog.get_logger()
@@ -32,9 +35,19 @@ class WholeCluster(LiveCluster):
     """It watches whatever it has read. A missing right is an ApiError, and the next look tries again."""
 
     def __init__(self, client: Client, config: Configuration | None, tasks: asyncio.TaskGroup) -> None:
-        super().__init__(client, "", "", config)
+        """`config` counts while Kwota's controller publishes no rules, so a take-over leaves nothing to change here."""
+        super().__init__(client, "", "", None)
+        self._reader = StateReader(client, [""], assumed=config)
         self._tasks = tasks
+        self._included: set[type[Object]] = set()
         self._logged: set[str] = set()
+
+    async def include(self, kinds: Iterable[type[Object]]) -> None:
+        """In every look from now on."""
+        if missing := set(kinds) - self._included:
+            async with self._lock:
+                await self._reader.look(missing)
+            self._included |= missing
 
     async def look(self) -> tuple[ClusterState, list[Doc]]:
         try:

@@ -110,8 +110,10 @@ async def release_of(client: Client, deployment: Doc | None) -> HelmRelease | No
 
 
 async def releases_of_kwota(client: Client, namespace: str) -> list[str]:
+    """Those that hold a controller."""
     secrets = await client.list(SECRETS.path(namespace), Doc, {"labelSelector": "owner=helm,status=deployed"})
-    return [each.name for each in map(_decoded, secrets) if dig(each.record, "chart", "metadata", "name") == "kwota"]
+    ours = (each for each in map(_decoded, secrets) if dig(each.record, "chart", "metadata", "name") == "kwota")
+    return [each.name for each in ours if not each.values.get("serverOnly")]
 
 
 def _decoded(secret: Doc) -> HelmRelease:

@@ -1,6 +1,5 @@
 """The database, the times and the price list that a command is given."""
 
-import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +14,7 @@ from kwota.documents import read_documents, source_name
 from kwota.errors import KwotaError
 from kwota.history.rules.prices import PriceList
 from kwota.history.rules.records import RecordedState
-from kwota.local.home import Home, xdg_folder
+from kwota.local.home import xdg_folder
 
 if TYPE_CHECKING:
     from kwota.history.store.database import Database
@@ -28,18 +27,12 @@ def open_database(place: str, command: str) -> "Database":
         require_extra("history", module, f"kwota {command}")
     from kwota.history.store.database import Database
 
-    return Database(place or str(_default_file(is_for_writing=command == "server")))
+    return Database(place)
 
 
-def _default_file(is_for_writing: bool) -> Path:
+def default_file() -> Path:
     """A cluster's history is not in the folder of `kwota up`, which `kwota down --delete` empties."""
-    own, local = xdg_folder("XDG_DATA_HOME", ".local/share") / "history.db", Home.of_user().history
-    if is_for_writing or not local.exists():
-        return own
-    if not own.exists():
-        return local
-    print(f"Note: reading {own}. For the queue on this machine, give --database {local}.", file=sys.stderr)
-    return own
+    return xdg_folder("XDG_DATA_HOME", ".local/share") / "history.db"
 
 
 def question_of(kind: Callable[..., T], since: str, until: str, **others: Any) -> T:

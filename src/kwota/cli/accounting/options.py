@@ -12,7 +12,7 @@ DatabasePlace = Annotated[
         "--database",
         metavar="FILE|URL",
         envvar="KWOTA_DATABASE",
-        help="An SQLite file, or postgresql://... By default, a file in your home folder.",
+        help="An SQLite file, or postgresql://... By default, the cluster's server or a file in your home folder.",
     ),
 ]
 Since = Annotated[str, typer.Option(metavar="TIME", help=WHEN)]

@@ -12,7 +12,17 @@ import msgspec
 
 from kwota.api.names import plain
 from kwota.cli.kueuectl.printing import print_table, span
-from kwota.history.questions import GapView, GroupUse, JobsAnswer, JobView, ResourceUse, UsageAnswer, WaitSummary
+from kwota.history.questions import (
+    Covered,
+    GapView,
+    GroupUse,
+    JobsAnswer,
+    JobView,
+    ResourceUse,
+    UsageAnswer,
+    WaitSummary,
+)
+from kwota.offline.wording import some_of
 
 _GAPS = {
     "NotBegun": "recording had not begun",
@@ -36,7 +46,7 @@ def print_jobs(answer: JobsAnswer, form: str | None) -> None:
     else:
         print("No jobs found.", file=sys.stderr)
     more = [f"These are the last {len(answer.jobs)} jobs; --limit shows more."] if answer.more else []
-    _print_notes([*more, *gap_notes("This list", answer.gaps)], form)
+    _print_notes([*more, *scope_notes(answer.namespaces), *gap_notes("This list", answer.gaps)], form)
 
 
 def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool) -> None:
@@ -50,7 +60,7 @@ def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool) -> None:
         _print_use(answer, is_priced)
         _print_waits(answer)
     unpriced = [f"The cost leaves out what has no price: {', '.join(answer.unpriced)}."] if answer.unpriced else []
-    _print_notes([*unpriced, *gap_notes("These totals", answer.gaps)], form)
+    _print_notes([*unpriced, *scope_notes(answer.namespaces), *gap_notes("These totals", answer.gaps)], form)
 
 
 def _job_line(job: JobView) -> list[object]:
@@ -111,6 +121,10 @@ def _usage_rows(answer: UsageAnswer) -> Iterator[dict[str, Any]]:
     for group in answer.groups:
         shared = {answer.by: group.name, "unverified": group.unverified, "complete": answer.complete}
         yield from (shared | msgspec.to_builtins(part) for part in (*group.resources, group.waits) if part)
+
+
+def scope_notes(namespaces: Covered) -> list[str]:
+    return [f"This covers only the namespaces that you may read: {some_of(namespaces)}."] if namespaces else []
 
 
 def gap_notes(subject: str, gaps: list[GapView]) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """`kwota server`, `kwota history` and `kwota usage`."""
 
-import time
 from functools import partial
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,7 +10,12 @@ from kwota.cli.accounting.options import WHEN, DatabasePlace, Since, Until
 from kwota.cli.options import Context, Kubeconfig
 from kwota.errors import KwotaError
 
-OneNamespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="By default, all.")]
+if TYPE_CHECKING:
+    from kwota.history.store.database import Database
+
+OneNamespace = Annotated[
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="By default, all that you may read.")
+]
 Form = Annotated[Literal["json", "csv"] | None, typer.Option("--output", "-o", help="By default, a table.")]
 
 
@@ -25,21 +30,32 @@ def server(
     user_label: Annotated[
         str, typer.Option(metavar="KEY", help="A Workload's label that names its user, where Kwota does not.")
     ] = "",
-    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="Also answer over HTTP, on loopback only.")] = "",
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="Answer the commands here, over HTTPS.")] = "",
+    register: Annotated[
+        bool, typer.Option("--register", help="Have the API server pass questions to --address, while this runs.")
+    ] = False,
+    health_address: Annotated[str, typer.Option(metavar="HOST:PORT", help="For /healthz and /readyz.")] = "",
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Kueue's Configuration, while Kwota's controller publishes none."),
+    ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Record the cluster's jobs and quota, for `history` and `usage`."""
+    """Record the cluster's jobs and quota, and answer `history`, `usage`, `explain` and `top`."""
     from kwota.api.annotations import parse_duration
     from kwota.api.names import label_key_problem
-    from kwota.cli.accounting.inputs import open_database
+    from kwota.cli.accounting.inputs import default_file, open_database
 
-    with open_database(database, "server") as opened:
+    if register and not address:
+        raise KwotaError("--register needs --address, at which the API server can reach this process")
+    with open_database(database or str(default_file()), "server") as opened:
         from kwota.kube.credentials import load_credentials
+        from kwota.kube.listening import split_address
         from kwota.kube.logs import configure_logging
         from kwota.kube.process import run_until_signalled
         from kwota.server.app import ServerSettings, run_server
-        from kwota.server.routes import loopback_address
+        from kwota.server.configuration import kueues_configuration
 
         try:
             kept = parse_duration(retention)
@@ -49,9 +65,18 @@ def server(
             raise KwotaError(f"--retention: {retention!r} is less than a day; write 90d, say, or 0 to keep everything")
         if user_label and (problem := label_key_problem(user_label)):
             raise KwotaError(f"--user-label: {problem}")
-        settings = ServerSettings(loopback_address(address) if address else None, kept, user_label)
+        api_address = split_address(address, "--address") if address else None
         configure_logging()
-        run_until_signalled(partial(run_server, load_credentials(kubeconfig, context), opened, settings))
+        credentials = load_credentials(kubeconfig, context)
+        settings = ServerSettings(
+            retention=kept,
+            user_label=user_label,
+            config=kueues_configuration(config, in_cluster=credentials.in_cluster) if config else None,
+            address=api_address,
+            register=register,
+            health_address=health_address,
+        )
+        run_until_signalled(partial(run_server, credentials, opened, settings))
 
 
 def history(
@@ -69,19 +94,26 @@ def history(
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="Show the last so many.")] = 100,
     output: Form = None,
     database: DatabasePlace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """List the jobs that `kwota server` has recorded, past and present."""
-    from kwota.cli.accounting.inputs import open_database, question_of, states_of
+    from kwota.cli.accounting.inputs import question_of, states_of
     from kwota.cli.accounting.printing import print_jobs
-    from kwota.history.questions import EVERY_NAMESPACE, JobsQuestion
+    from kwota.cli.accounting.source import HistorySource
+    from kwota.history.questions import EVERY_NAMESPACE, JobsAnswer, JobsQuestion
 
     names = {"name": name, "namespace": namespace, "user": user}
     queues = {"local_queue": localqueue, "cluster_queue": clusterqueue}
     question = question_of(JobsQuestion, since, until, states=states_of(state or []), limit=limit, **names, **queues)
-    with open_database(database, "history") as opened:
+
+    def directly(opened: "Database", now: int) -> JobsAnswer:
         from kwota.history.store.listing import list_jobs
 
-        print_jobs(list_jobs(opened, EVERY_NAMESPACE, question, int(time.time())), output)
+        return list_jobs(opened, EVERY_NAMESPACE, question, now)
+
+    source = HistorySource("history", database, kubeconfig, context)
+    print_jobs(source.ask("history", question, JobsAnswer, directly), output)
 
 
 def usage(
@@ -93,15 +125,24 @@ def usage(
     prices: Annotated[str, typer.Option(metavar="FILE", help="A price list, to show the cost.")] = "",
     output: Form = None,
     database: DatabasePlace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Show who has used, borrowed and lost how many hours, and how long they waited."""
-    from kwota.cli.accounting.inputs import open_database, question_of, read_prices
+    from kwota.cli.accounting.inputs import question_of, read_prices
     from kwota.cli.accounting.printing import print_usage
-    from kwota.history.questions import EVERY_NAMESPACE, UsageQuestion
+    from kwota.cli.accounting.source import HistorySource
+    from kwota.history.questions import EVERY_NAMESPACE, PricedQuestion, UsageAnswer
 
-    question = question_of(UsageQuestion, since, until, by=by, namespace=namespace, resource=resource)
     price_list = read_prices(prices) if prices else None
-    with open_database(database, "usage") as opened:
+    question = question_of(
+        PricedQuestion, since, until, by=by, namespace=namespace, resource=resource, prices=price_list
+    )
+
+    def directly(opened: "Database", now: int) -> UsageAnswer:
         from kwota.history.store.usage import usage_of
 
-        print_usage(usage_of(opened, EVERY_NAMESPACE, question, int(time.time()), price_list), output, bool(prices))
+        return usage_of(opened, EVERY_NAMESPACE, question, now, price_list)
+
+    source = HistorySource("usage", database, kubeconfig, context)
+    print_usage(source.ask("usage", question, UsageAnswer, directly), output, bool(prices))

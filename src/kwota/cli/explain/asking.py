@@ -1,4 +1,7 @@
-"""From what the user typed to explanations: finds the job, and reads what is needed beside the engine's objects."""
+"""From what the user typed to explanations: finds the job, and reads what is needed beside the engine's objects.
+
+Where something is hidden from the user, the server is asked first. It cannot go by a Configuration that they give.
+"""
 
 import contextlib
 from collections import defaultdict
@@ -14,12 +17,13 @@ from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import Doc, dig, metadata_of
 from kwota.api.workload import FINISHED, PODS_READY, Workload
 from kwota.cli.everyday.progress import JobState, name_of, progress_of, tasks_of
+from kwota.cli.explain.remote import about_drafts, about_unqueued, about_workloads
 from kwota.cli.explain.submitter import with_users
 from kwota.cli.kueuectl.session import Session
 from kwota.errors import KwotaError
 from kwota.explain.answers import Explanation
 from kwota.explain.holding import PodNews
-from kwota.explain.inquiry import Inquiry
+from kwota.explain.outcomes import explain_outcomes
 from kwota.explain.phrases import job_name
 from kwota.explain.submissions import Outcome, Submissions, is_job, without_workload
 from kwota.jobs.catalogue import KINDS, MAX_OWNER_DEPTH
@@ -34,6 +38,7 @@ from kwota.offline.wording import some_of
 from kwota.state_reader import StateReader, kinds_behind
 
 _EVENTS = Resource("v1", "Event", "events")
+_FORECAST_SECONDS = 20
 _WORKLOAD_WORDS = ("workload", "workloads", "wl", "kwl")
 _SHORT_WORDS = {"po": "pod", "deploy": "deployment", "sts": "statefulset", "lws": "leaderworkerset"}
 
@@ -49,10 +54,16 @@ async def explain_files(session: Session, files: Sequence[str], config: Configur
         raise KwotaError(f"{some_of(files)}: there is no job to explain")
     namespaces = [dig(job.body, "metadata", "namespace", default=session.namespace) for job in jobs]
     reader = StateReader(session.client, namespaces, config)
-    state = await reader.with_own_standings(await reader.look(kinds_behind([job.body for job in jobs])))
-    if others := [f"{each.kind} {each.key}" for each in manifests if not is_job(each)]:
-        state = replace(state, notes=[*state.notes, f"Only jobs count, so this is left out: {some_of(others)}."])
-    return await _explained(session, state, await with_users(session.client, state, Submissions(state).submit(jobs)))
+    state = await reader.look(kinds_behind([job.body for job in jobs]))
+    others = [f"{each.kind} {each.key}" for each in manifests if not is_job(each)]
+    notes = [f"Only jobs count, so this is left out: {some_of(others)}."] if others else []
+    if config is None and state.hidden and (told := await about_drafts(session, jobs, notes)):
+        return told
+    state = await reader.with_own_standings(_noted(state, notes))
+    outcomes = await with_users(session.client, state, Submissions(state).submit(jobs))
+    notes = []
+    news = await _news_of(session, outcomes, notes)
+    return explain_outcomes(_noted(state, notes), outcomes, news, _FORECAST_SECONDS)
 
 
 async def explain_job(session: Session, typed: str, config: Configuration | None) -> list[Explanation]:
@@ -61,19 +72,25 @@ async def explain_job(session: Session, typed: str, config: Configuration | None
         raise KwotaError(f"{typed!r} is neither NAME nor KIND/NAME")
     kinds = _kinds_called(word)
     reader = StateReader(session.client, [session.namespace], config)
-    state = await reader.with_own_standings(await reader.look())
+    state = await reader.look()
     finder = _Finder(session, state)
-    found: Sequence[Outcome] = finder.workloads(name, kinds, by_own_name=not (word and kinds))
+    found = finder.workloads(name, kinds, by_own_name=not (word and kinds))
     if not found and not word:
         with contextlib.suppress(Forbidden):
             if tasks := await tasks_of(session, name):
                 return await _explain_array(session, name, tasks, config)
+    notes: list[str] = []
     if not found:
         found, docs = await finder.through_objects(name, kinds)
         if not found:
             state = await reader.look(kinds_behind(docs))
-            return [without_workload(each) for each in Submissions(state).outcomes(docs)]
-    return await _explained(session, state, found)
+            if config is None and state.hidden and (told := await about_unqueued(session, docs, notes)):
+                return told
+            return [without_workload(each) for each in Submissions(_noted(state, notes)).outcomes(docs)]
+    news = await _news_of(session, found, notes)
+    if config is None and state.hidden and (told := await about_workloads(session, found, news, notes)):
+        return told
+    return explain_outcomes(await reader.with_own_standings(_noted(state, notes)), found, news, _FORECAST_SECONDS)
 
 
 async def _explain_array(
@@ -102,18 +119,18 @@ def _kinds_called(word: str) -> list[Kind]:
     return kinds
 
 
-async def _explained(session: Session, state: ClusterState, outcomes: Sequence[Outcome]) -> list[Explanation]:
-    stored = {workload.key for workload in state.of_type(Workload)}
-    workloads = {each.key: each for each in outcomes if isinstance(each, Workload)}
-    news, notes = {}, []
+def _noted(state: ClusterState, notes: Sequence[str]) -> ClusterState:
+    return replace(state, notes=[*state.notes, *notes])
+
+
+async def _news_of(session: Session, outcomes: Sequence[Outcome], notes: list[str]) -> dict[str, PodNews]:
     try:
-        news = await _pod_news(session, [each for each in workloads.values() if _may_be_starting(each)])
+        return await _pod_news(
+            session, [each for each in outcomes if isinstance(each, Workload) and _may_be_starting(each)]
+        )
     except Forbidden:
         notes.append("You may not list its pods, so their state is left out.")
-    drafts = [workload for key, workload in workloads.items() if key not in stored]
-    inquiry = Inquiry(replace(state, notes=[*state.notes, *notes]), drafts)
-    answers = dict(zip(workloads, inquiry.explain(list(workloads), news), strict=True))
-    return [answers[each.key] if isinstance(each, Workload) else each for each in outcomes]
+        return {}
 
 
 def _may_be_starting(workload: Workload) -> bool:

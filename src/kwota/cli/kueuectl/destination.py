@@ -25,7 +25,7 @@ def destination(kubeconfig: Path | None, context: str | None, *, quiet: bool) ->
             raise KwotaError(f"no cluster to talk to: {others}start a queue on this machine with `kwota up`")
         kubeconfig = home.kubeconfig
     credentials = load_credentials(kubeconfig, context)
-    if exists and credentials.server_name == CONTEXT and credentials.server == home.settings().server:
+    if _lead_to(credentials, home):
         if not home.is_up:
             raise KwotaError("the queue on this machine is down; `kwota up` starts it")
         if not home.ready_mark.exists():  # its webhooks may not be in force
@@ -35,3 +35,19 @@ def destination(kubeconfig: Path | None, context: str | None, *, quiet: bool) ->
         note = f"this goes to {credentials.server}. For the queue on this machine, add --context {CONTEXT}"
         print(f"Note: {note}.", file=sys.stderr)
     return credentials, None
+
+
+def names_local_queue(kubeconfig: Path | None, context: str | None) -> bool:
+    """Whether these, or the user's kubeconfig, lead to the queue on this machine. It may be down."""
+    if sys.platform == "win32":
+        return False
+    from kwota.local.home import CONTEXT, Home
+
+    return (context == CONTEXT and not kubeconfig) or _lead_to(load_credentials(kubeconfig, context), Home.of_user())
+
+
+def _lead_to(credentials: Credentials, home: "Home") -> bool:
+    from kwota.local.home import CONTEXT
+
+    is_named_so = home.kubeconfig.is_file() and credentials.server_name == CONTEXT
+    return is_named_so and credentials.server == home.settings().server

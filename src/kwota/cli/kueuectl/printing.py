@@ -33,6 +33,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
         print("   ".join(map(str.ljust, line, widths)).rstrip())
 
 
+def print_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        print(note, file=sys.stderr)
+
+
 def span(length: timedelta) -> str:
     seconds = max(0, int(length.total_seconds()))
     parts = []

@@ -1,6 +1,5 @@
 """`kwota allowance`, and the part of `kwota top` that shows limits and budgets."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -20,13 +19,13 @@ _HEADER = ("CLUSTERQUEUE", "RULE", "ACCOUNT", "USE", "STANDING")
 _ACCOUNTS_SHOWN = 5  # under each rule
 
 
-async def everybodys_standings(session: Session) -> list[Standing]:
+async def everybodys_standings(session: Session, notes: list[str]) -> list[Standing]:
     try:
         return (await read_standings(session.client)).of_everybody()
     except Forbidden as error:
         if error.status == 401:
             raise
-        print("Limits and budgets are hidden from you. `kwota allowance` shows your own.", file=sys.stderr)
+        notes.append("Limits and budgets are hidden from you. `kwota allowance` shows your own.")
         return []
 
 

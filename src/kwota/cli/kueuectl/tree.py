@@ -14,21 +14,21 @@ from kwota.api.queues import ClusterQueue, Cohort
 from kwota.api.standings import Standing, by_rule
 from kwota.api.unstructured import Doc
 from kwota.api.windows import queues_at
-from kwota.cli.kueuectl.printing import print_data, print_table
+from kwota.cli.kueuectl.printing import print_data, print_notes, print_table
 from kwota.cli.kueuectl.session import Session
 from kwota.cli.kueuectl.standings import everybodys_standings, print_standings
 from kwota.cli.options import Format
+from kwota.cli.server_client import try_server
 from kwota.kube.errors import Forbidden
 from kwota.kube.resources import CLUSTER_QUEUES, COHORTS
+from kwota.server.questions import TopAnswer, TopQuestion
 from kwota.standings_reader import read_policies
 
 _HEADER = ("NAME", "WAITING", "ADMITTED", "FLAVOR", "RESOURCE", "USED", "QUOTA", "USE", "BORROWED")
 
 
 async def show_tree(session: Session, form: Format | None) -> None:
-    queues = await _queues_now(session)
-    roots = cohort_tree(await session.client.list(COHORTS.path(), Cohort), queues)
-    standings = await everybodys_standings(session)
+    roots, standings = await _best_view(session)
     if form:
         by_queue = defaultdict(list)
         for each in itertools.chain.from_iterable(by_rule(standings)):
@@ -43,12 +43,35 @@ async def show_tree(session: Session, form: Format | None) -> None:
         print("No resources found", file=sys.stderr)
 
 
-async def _queues_now(session: Session) -> list[ClusterQueue]:
+async def _best_view(session: Session) -> tuple[list[Branch], list[Standing]]:
+    """The server's, where something is hidden from the user."""
+    notes: list[str] = []
+    try:
+        queues = await _queues_now(session, notes)
+        roots = cohort_tree(await session.client.list(COHORTS.path(), Cohort), queues)
+        own = roots, await everybodys_standings(session, notes)
+    except Forbidden as error:
+        if error.status != 401 and (told := await _servers_view(session)):
+            return told
+        raise
+    if notes and (told := await _servers_view(session)):
+        return told
+    print_notes(notes)
+    return own
+
+
+async def _servers_view(session: Session) -> tuple[list[Branch], list[Standing]] | None:
+    answer, notes = await try_server(session.client, "top", TopQuestion(), TopAnswer)
+    print_notes(notes)
+    return None if answer is None else ([root.branch() for root in answer.roots], answer.standings)
+
+
+async def _queues_now(session: Session, notes: list[str]) -> list[ClusterQueue]:
     queues = await session.client.list(CLUSTER_QUEUES.path(), ClusterQueue)
     try:
         return list(queues_at(queues, await read_policies(session.client), datetime.now(UTC)))
     except Forbidden:
-        print("QueuePolicies are hidden from you, so quotas are shown without their windows.", file=sys.stderr)
+        notes.append("QueuePolicies are hidden from you, so quotas are shown without their windows.")
         return queues
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kwota.cli.accounting.options import DatabasePlace, Since, Until
-from kwota.cli.options import sharing
+from kwota.cli.options import Context, Kubeconfig, sharing
 from kwota.errors import KwotaError
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ def reading_traces(
     since: Since = "",
     until: Until = "",
     database: DatabasePlace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> "TraceRequest":
     from kwota.offline.traces.request import TraceRequest
 
@@ -29,8 +31,12 @@ def reading_traces(
         raise KwotaError("--history takes the place of a trace, so leave out --trace and --queue")
     if (since or until) and not history:
         raise KwotaError("--since and --until choose a period of --history, so they need it")
+    if (kubeconfig or context) and not history:
+        raise KwotaError("--kubeconfig and --context choose the cluster of --history, so they need it")
     if history:
         from kwota.cli.accounting.replay import recorded_trace
+        from kwota.cli.accounting.source import HistorySource
 
-        return TraceRequest((recorded_trace(database, since, until),))
+        source = HistorySource("simulate --history", database, kubeconfig, context)
+        return TraceRequest((recorded_trace(source, since, until),))
     return TraceRequest(tuple(trace or ()), queue)

@@ -6,11 +6,8 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
-import structlog
-
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
-from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import Workload
 from kwota.controller.metrics.allowance import OwnAllowance
 from kwota.controller.metrics.gauges import gauges
@@ -20,19 +17,15 @@ from kwota.controller.metrics.transitions import Transitions
 from kwota.controller.metrics.visibility import visibility_app
 from kwota.controller.queue_objects import policy_informer
 from kwota.engine.core import Engine
-from kwota.install.aggregation import register_outside, unregister
+from kwota.install.aggregation import VISIBILITY_API
 from kwota.install.registration import Registration
-from kwota.kube.access import Access, FrontProxy
+from kwota.kube.access import Access
 from kwota.kube.client import Client
-from kwota.kube.errors import ApiError
 from kwota.kube.informer import Informer
 from kwota.kube.listening import ServerTls, listening
 from kwota.kube.manager import Manager
 from kwota.kube.metrics import measure_lag, serve_metrics
-from kwota.kube.objects import CONFIG_MAPS
 from kwota.kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES
-
-log = structlog.get_logger()
 
 
 class Observability:
@@ -74,7 +67,8 @@ class Observability:
             self._stack.callback(self._tasks.create_task(measure_lag(self._registry)).cancel)
             if config.enabled("VisibilityOnDemand"):
                 tls = share(ServerTls(config.tls, asks_clients=True))
-                await self._follow_front_proxy(tls)
+                front_proxy = await VISIBILITY_API.follow_front_proxy(client, tls, self._visibility_access)
+                self._stack.callback(self._tasks.create_task(front_proxy.run()).cancel)
                 app = visibility_app(self._queues, self._visibility_access, OwnAllowance(client, self._queues))
                 server = config.visibility_server
                 await self._stack.enter_async_context(
@@ -89,28 +83,12 @@ class Observability:
         self._workloads.subscribe(self._workload_changed)
         config, client, here = self._config, self._client, self._registration.here
         if here and not self._visibility_access.proxy:  # any APIServices there are Kueue's, and dead now
-            self._tasks.create_task(unregister(client))
+            self._tasks.create_task(VISIBILITY_API.unregister(client))
         elif here and here.host:
             address = replace(here, port=config.visibility_server.bind_port)
             self._stack.push_async_callback(_unregister_soon, client)
-            self._stack.callback(self._tasks.create_task(register_outside(client, config.namespace, address)).cancel)
-
-    async def _follow_front_proxy(self, tls: ServerTls) -> None:
-        """Some clusters replace its authority every few weeks."""
-
-        def changed(_: Doc | None, settings: Doc | None) -> None:
-            proxy = FrontProxy.parse(dig(settings, "data", default={}))
-            tls.trust(proxy.authority if proxy else "")
-            self._visibility_access.proxy = proxy
-
-        name = "metadata.name=extension-apiserver-authentication"
-        informer = Informer(self._client, CONFIG_MAPS, Doc, namespace="kube-system", fields=name)
-        informer.subscribe(changed)
-        try:
-            await informer.relist()
-        except ApiError as error:
-            log.warning("for now, the visibility API takes bearer tokens only", error=str(error))
-        self._stack.callback(self._tasks.create_task(informer.run()).cancel)
+            registering = VISIBILITY_API.register_outside(client, config.namespace, address)
+            self._stack.callback(self._tasks.create_task(registering).cancel)
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         if before and after:
@@ -119,4 +97,4 @@ class Observability:
 
 async def _unregister_soon(client: Client) -> None:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(unregister(client), 2)
+        await asyncio.wait_for(VISIBILITY_API.unregister(client), 2)

@@ -10,7 +10,7 @@ from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
 from kwota.controller.metrics.allowance import OwnAllowance
 from kwota.controller.metrics.known_queues import KnownQueues
-from kwota.install.aggregation import GROUP, VERSIONS
+from kwota.install.aggregation import GROUP, VISIBILITY_API
 from kwota.kube.access import Access, failure
 from kwota.kube.errors import ApiError
 from kwota.kube.listening import respond_in_chunks
@@ -55,9 +55,7 @@ def visibility_app(queues: KnownQueues, access: Access, own: OwnAllowance) -> we
         return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
     app = web.Application()
-    root = f"/apis/{GROUP}/{{version:{'|'.join(VERSIONS)}}}"
-    app.router.add_get(f"/apis/{GROUP}", _group)
-    app.router.add_get(root, _resources)
+    root = VISIBILITY_API.add_discovery(app, _resources())
     app.router.add_get(root + "/clusterqueues/{name}/pendingworkloads", pending_workloads)
     app.router.add_get(root + "/namespaces/{namespace}/localqueues/{name}/pendingworkloads", pending_workloads)
     app.router.add_get(root + "/namespaces/{namespace}/localqueues/{name}/allowance", allowance)
@@ -94,13 +92,7 @@ def _item(workload: Workload, in_cluster_queue: int, in_local_queue: int) -> Doc
     }
 
 
-async def _group(_: web.Request) -> web.Response:
-    versions = [{"groupVersion": f"{GROUP}/{version}", "version": version} for version in VERSIONS]
-    group = {"name": GROUP, "versions": versions, "preferredVersion": versions[0]}
-    return web.json_response({"apiVersion": "v1", "kind": "APIGroup", **group})
-
-
-async def _resources(request: web.Request) -> web.Response:
+def _resources() -> list[Doc]:
     resources: list[Doc] = []
     for kind, namespaced in (("ClusterQueue", False), ("LocalQueue", True)):
         plural, common = f"{kind.lower()}s", {"singularName": "", "namespaced": namespaced}
@@ -110,5 +102,4 @@ async def _resources(request: web.Request) -> web.Response:
         )
     own = {"name": "localqueues/allowance", "singularName": "", "namespaced": True}
     resources.append(own | {"kind": "Allowance", "verbs": ["get"]})
-    listing = {"groupVersion": f"{GROUP}/{request.match_info['version']}", "resources": resources}
-    return web.json_response({"apiVersion": "v1", "kind": "APIResourceList", **listing})
+    return resources

@@ -23,7 +23,7 @@ class Price(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=T
 
 
 class PriceList(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    prices: Annotated[tuple[Price, ...], msgspec.Meta(min_length=1)]
+    prices: Annotated[tuple[Price, ...], msgspec.Meta(min_length=1, max_length=1000)]
     currency: str = ""
 
     def __post_init__(self) -> None:

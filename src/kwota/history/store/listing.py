@@ -43,13 +43,13 @@ def list_jobs(database: Database, readable: Readable, question: JobsQuestion, no
 
 
 def records_of(
-    database: Database, readable: Readable, period: Period, now: int
+    database: Database, readable: Readable, period: Period, now: int, most: int | None = None
 ) -> tuple[list[JobRecord], int, list[GapView]]:
     """The jobs that waited or ran in it, the time up to which they are recorded, and the gaps."""
     since, until = period.seconds()
     with database.reading() as connection:
         query = select(jobs.c.record).where(*_may_read(readable), jobs.c.ended >= since, jobs.c.submitted < until)
-        found = list(map(_decode_job, connection.scalars(query.order_by(jobs.c.submitted, jobs.c.id))))
+        found = list(map(_decode_job, connection.scalars(query.order_by(jobs.c.submitted, jobs.c.id).limit(most))))
         return found, recorded_until(connection), gaps_within(connection, since, until, now)
 
 

@@ -65,6 +65,12 @@ class HistoryRecorder:
                     f"{self._database.name}: holds the history of another cluster; give another --database"
                 )
 
+    def cluster(self) -> str | None:
+        """The one that has claimed the database."""
+        with self._database.reading() as connection:
+            found: str | None = connection.scalar(select(clusters.c.uid))
+            return found
+
     def position(self, kind: str) -> int:
         """0 if there is none to go on from."""
         with self._database.reading() as connection:
