@@ -108,8 +108,10 @@ def test_no_name_is_a_formula_or_steers_the_terminal(ask, lab, name):  # noqa: F
         ("history --database notes.txt", "notes.txt: file is not a database"),
         ("history --database mysql://u:hush@db/x", "or a URL that begins with postgresql://"),
         ("history --database postgresql://u:hush@db:port/x", "is not a URL such as"),
-        ("server --address :8084", "--address: ':8084' must be on 127.0.0.1 or localhost or ::1"),
-        ("server --address 0.0.0.0:8084", "sign-in is not supported"),
+        ("server --address 8084", "--address: '8084' is not an address"),
+        ("server --register", "--register needs --address"),
+        ("usage --database absent.db --context lab", "give either --database"),
+        ("simulate queues.yaml --context lab", "so they need it"),
         ("simulate queues.yaml --since 7d", "so they need it"),
         ("simulate queues.yaml --history --trace jobs.csv", "leave out --trace"),
         ("server --retention 12m", "--retention: '12m' is less than a day"),
@@ -142,4 +144,4 @@ def test_a_bad_price_list_is_named_with_its_field(prices, error):
 def test_the_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     needs = f"kwota: kwota {command} needs sqlalchemy: install Kwota with the extra [history], or with [all]\n"
-    assert kwota(command) == (1, needs)
+    assert kwota(command, "--database=history.db") == (1, needs)

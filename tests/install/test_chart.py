@@ -133,11 +133,27 @@ def test_the_server_gets_a_volume_or_else_a_database():
         "history.size=1Gi,history.storageClassName=ssd,history.fsGroup=0,history.retention=9d"
     )
     assert (claim["spec"]["resources"]["requests"], claim["spec"]["storageClassName"]) == ({"storage": "1Gi"}, "ssd")
-    assert (container["args"], "fsGroup" in pod["securityContext"]) == (["server", "--retention=9d"], False)
+    assert (container["args"][3:], "fsGroup" in pod["securityContext"]) == (["--retention=9d"], False)
     pod, container, claim = server("history.databaseSecret=db,history.userLabel=owner")
     assert [each["name"] for each in (*pod["volumes"], *container["volumeMounts"])] == ["tmp", "tmp"]
-    assert (claim, container["args"]) == (None, ["server", "--user-label=owner"])
+    assert (claim, container["args"][3:]) == (None, ["--user-label=owner"])
     assert container["env"] == [{"name": "KWOTA_DATABASE", "valueFrom": {"secretKeyRef": {"name": "db", "key": "url"}}}]
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [("", []), (",serverApi=false,serverConfigMap=kueues", ["--no-server-api", "--server-config-map=kueues"])],
+)
+def test_the_server_alone_shares_no_name_and_only_reads(values, flags):
+    alone = comparable(helm("-n", "kueue-system", "--set", f"serverOnly=true{values}").stdout)
+    assert alone == comparable(manifests("--server-only", *flags))
+    assert comparable(manifests("--server", *flags)) == comparable(manifests()) | alone
+    assert alone.keys().isdisjoint(comparable(manifests("--scheduler")))
+    assert [name for _, _, name in alone if "kueue" in name or "kwota" not in name] == []
+    assert (("APIService", None, "v1.server.kwota") in alone) == (not flags)
+    rules = alone["ClusterRole", None, "kwota-server"]["rules"]
+    written = {name for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"} for name in rule["resources"]}
+    assert written == {"tokenreviews", "subjectaccessreviews"}
 
 
 def test_prometheus_labels_reach_what_the_operator_selects():
@@ -154,6 +170,7 @@ def test_prometheus_labels_reach_what_the_operator_selects():
         ("controllerManager.manager.image.tag=v0.19.2", "controllerManager.manager.image.tag: "),
         ("mutatingWebhook.reinvocationPolicy=IfNeeded", "mutatingWebhook.reinvocationPolicy: "),
         ("config=a,managerConfig.controllerManagerConfigYaml=b", "not both"),
+        ("serverOnly=true,scheduler=true", "scheduler: cannot be set with serverOnly"),
         ("controllerManager.hostNetwrok=true", "hostNetwrok"),
     ],
 )

@@ -112,16 +112,17 @@ class ControlPlane:
     def __exit__(self, *_):
         self._daemons.close()
 
-    def write_kubeconfig(self, name, *, user=None, cluster=None):
+    def write_kubeconfig(self, name, *, user=None, cluster=None, namespace=None):
         """A kubeconfig with another `user` entry, or with other fields in its cluster entry."""
         path = self.folder / f"{name}.kubeconfig"
         server = {"server": self.url, "certificate-authority": str(self.ca)} | (cluster or {})
+        context = {"cluster": "local", "user": name} | ({"namespace": namespace} if namespace else {})
         document = {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "local", "cluster": server}],
             "users": [{"name": name, "user": user or {"token": self.token}}],
-            "contexts": [{"name": name, "context": {"cluster": "local", "user": name}}],
+            "contexts": [{"name": name, "context": context}],
             "current-context": name,
         }
         path.write_text(yaml.safe_dump(document))

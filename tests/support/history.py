@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -21,12 +22,14 @@ from kwota.history.store.listing import list_jobs
 from kwota.history.store.recording import Batch, HistoryRecorder, ObjectChange
 from kwota.history.store.schema import cursors
 from kwota.history.store.usage import usage_of
+from kwota.kube.tls import load_certificate
 from kwota.local.programs import install_packages
 from tests.support.control_plane import Daemon, conda_programs, free_port
 from tests.support.sim import START, Sim
 
 T0 = int(START.timestamp())
 HOUR = 3600
+ANSWERS = "/apis/server.kwota/v1/answers"
 KINDS = [kind.kind for kind in (*SETUP_KINDS, Workload)]
 
 
@@ -140,16 +143,32 @@ def postgresql():
             subprocess.run([programs / "pg_ctl", "stop", "-D", "data", "-m", "immediate"], check=True, **options)
 
 
+def shown_by(pair=None):
+    """TLS settings for a client of the server, whose certificate nobody has signed."""
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if pair:
+        load_certificate(context, pair.certificate, pair.key)
+    return context
+
+
 class Server(Daemon):
-    def __init__(self, plane, place, *flags, kubeconfig=None):
-        self.port = free_port()
+    """With `answers`, it also serves its API, at `url`."""
+
+    def __init__(self, plane, place, *flags, kubeconfig=None, answers=False):
+        self.port, api_port, self._token = free_port(), free_port(), plane.token
+        self.url = f"https://127.0.0.1:{api_port}{ANSWERS}"
         where = ["--kubeconfig", kubeconfig or plane.kubeconfig, "--database", place]
-        argv = [sys.executable, "-m", "kwota", "server", *where, f"--address=127.0.0.1:{self.port}", *flags]
+        addresses = [f"--health-address=127.0.0.1:{self.port}", *[f"--address=127.0.0.1:{api_port}"] * answers]
+        argv = [sys.executable, "-m", "kwota", "server", *where, *addresses, *flags]
         super().__init__(argv, plane.folder / f"server-{self.port}.log")
 
-    def get(self, path, **headers):
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", headers=headers)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as answer:
+    def get(self, path, token=None):
+        """A probe, or else an answer, by default for the administrator."""
+        url = f"http://127.0.0.1:{self.port}" if path in ("/healthz", "/readyz") else self.url
+        request = urllib.request.Request(url + path, headers={"Authorization": f"Bearer {token or self._token}"})
+        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=shown_by())
+        with urllib.request.build_opener(*handlers).open(request, timeout=30) as answer:
             return answer.read()
 
     def ready(self):

@@ -1,7 +1,13 @@
 """A control plane for `kwota manifests`."""
 
+import base64
+import json
 import subprocess
 import sys
+import time
+
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 from tests.support.control_plane import ControlPlane, client_certificate
 
@@ -14,7 +20,7 @@ class AggregatingPlane(ControlPlane):
     def _launch(self, program, flags):
         if program == "kube-apiserver":
             certificate, key = self.folder / "proxy.crt", self.folder / "proxy.key"
-            pair = client_certificate("front-proxy")
+            pair = self.proxy = client_certificate("front-proxy")
             certificate.write_bytes(pair.certificate)
             key.write_bytes(pair.key)
             flags = flags | {
@@ -31,6 +37,24 @@ class AggregatingPlane(ControlPlane):
 
     def token_of(self, namespace, account):
         return self.kubectl("-n", namespace, "create", "token", account).stdout.strip()
+
+    def signed_anew(self, token, expires_in):
+        """A ServiceAccount's token with another expiry. The API server issues none for less than ten minutes."""
+
+        def encoded(data):
+            return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+        head, claims, _ = token.split(".")
+        end = int(time.time()) + expires_in
+        claims = json.loads(base64.urlsafe_b64decode(claims + "==")) | {
+            "iat": end - 3600,
+            "nbf": end - 3600,
+            "exp": end,
+        }
+        text = f"{head}.{encoded(json.dumps(claims).encode())}"
+        key = serialization.load_pem_private_key((self.folder / "accounts.key").read_bytes(), None)
+        halves = utils.decode_dss_signature(key.sign(text.encode(), ec.ECDSA(hashes.SHA256())))
+        return f"{text}.{encoded(b''.join(half.to_bytes(32) for half in halves))}"
 
     def account(self, name, role):
         self.kubectl("create", "serviceaccount", name)

@@ -192,15 +192,14 @@ async def test_a_server_without_kwota_s_controller_and_through_an_outage_of_the_
         plane.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": kueues}))
         plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
         async with Client.connect(plane.kubeconfig) as client:
-            with Server(plane, place, "--user-label=owner", kubeconfig=as_a_reader(plane)) as server:
+            with Server(plane, place, "--user-label=owner", kubeconfig=as_a_reader(plane), answers=True) as server:
                 await asyncio.to_thread(server.ready)
                 await add("before")
                 await eventually(lambda: names_and_states() == [("before", "Waiting")])
                 (job,) = json.loads(server.get("/history?states=Waiting&states=Held&limit=5"))["jobs"]
                 assert (job["user"], job["userUnverified"]) == ("ann", True)
-                for path, headers, status in [("/usage?by=day", {}, 400), ("/usage", {"Host": "example.com"}, 403)]:
-                    with pytest.raises(urllib.error.HTTPError, match=str(status)):
-                        server.get(path, **headers)
+                with pytest.raises(urllib.error.HTTPError, match="400"):
+                    server.get("/usage?by=day")
                 assert server.stop(signal.SIGTERM) == 0
                 await client.delete(WORKLOADS.path("default", "before"))
                 await add("during")

@@ -47,5 +47,6 @@ class Services:
             service = f"{meta['namespace']}/{meta['labels']['kubernetes.io/service-name']}"
             targets = [each["port"] for each in part.get("ports") or () if (service, each["name"]) in ports]
             for endpoint in part.get("endpoints") or ():
-                if targets and endpoint["conditions"]["ready"]:
-                    yield self._workers[endpoint["targetRef"]["uid"]], targets[0]
+                worker = self._workers.get(endpoint["targetRef"]["uid"])
+                if targets and endpoint["conditions"]["ready"] and worker.sandbox:  # a Service may not wait for that
+                    yield worker, targets[0]

@@ -9,6 +9,8 @@ from kwota.api.quantity import parse_quantity
 from kwota.kube.errors import NotFound
 from kwota.kube.objects import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS
 
+_WRITABLE = "emptyDir", "persistentVolumeClaim"  # a claim's folder, too, lasts only as long as its pod
+
 
 def field_of(pod, reference):
     section, name = reference["fieldRef"]["fieldPath"].split(".")
@@ -27,11 +29,11 @@ class Volumes:
         complete = True
         for name, volume in self._volumes.items():
             (self._folder / name).mkdir(parents=True, exist_ok=True)
-            if "emptyDir" not in volume:
+            if volume.keys().isdisjoint(_WRITABLE):
                 try:
                     self._write(name, await self._files(volume))
                 except (NotFound, KeyError):
-                    complete = False
+                    complete &= volume.get("configMap", {}).get("optional", False)
         return complete
 
     def mounts(self, container):
@@ -43,7 +45,8 @@ class Volumes:
                 size = ("--size", int(parse_quantity(empty["sizeLimit"]))) if "sizeLimit" in empty else ()
                 yield *size, "--tmpfs", target
             else:
-                yield "--ro-bind" if empty is None or mount.get("readOnly") else "--bind", source.resolve(), target
+                is_fixed = mount.get("readOnly") or self._volumes[mount["name"]].keys().isdisjoint(_WRITABLE)
+                yield "--ro-bind" if is_fixed else "--bind", source.resolve(), target
 
     async def _files(self, source):
         match source:
