@@ -305,6 +305,9 @@ async def test_the_chart_keeps_the_copied_configuration_and_must_be_uninstalled_
 
 
 async def test_kwota_stays_when_kueue_fails_and_when_helm_uninstalls_it(control_plane, client, jobs):
+    values = "--set=serverOnly=true,image=kwota:new,serverConfigMap=kueue-manager-config"
+    helm(control_plane, "install", "kwota-server", CHART, values)
+    await eventually(lambda: jobs.kwota("history", "-n", jobs.name)[1].count(" Running ") == 2, 120)
     assert jobs.kwota(*TAKE_OVER)[0] == 0
     control_plane.images[kueue.IMAGE] = None
     status, output = jobs.kwota(*HAND_BACK, "--timeout=2")
@@ -317,4 +320,7 @@ async def test_kwota_stays_when_kueue_fails_and_when_helm_uninstalls_it(control_
     assert await kueues_objects(client) == before
     assert await read(client, CLUSTER_QUEUES, jobs.name)
     await jobs.move_on(evict=False)
+    await eventually(lambda: "Succeeded" in jobs.kwota("history", "a", "-n", jobs.name)[1], 60)
+    assert [pod.exits for pod in control_plane.pods("kwota-server")] == [[]]
+    assert "--config" not in control_plane.pods("kwota-server")[0].output()
     assert f"Kueue's Deployment {HOME}/{MANAGER} is gone" in jobs.kwota(*HAND_BACK)[1]

@@ -22,6 +22,7 @@ class ClusterState:
     notes: Sequence[str] = ()  # the same, for people
     own_standings: Sequence[Standing] = ()  # as the controller tells them to a user who cannot work them out
     viewer: Viewer = READS_ALL  # what is said of it must not name what they may not read
+    public_notes: Sequence[str] = ()  # those of `notes` that name nothing, which any viewer gets
 
     @property
     def hides_standings(self) -> bool:

@@ -39,12 +39,13 @@ def require_readable(viewer: Viewer, namespaces: Iterable[str]) -> None:
 
 
 def readable_part(state: ClusterState) -> ClusterState:
-    """Without the objects of other namespaces, and without the notes, any of which may name one."""
+    """Without the objects of other namespaces, and without the notes that may name one."""
     viewer = state.viewer
     if viewer.namespaces is None:
         return state
     objects = [obj for obj in state.objects if not obj.namespaced or viewer.reads(obj.metadata.namespace)]
-    return replace_fields(state, objects=objects, notes=[_NOTES_WITHHELD] if state.notes else [])
+    withheld = [_NOTES_WITHHELD] if set(state.notes).difference(state.public_notes) else []
+    return replace_fields(state, objects=objects, notes=[*state.public_notes, *withheld])
 
 
 class ViewersInspector:

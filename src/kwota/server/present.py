@@ -151,10 +151,11 @@ def _of_drafts(state: ClusterState, drafts: Sequence[WrittenJob]) -> list[Explan
         raise JobRefused(str(error)) from None
     if not all(state.viewer.reads(each.metadata.namespace) for each in outcomes if isinstance(each, Workload)):
         raise NotAllowed(NOT_IN_THAT_NAMESPACE)
+    answers = explain_outcomes(state, [_as_submitted_by(user, each) for each in outcomes], {}, _FORECAST_SECONDS)
     if any(user_of(metadata_of(each.body)) not in ("", user) for each in manifests):
-        note = f"kwota server takes each job for your own, whichever user its annotation {USER} names."
-        state = replace(state, notes=[*state.notes, note])
-    return explain_outcomes(state, [_as_submitted_by(user, each) for each in outcomes], {}, _FORECAST_SECONDS)
+        for answer in answers:
+            answer.notes.append(f"kwota server takes each job for your own, whichever user its {USER} names.")
+    return answers
 
 
 def _as_submitted_by(user: str, outcome: Outcome) -> Outcome:

@@ -29,6 +29,7 @@ _ASSUMED = (
     "kwota server has not been given the controller's Configuration, and assumes the default one. "
     "An administrator can give it with --config."
 )
+_LACKING = "There is something that kwota server cannot read, and leaves out. Its log says what."
 
 
 class WholeCluster(LiveCluster):
@@ -60,7 +61,8 @@ class WholeCluster(LiveCluster):
         self._logged = set(state.notes)
         # With nothing hidden, the cause is worked out even where the controller's words differ, as Kueue's do.
         notes = [_ASSUMED] if "Configuration" in state.hidden else []
-        return replace(state, hidden=frozenset(), notes=notes), unqueued
+        notes += [_LACKING] if len(state.notes) > len(notes) else []
+        return replace(state, hidden=frozenset(), notes=notes, public_notes=notes), unqueued
 
 
 class Sources:
