@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from kwota.cli.accounting.replay import recorded_trace
+from kwota.cli.accounting.source import HistorySource
 from kwota.offline.simulate.study import Study
 from kwota.offline.traces.request import TraceRequest
 from tests.cli.running import kwota
@@ -60,7 +61,7 @@ def test_a_replay_in_the_same_set_up_does_what_happened(ask, lab, place, tmp_pat
     (file := tmp_path / "queues.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}))
     since = "2026-01-01T04:00:30"
     assert "left out 1 job that never had quota" in ask("simulate", file, "--history", "--since", since)[1]
-    study = Study([file], TraceRequest((recorded_trace(place, since, ""),)))
+    study = Study([file], TraceRequest((recorded_trace(HistorySource("simulate", place, None, None), since, ""),)))
     played = [(job.name, job.submitted, job.started, job.finished) for job in study.play(study.setup).jobs]
     assert played == [("first", 0, 0, 750), ("second", 30, 750, 1350)]
 
@@ -101,7 +102,7 @@ def test_no_name_is_a_formula_or_steers_the_terminal(ask, lab, name):  # noqa: F
     [
         ("usage --since yesterday", "--since: 'yesterday' is not a time"),
         ("usage --since 2026-02-01 --until 2026-01-01", "since must be before until"),
-        ("usage --since 9000-01-01", "since: must not lie in the future"),
+        ("usage --since 9000-01-01 --database absent.db", "since: must not lie in the future"),
         ("history --until 0001-01-01", "between the years"),
         ("history --state done", "--state: 'Done' is not one of Waiting, "),
         ("history --database absent.db", "absent.db: holds no history"),

@@ -148,8 +148,8 @@ def test_no_command_names_what_is_another_s_or_steers_the_terminal(tenants, tmp_
             assert not re.search(f"{tenants.other_than(tenant).word}|may not list|no answer", output), (command, output)
             assert output.replace("\n", "").isprintable(), (command, output)
             assert not ("csv" in command and re.search(r'(^|,)"?=', output)), output
-    played = run(tenants.zebra, "simulate", tmp_path / "queues.yaml", "--history", "-o", "json")
-    assert ("zebra-big" in played, "okapi" in played) == (True, False), played
+    played = run(tenants.zebra, "simulate", tmp_path / "queues.yaml", "--history")
+    assert ("played 2 unfinished jobs" in played, "okapi" in played) == (True, False), played
     assert HOSTILE in data(tenants.zebra, "explain", "zebra-hostile")["job"]
 
 
