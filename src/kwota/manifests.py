@@ -155,7 +155,7 @@ def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, 
     for file in files:
         source = source_name(file)
         try:
-            objects = _objects_in(read_documents(file), source)
+            objects = objects_in(read_documents(file), source)
         except KwotaError as error:
             problems.append(str(error))
             continue
@@ -166,7 +166,8 @@ def _read_objects(files: list[str], problems: list[str]) -> Iterator[tuple[str, 
                 return
 
 
-def _objects_in(documents: list[Any], source: str) -> list[tuple[str, Any]]:
+def objects_in(documents: list[Any], source: str) -> list[tuple[str, Any]]:
+    """With lists unwrapped, each with its place."""
     found = (each for n, document in enumerate(documents, 1) for each in _unwrapped(document, f"document {n}"))
     objects = list(itertools.islice(found, MAX_OBJECTS + 1))
     if len(objects) > MAX_OBJECTS:

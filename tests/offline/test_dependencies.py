@@ -63,7 +63,9 @@ def test_the_example_runs_in_order():
 def test_a_snapshot_names_the_workloads_of_the_predecessors():
     world = World()
     world.submit(job("train"), job("fetch", queue=""), job("judge", annotations={"kwota/after": "train,fetch"}))
-    stored = [msgspec.json.decode(msgspec.json.encode(each)) for each in world.workloads.values()]
+    stored = [
+        {"kind": "Workload"} | msgspec.json.decode(msgspec.json.encode(each)) for each in world.workloads.values()
+    ]
     docs, notes = copy_workloads(stored, world.sim.now)
     assert docs[1]["metadata"]["annotations"]["kwota/after"] == world.workload("train").metadata.name
     assert notes[0] == "Left out 1 job that others wait for, and so those dependencies"

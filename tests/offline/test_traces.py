@@ -4,7 +4,8 @@ import pytest
 
 from kwota.errors import KwotaError
 from kwota.offline.traces import cells
-from kwota.offline.traces.read import read_trace
+from kwota.offline.traces.read import read_traces
+from kwota.offline.traces.request import TraceRequest
 from kwota.offline.traces.rows import MAX_BYTES, MAX_JOBS, JobShape, Row, Vocabulary
 
 VOCABULARY = Vocabulary(frozenset({("lab", "main")}), frozenset({"cpu", "nvidia.com/gpu"}), frozenset({"high"}))
@@ -24,7 +25,7 @@ SWF = "; Version: 2.2\n" + "".join(
 def read(tmp_path):
     def read(content, name="trace.csv", vocabulary=VOCABULARY, queue=None):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trace(tmp_path / name, vocabulary, queue)
+        return read_traces(TraceRequest((tmp_path / name,), queue), vocabulary)
 
     return read
 
@@ -51,7 +52,7 @@ def test_what_is_left_out_or_may_be_misread_is_noted(read):
     trace = read(f"{HEADER},User_ID,Remarks\na,main,45730.375,5,ann,fine\n")
     assert trace.rows == [Row("a", 45730.375, 5, None, JobShape("lab", "main", 0, 1, ()))]
     assert "left out column User_ID, Remarks" in trace.notes[0]
-    assert "if it holds dates" in trace.notes[-1]
+    assert "if it holds dates" in trace.notes[1]
 
 
 def test_rows_have_users_and_name_the_rows_that_they_follow(read):
@@ -103,8 +104,8 @@ def test_spellings_of_a_time(text, seconds):
         (f"{HEADER}\na,main,1 Mar 2025 12:00,5\n", "is not an ISO 8601 timestamp"),
         (f"{HEADER}\na,main,0,5\n\nb,main,0,soon\n", "line 4, column duration: 'soon' is not a time"),
         (f'{HEADER}\n"a\nb",main,0,5\nc,main,-1,5\n', "line 4, column submit: '-1' is not between"),
-        (f"{HEADER}\na,main,0\n", "line 2, column duration: it is empty"),
-        (f"{HEADER}\na,main,0,nan\n", "line 2, column duration"),
+        (f"{HEADER}\na,main,,5\n", "line 2, column submit: it is empty"),
+        (f"{HEADER}\na,main,0,inf\n", "line 2, column duration"),
         (f"{HEADER}\na,main,0,1e99\n", "100 years"),
         (f"{HEADER}\na,main,0,1,5\n", "line 2, column 5: '5' stands under no column title"),
         (f'{HEADER}\na,main,0,"1,234"\n', "could mean 1234 or 1.234"),
@@ -207,9 +208,13 @@ def test_a_timestamp_may_lack_its_zeros(text):
     ("content", "doubts"),
     [
         (f"{HEADER}\na,main,0,5\n", ["no job requests anything; add a column for cpu, nvidia.com/gpu"]),
-        (f"{HEADER},memory\na,main,0,5,16\n", ["column memory: 16 is read as bytes; give a unit, as in 16Gi"]),
+        (
+            f"{HEADER},memory\na,main,0,5,16\n",
+            ["column memory: 16 is read as bytes; give a unit, as in 16Gi or --unit memory=Gi"],
+        ),
         (f"{HEADER},memory\na,main,0,5,16Mi\nb,main,0,5,\n", []),
     ],
 )
 def test_jobs_that_ask_for_next_to_nothing_are_noted(read, content, doubts):
-    assert [note.partition("trace.csv: ")[2] for note in read(content).notes] == doubts
+    covered = Vocabulary(VOCABULARY.local_queues, VOCABULARY.resources, uncharged=("memory",))
+    assert [note.partition("trace.csv: ")[2] for note in read(content, vocabulary=covered).notes] == doubts

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ MIN_RUNTIME = "kwota/min-runtime"
 SUBMIT_AT = "kwota/submit-at"
 DURATION = "kwota/duration"
 READY_AFTER = "kwota/ready-after"
+ENDS = "kwota/ends"
 POD_REQUESTS = "kwota/pod-requests"
 ARRAY_LIMIT = "kwota/array-limit"
 LIVE_PODS = "kwota/live-pods"
@@ -34,6 +36,14 @@ NEVER = timedelta.max
 _LONGEST = timedelta(days=36500)
 
 Annotations = Mapping[str, str]
+
+
+class Ends(StrEnum):
+    """How a simulated job ends."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    AT_LIMIT = "at-limit"  # it succeeds as its time limit is used up, if its duration is not over by then
 
 
 class ArrayLimit(NamedTuple):
@@ -120,6 +130,12 @@ def ready_after(annotations: Annotations) -> timedelta | None:
     return NEVER if annotations.get(READY_AFTER) == "never" else _duration_at(annotations, READY_AFTER)
 
 
+def ends(annotations: Annotations) -> Ends | None:
+    if ENDS in annotations and annotations[ENDS] not in tuple(Ends):
+        raise ValueError(f"{annotations[ENDS]!r:.100} must be one of {', '.join(Ends)}")
+    return Ends(annotations[ENDS]) if ENDS in annotations else None
+
+
 def array_limit(annotations: Annotations) -> ArrayLimit | None:
     if ARRAY_LIMIT not in annotations:
         return None
@@ -177,6 +193,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     SUBMIT_AT: ((_ANY_JOB,), submit_at),
     DURATION: ((_ANY_JOB,), duration),
     READY_AFTER: ((_ANY_JOB, "ProvisioningRequestConfig"), ready_after),
+    ENDS: ((_ANY_JOB,), ends),
     POD_REQUESTS: (("Workload",), pod_requests),
     LIVE_PODS: (("Workload",), live_pods),
     DEFAULT_TIME_LIMIT: (("Workload",), lambda annotations: None),

@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
+
+from kwota.errors import KwotaError
+from kwota.offline.frames import frame_of
 
 State = Literal["finished", "pending", "failed", "reserved", "running", "deactivated"]
 
@@ -99,3 +102,18 @@ class Simulation:
     usage: dict[str, dict[str, Levels]] = field(repr=False)
     quotas: dict[str, dict[str, Levels]] = field(repr=False)
     date: datetime | None = None  # of second 0, if the jobs have dates
+
+    def to_pandas(self, of: Literal["jobs", "queues"] = "jobs") -> Any:
+        """A row for each job, without its runs, or for each ClusterQueue."""
+        return frame_of(self._records(of), "pandas")
+
+    def to_polars(self, of: Literal["jobs", "queues"] = "jobs") -> Any:
+        return frame_of(self._records(of), "polars")
+
+    def _records(self, of: str) -> list[dict[str, Any]]:
+        if of == "queues":
+            return [{"cluster_queue": name, **msgspec.structs.asdict(queue)} for name, queue in self.queues.items()]
+        if of != "jobs":
+            raise KwotaError(f"{of!r} is neither 'jobs' nor 'queues'")
+        names = [*(name for name in JobResult.__struct_fields__ if name != "runs"), "wait"]
+        return [{name: getattr(job, name) for name in names} for job in self.jobs]

@@ -3,8 +3,6 @@
 Only listed fields are copied, so commands, environment, volumes and free-form annotations stay behind.
 """
 
-import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -21,8 +19,9 @@ from kwota.api.pods import PodTemplate
 from kwota.api.run_time import SERVING_KINDS
 from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put, true_condition
 from kwota.api.users import USER
-from kwota.api.workload import ADMITTED, FINISHED, PODS_READY
+from kwota.api.workload import ADMITTED, FINISHED
 from kwota.config_file import CONFIG_GROUP
+from kwota.offline.pasts import Durations, Past, guess_notes, past_of
 from kwota.offline.snapshot_checks import with_playable_checks
 from kwota.offline.snapshot_dependencies import with_dependencies
 from kwota.offline.wording import counted, some_of
@@ -34,7 +33,6 @@ _OF_POD = (
 )
 _OF_CONTAINER = ("name", "resources", "restartPolicy")
 _OF_WORKLOAD = ("queueName", "priority", "priorityClassRef", "maximumExecutionTimeSeconds")
-_TYPICAL_SECONDS = 3600
 
 
 class Copies(NamedTuple):
@@ -47,34 +45,33 @@ def copy_setup(objects: Iterable[Doc], workloads: Iterable[Doc] = ()) -> Copies:
     return Copies(*with_playable_checks(docs, workloads))
 
 
-def copy_workloads(workloads: Iterable[Doc], now: datetime) -> Copies:
+def copy_workloads(workloads: Iterable[Doc], now: datetime, start: datetime | None = None) -> Copies:
+    """With no `start`, the first is at second 0."""
     everything = sorted(workloads, key=_created)
     running = {_key(each) for each in everything if not true_condition(each, FINISHED)}
     growths = {_key(each) for each in everything if _predecessor(each) in running and not _since(each, ADMITTED)}
-    kept = [workload for workload in everything if _counts(workload) and _key(workload) not in growths]
-    typical = _typical_durations(kept)
-    start = _created(kept[0]) if kept else now
+    known = [(each, past_of(each, now)) for each in everything if _is_sound(each) and _key(each) not in growths]
+    played = [(workload, past) for workload, past in known if _has_a_run(workload, past)]
+    kept = [workload for workload, _ in played]
+    durations = Durations(
+        each for each in played if dig(true_condition(each[0], FINISHED), "reason") != slices.REPLACED
+    )
+    start = start or (_created(kept[0]) if kept else now)
     docs = []
-    guessed = 0
-    for workload in kept:
-        ready_after, ran = _history(workload, now)
-        limit = dig(workload, "spec", "maximumExecutionTimeSeconds")
-        if true_condition(workload, FINISHED):
-            duration = ran
-        elif limit:
-            duration = max(limit - ready_after - _earlier_slices_ran(workload), 0)
-        else:
-            duration = ran + typical.get(_queue(workload), typical[None])
-            guessed += 1
-        docs.append(_copy_workload(workload, (_submitted(workload) - start).total_seconds(), ready_after, duration))
+    for workload, past in played:
+        duration, ends = durations.of(workload, past)
+        if not past.is_over and ends is annotations.Ends.AT_LIMIT:
+            duration = max(duration - _earlier_slices_ran(workload), 0)
+        docs.append(
+            _copy_workload(workload, (_submitted(workload) - start).total_seconds(), past.ready_after, duration, ends)
+        )
     docs, notes = with_dependencies(docs, kept)
-    if guessed:
-        notes.append(f"{annotations.DURATION} is a guess for {counted(guessed, 'unfinished workload')} with no limit")
+    notes += guess_notes(played)
     if growths or any(true_condition(each, slices.JOB_RUNNING) for each in kept):
         notes.append("Each size that an elastic job has had is a job of its own. A growth that still waits is left out")
     if left_out := len(everything) - len(kept) - len(growths):
         notes.append(
-            f"Left out {counted(left_out, 'workload')} that ended without running, are deactivated or are malformed"
+            f"Left out {counted(left_out, 'workload')} that ended without running, are stopped or are malformed"
         )
     return Copies(docs, notes)
 
@@ -164,52 +161,27 @@ def _earlier_slices_ran(workload: Doc) -> float:
     return (admitted - since).total_seconds() if since and admitted else 0
 
 
-def _queue(workload: Doc) -> str:
-    return f"{workload['metadata']['namespace']}/{dig(workload, 'spec', 'queueName')}"
-
-
 def _since(workload: Doc, condition: str) -> datetime | None:
     found = true_condition(workload, condition)
     return datetime.fromisoformat(found["lastTransitionTime"]) if found else None
 
 
-def _counts(workload: Doc) -> bool:
+def _is_sound(workload: Doc) -> bool:
     try:
         msgspec.convert([pod_set["template"] for pod_set in workload["spec"]["podSets"]], list[PodTemplate])
     except msgspec.ValidationError:  # the API server leaves templates unchecked
         return False
-    if is_variant(metadata_of(workload)):
-        return False
-    if true_condition(workload, FINISHED):
-        return true_condition(workload, ADMITTED) is not None
-    return bool(dig(workload, "spec", "active", default=True))
+    return not is_variant(metadata_of(workload))
 
 
-def _history(workload: Doc, now: datetime) -> tuple[float, float]:
-    """Of its latest run: the seconds until its pods were ready, and the seconds after that."""
-    admitted = _since(workload, ADMITTED)
-    if admitted is None:
-        return 0, 0
-    end = max(_since(workload, FINISHED) or now, admitted)
-    ready = min(max(_since(workload, PODS_READY) or admitted, admitted), end)
-    return (ready - admitted).total_seconds(), (end - ready).total_seconds()
+def _has_a_run(workload: Doc, past: Past) -> bool:
+    """Behind it or ahead."""
+    return past.ran is not None if past.is_over else bool(dig(workload, "spec", "active", default=True))
 
 
-def _typical_durations(workloads: Iterable[Doc]) -> dict[str | None, float]:
-    """The median of each LocalQueue's finished Workloads and, under None, of all."""
-    durations: dict[str | None, list[float]] = defaultdict(list)
-    for workload in workloads:
-        is_an_end = dig(true_condition(workload, FINISHED), "reason") != slices.REPLACED
-        if is_an_end and (finished := _since(workload, FINISHED)):
-            for queue in (_queue(workload), None):
-                durations[queue].append(_history(workload, finished)[1])
-    typical: dict[str | None, float] = {None: _TYPICAL_SECONDS}
-    return typical | {queue: statistics.median(seconds) for queue, seconds in durations.items()}
-
-
-def _copy_workload(workload: Doc, submit: float, ready_after: float, duration: float) -> Doc:
+def _copy_workload(workload: Doc, submit: float, ready_after: float, duration: float, ends: annotations.Ends) -> Doc:
     times = {annotations.SUBMIT_AT: submit, annotations.READY_AFTER: ready_after, annotations.DURATION: duration}
-    notes = {key: f"{seconds:.0f}s" for key, seconds in times.items()}
+    notes = {key: f"{seconds:.0f}s" for key, seconds in times.items()} | {annotations.ENDS: ends.value}
     notes |= _only(annotations_of(workload), [annotations.SERVING, annotations.MIGRATES, USER])
     if any(owner.kind in SERVING_KINDS for owner in metadata_of(workload).owner_references):  # a copy has no owners
         notes[annotations.SERVING] = "true"

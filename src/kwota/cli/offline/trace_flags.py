@@ -1,6 +1,6 @@
 """The flags that say which jobs to play, for every command that plays a trace. Quick to import."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,9 +15,34 @@ if TYPE_CHECKING:
 @sharing
 def reading_traces(
     trace: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="Jobs as CSV or SWF, gzipped or not. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Jobs as CSV, SWF, or the output of sacct or kubectl. May be repeated."),
     ] = None,
-    queue: Annotated[str | None, typer.Option(metavar="NAME", help="The LocalQueue for an SWF trace.")] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The LocalQueue for all jobs of the traces.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD=TITLE", help="Where a field or resource is, as in submit=created. May be repeated."
+        ),
+    ] = None,
+    unit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=UNIT", help="What bare numbers count, as in time=m or memory=Mi. May be repeated."),
+    ] = None,
+    amounts: Annotated[
+        Literal["pod", "job"] | None, typer.Option(help="Whether amounts are each pod's, as by default, or the job's.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEST", help="Keep only such rows, as in team=a,b or 'gpus>0'. May be repeated."),
+    ] = None,
+    header: Annotated[str | None, typer.Option(metavar="TITLE,...", help="For a table that has none.")] = None,
+    overruns: Annotated[
+        Literal["extend", "deactivate"] | None,
+        typer.Option(help="For a job that is longer than its limit. By default extend, except in Kwota's own CSV."),
+    ] = None,
     history: Annotated[bool, typer.Option("--history", help="Play the jobs that `kwota server` recorded.")] = False,
     since: Since = "",
     until: Until = "",
@@ -27,8 +52,10 @@ def reading_traces(
 ) -> "TraceRequest":
     from kwota.offline.traces.request import TraceRequest
 
-    if history and (trace or queue):
-        raise KwotaError("--history takes the place of a trace, so leave out --trace and --queue")
+    columns, units = _pairs("--column", column, "TITLE"), _pairs("--unit", unit, "UNIT")
+    request = TraceRequest(tuple(trace or ()), queue, columns, units, amounts, tuple(where or ()), header, overruns)
+    if history and (stray := ["--trace"] * bool(trace) + request.given()):
+        raise KwotaError(f"--history takes the place of a trace, so leave out {' and '.join(stray)}")
     if (since or until) and not history:
         raise KwotaError("--since and --until choose a period of --history, so they need it")
     if (kubeconfig or context) and not history:
@@ -39,4 +66,15 @@ def reading_traces(
 
         source = HistorySource("simulate --history", database, kubeconfig, context)
         return TraceRequest((recorded_trace(source, since, until),))
-    return TraceRequest(tuple(trace or ()), queue)
+    return request
+
+
+def _pairs(flag: str, texts: list[str] | None, right: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        field, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise KwotaError(f"{flag} {text[:60]!r}: write FIELD={right}")
+        if pairs.setdefault(field, value) != value:
+            raise KwotaError(f"{flag} {field[:60]}: it is given twice")
+    return pairs

@@ -13,12 +13,13 @@ from kwota.api import annotations, keys
 from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.meta import ObjectMeta
 from kwota.api.run_time import SERVING_KINDS
-from kwota.api.unstructured import annotations_of, dig, labels_of, parse_count
+from kwota.api.unstructured import annotations_of
 from kwota.api.users import USER
 from kwota.api.workload import PodSet, Workload, WorkloadSpec
 from kwota.jobs.kinds.ray import RAY_CLUSTER
 from kwota.jobs.kinds.serving import DEPLOYMENT
 from kwota.manifests import Manifest, refuse
+from kwota.offline.pasts import limit_of
 from kwota.offline.simulate.pods import Arrival
 from kwota.offline.simulate.row_links import RowLinks, workload_name
 from kwota.offline.traces.rows import Row
@@ -46,11 +47,17 @@ def duration_of(job: Manifest) -> timedelta | None:
     stated = annotations_of(job.body)
     if annotations.DURATION in stated:
         return annotations.duration(stated)
-    limit = dig(job.body, "spec", "maximumExecutionTimeSeconds") if job.body["kind"] == Workload.kind else None
-    if limit := limit or parse_count(labels_of(job.body).get(keys.MAX_EXEC_TIME, "")):
+    if limit := limit_of(job.body):
         return timedelta(seconds=limit)
     is_endless = job.kind in _NEVER_END or annotations.ready_after(stated) == annotations.NEVER
     return annotations.NEVER if is_endless else None
+
+
+def ends_of(job: Manifest) -> annotations.Ends:
+    """A duration that was only taken from the limit must not doom a job that is preempted."""
+    stated = annotations_of(job.body)
+    is_guess = annotations.DURATION not in stated and limit_of(job.body)
+    return annotations.ends(stated) or (annotations.Ends.AT_LIMIT if is_guess else annotations.Ends.SUCCEEDED)
 
 
 def _of_manifest(job: Manifest, priorities: Mapping[str, int], start: datetime) -> Arrival:
@@ -61,6 +68,7 @@ def _of_manifest(job: Manifest, priorities: Mapping[str, int], start: datetime) 
         job=job.body if job.kind == "Job" else _afresh(job, priorities),
         duration=duration_of(job) or timedelta(),
         ready_after=annotations.ready_after(stated) or timedelta(),
+        ends=ends_of(job),
     )
 
 
@@ -91,7 +99,9 @@ def _of_row(row: Row, position: int, priorities: Mapping[str, int], start: datet
             maximum_execution_time_seconds=row.limit,
         ),
     )
-    return Arrival(row.name, start + timedelta(seconds=row.submit), workload, timedelta(seconds=row.duration))
+    return Arrival(
+        row.name, start + timedelta(seconds=row.submit), workload, timedelta(seconds=row.duration), ends=row.ends
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from kwota.api import keys
-from kwota.api.annotations import DURATION, READY_AFTER, SUBMIT_AT
+from kwota.api.annotations import DURATION, ENDS, READY_AFTER, SUBMIT_AT
 from kwota.api.cluster_state import ClusterState
 from kwota.api.config import Configuration
 from kwota.api.meta import without_nulls
@@ -121,7 +121,9 @@ def _workload_problems(workload: Workload, taken: set[str]) -> list[str]:
 
 def _standing_in_for(job: Manifest, workload: Workload) -> Manifest:
     """The Workload, with the job's kind and times, and the name by which users know it."""
-    times = {key: text for key, text in annotations_of(job.body).items() if key in (SUBMIT_AT, DURATION, READY_AFTER)}
+    times = {
+        key: text for key, text in annotations_of(job.body).items() if key in (SUBMIT_AT, DURATION, READY_AFTER, ENDS)
+    }
     body = {"apiVersion": Workload.api_version, "kind": Workload.kind} | msgspec.json.decode(
         msgspec.json.encode(workload)
     )

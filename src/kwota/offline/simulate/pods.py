@@ -5,7 +5,8 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from kwota.api.annotations import NEVER
+from kwota.api.annotations import NEVER, Ends
+from kwota.api.status import run_deadline
 from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import EVICTED, Workload
 from kwota.jobs.kind import Outcome
@@ -16,6 +17,7 @@ from kwota.offline.simulate.alarms import Alarms
 from kwota.offline.simulate.nodes import Launch, SimulatedNodes
 
 _SUCCESS = Outcome(True)
+_FAILURE = Outcome(False, "It fails at the end of its run, as it did when it was recorded")
 _TOO_LATE = Outcome(False, "It ran past its activeDeadlineSeconds")
 
 
@@ -27,6 +29,7 @@ class Arrival(NamedTuple):
     job: Workload | Doc
     duration: timedelta  # from when its pods are ready, or NEVER
     ready_after: timedelta = timedelta()
+    ends: Ends = Ends.SUCCEEDED
 
 
 class TimedPods:
@@ -50,6 +53,7 @@ class TimedPods:
         self.active = self.ready = 0
         self.hindrance = ""  # why its latest run has not come to an end
         self._duration, self._ready_after = arrival.duration, arrival.ready_after
+        self._ends = arrival.ends
         self._deadline = None if isinstance(job, Workload) else dig(job, "spec", "activeDeadlineSeconds")
         self._alarms, self._nodes, self._touch = alarms, nodes, touch
         self._pending_alarms: list[int] = []
@@ -93,7 +97,13 @@ class TimedPods:
         evicted = self.played.workload.condition(EVICTED) if self.played.workload else None
         self._halt(evicted.reason if evicted and evicted.holds else "Stopped")
 
+    def _end_at_limit(self) -> None:
+        if self.played.workload and (deadline := run_deadline(self.played.workload)):
+            self._after(max(deadline - self._alarms.now, timedelta()), lambda: self._end(_SUCCESS))
+
     def _placed(self, refusal: str | None) -> None:
+        if refusal is None and self._ends is Ends.AT_LIMIT and self._ready_after != NEVER:
+            self._end_at_limit()
         if refusal is not None:
             self.hindrance = f"The quota fits, but the nodes do not: {refusal}"
             return
@@ -112,7 +122,9 @@ class TimedPods:
             self.hindrance = "Nothing says when it ends"
         else:
             self.hindrance = ""
-            self._after(self._duration - self._saved, lambda: self._end(_SUCCESS))
+            self._after(
+                self._duration - self._saved, lambda: self._end(_FAILURE if self._ends is Ends.FAILED else _SUCCESS)
+            )
         if self.played.started and (self._launch or self._ready_after):  # otherwise the life cycle is looking now
             self._touch(self.played)
 

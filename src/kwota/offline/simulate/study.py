@@ -1,12 +1,14 @@
 """Jobs, read once, and the set-ups to play them in."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from kwota.api.annotations import ready_after
+from kwota.api.charges import ignores_undeclared
 from kwota.api.cluster import Node
 from kwota.api.config import Configuration
 from kwota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
@@ -14,18 +16,22 @@ from kwota.api.unstructured import annotations_of
 from kwota.errors import KwotaError
 from kwota.jobs.catalogue import with_every_kind
 from kwota.manifests import Manifest, load_configuration
+from kwota.offline.frames import table_of
 from kwota.offline.memory.predecessors import awaited_by
 from kwota.offline.results import Simulation
 from kwota.offline.setup import Setup, build_setup, is_job, is_other_job, read_files
 from kwota.offline.simulate.arrivals import arrivals
 from kwota.offline.simulate.autoscaler import provisioning_notes
 from kwota.offline.simulate.calendar import as_of, missed_windows, start_of
+from kwota.offline.simulate.input_notes import guessed_jobs, unrouted_jobs
 from kwota.offline.simulate.other_kinds import add_other_kinds, is_for_other_kinds
+from kwota.offline.simulate.own_times import with_own_times
 from kwota.offline.simulate.playback import Playback, Spectator
 from kwota.offline.simulate.row_links import RowLinks
 from kwota.offline.simulate.scenario import Length, Moment, Scenario
+from kwota.offline.traces.merge import beginning_at
 from kwota.offline.traces.read import read_traces
-from kwota.offline.traces.request import TraceRequest
+from kwota.offline.traces.request import AmountsPer, Overruns, TraceRequest
 from kwota.offline.traces.rows import Trace, Vocabulary
 from kwota.offline.wording import counted
 
@@ -44,14 +50,15 @@ class Study:
         if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
             raise KwotaError(f"{stray}: a trace goes after --trace")
         self._defaults = load_configuration(None)
-        self._manifests, self._config = read_files(files, config, self._defaults)
+        self._written, self._config = read_files(files, config, self._defaults)
+        queues = self._simulated([each for each in self._written if not _is_any_job(each)], self._config)
+        trace = read_traces(traces, _vocabulary(queues))
+        self._manifests, notes, start = with_own_times(self._written, self._config, trace.start)
+        self._trace = beginning_at(start, trace, notes)
         self.setup = self._simulated(self._manifests, self._config)
-        if traces.queue and not traces.sources:
-            raise KwotaError("--queue says where the jobs of an SWF trace go, so it needs --trace")
         if not traces.sources and not self.setup.jobs:
             problem = "nothing to play: the manifests have no job that can be played, and there is no --trace"
-            raise KwotaError("\n".join([problem, *self.setup.notes]))
-        self._trace = read_traces(traces, _vocabulary(self.setup))
+            raise KwotaError("\n".join([problem, *self.setup.notes, *notes]))
         self._scenario = scenario or Scenario()
         self._played = self._scenario.choose(self.setup.jobs, self._trace)
         self.files = [*files, *([config] if config else [])]
@@ -87,7 +94,7 @@ class Study:
         if not changes and config is self._config:
             raise KwotaError("--compare: these files change nothing: they hold no queue, node or Configuration")
         setup = self._simulated(_merged(self._manifests, changes), config)
-        own = [manifest.body for manifest in self._manifests if _is_any_job(manifest)]
+        own = [manifest.body for manifest in self._written if _is_any_job(manifest)]
         if (jobs := [manifest.body for manifest in others if _is_any_job(manifest)]) and jobs != own:
             setup.notes.append(
                 f"Both set-ups play the first one's jobs: left out {counted(len(jobs), 'job')} of the second"
@@ -103,21 +110,28 @@ class Study:
         checkpoint = self._scenario.checkpoint_interval
         playback = Playback(_config_for(setup), as_of(start, setup.objects), start, spectator, awaited, checkpoint)
         result = playback.play(arrivals(jobs, trace.rows, classes, start))
-        notes = [*setup.notes, *trace.notes, *result.notes, *missed_windows(setup, start, result.end)]
+        notes = [*setup.notes, *trace.notes, *result.notes]
+        notes += [*unrouted_jobs(setup, result.jobs), *missed_windows(setup, start, result.end)]
         return replace(result, notes=notes, date=trace.start)
 
     def _simulated(self, manifests: Sequence[Manifest], config: Configuration) -> Setup:
         setup = build_setup([each for each in manifests if not is_for_other_kinds(each)], config, plays_autoscaler=True)
         add_other_kinds(setup, manifests, with_every_kind(config) if config is self._defaults else config)
-        setup.notes += provisioning_notes(setup)
+        setup.notes += [*provisioning_notes(setup), *guessed_jobs(setup.jobs)]
         return setup
 
 
 def simulate(
     *files: File,
-    trace: File | None = None,
+    trace: object = None,
     config: File | None = None,
     queue: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | None = None,
+    amounts: AmountsPer | None = None,
+    where: str | Sequence[str] = (),
+    header: str | None = None,
+    overruns: Overruns | None = None,
     demand: float = 1,
     seed: int = 0,
     from_: Moment | None = None,
@@ -126,12 +140,16 @@ def simulate(
 ) -> Simulation:
     """Play jobs in virtual time, as `kwota simulate` does. Raises `KwotaError` for bad input.
 
-    `files` are manifests or folders of them; of two objects with one name, the later counts. `trace` is a CSV or SWF
-    file, `config` a Configuration file, and `queue` the LocalQueue for an SWF trace.
+    `files` are manifests or folders of them; of two objects with one name, the later counts. `trace` is a file, a
+    pandas or Polars frame, or a list of those. `config` is a Configuration file. The rest are the flags of their names.
     """
-    study = Study(
-        files, TraceRequest((trace,) if trace else (), queue), config, Scenario(demand, from_, to, checkpoint, seed)
+    given = trace if isinstance(trace, list | tuple) else [] if trace is None else [trace]
+    sources = tuple(os.fspath(each) if isinstance(each, str | os.PathLike) else table_of(each) for each in given)
+    tests = (where,) if isinstance(where, str) else tuple(where)
+    traces = TraceRequest(
+        tuple(filter(None, sources)), queue, columns or {}, units or {}, amounts, tests, header, overruns
     )
+    study = Study(files, traces, config, Scenario(demand, from_, to, checkpoint, seed))
     return study.play(study.setup)
 
 
@@ -162,6 +180,7 @@ def _vocabulary(setup: Setup) -> Vocabulary:
         frozenset((queue.metadata.namespace, queue.metadata.name) for queue in setup.of_type(LocalQueue)),
         frozenset(inputs.union(*(group.covered_resources for group in groups))),
         frozenset(_priorities(setup)),
+        ("",) if ignores_undeclared(setup.config) else setup.config.resources.exclude_resource_prefixes,
     )
 
 

@@ -1,1 +1,1 @@
-"""Job traces: CSV, or the Standard Workload Format."""
+"""Job traces: tables, the output of sacct and of kubectl, and the Standard Workload Format."""

@@ -1,12 +1,15 @@
-"""The value in one cell of a CSV trace. Each reader raises ValueError, saying what to write instead."""
+"""The value in one cell of a table. Each reader raises ValueError, saying what to write instead."""
 
+import math
 import re
 from datetime import datetime
+from fractions import Fraction
 
 from kwota.api.annotations import length_of
 from kwota.api.quantity import parse_quantity
 from kwota.offline.traces.rows import MAX_SECONDS
 
+_MOST = 2**63 - 1
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
 _SPACED = re.compile(r"\d{1,3}(?:[\s'\u2019]\d{3})+(?:[.,]\d+)?")
 _GROUPED = {
@@ -19,6 +22,10 @@ _ISO_DURATION = re.compile(r"P(?:([\d.]+D))?(?:T((?:[\d.]+[HMS])+))?")
 _LONE_DIGIT = re.compile(r"(?<=[- ])\d(?=[- :]|$)")  # spreadsheets drop the zero of 09:00
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?|\d{8}T")
 _OTHER_DATE = re.compile(r"\d\.\d\d?\.\d+ +\d+:|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)")
+_TIME_WORDS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d", "millisecond": "ms"}
+# How programs spell a value that they do not have.
+UNKNOWN = frozenset(("", "-", "none", "unknown", "invalid", "null", "nan", "nat", "na", "n/a", "<na>"))
+ENDLESS = frozenset(("unlimited", "infinite", "inf", "partition_limit"))
 
 
 def plain(text: str, decimal_commas: bool) -> str:
@@ -42,16 +49,46 @@ def plain(text: str, decimal_commas: bool) -> str:
     return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
 
 
-def seconds(text: str, decimal_commas: bool = False) -> float:
-    value = float(text) if text.isdecimal() else _length(plain(text, decimal_commas))
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def time_unit(text: str) -> float:
+    """In seconds."""
+    word = text.strip()
+    word = _TIME_WORDS.get(word.removesuffix("s"), word)
+    try:
+        length = 1e-9 if word == "ns" else seconds(word if word[:1].isdigit() else f"1{word}")
+    except ValueError:
+        length = 0
+    if not length or not word:
+        raise ValueError(f"{text[:40]!r} is not a unit of time such as ms, s, m, h or d")
+    return length
+
+
+def resource_unit(text: str) -> Fraction:
+    word = re.sub(r"(?<=[kKMGTP])B$|(?<=i)B$", "", text.strip()).replace("milli", "m")
+    try:
+        size = parse_quantity(f"1{word}" if word[:1].isalpha() else word)
+    except ValueError:
+        size = Fraction()
+    if size <= 0:
+        raise ValueError(f"{text[:40]!r} is not a unit such as Mi, Gi, m (thousandths) or 0.01")
+    return size
+
+
+def seconds(text: str, decimal_commas: bool = False, unit: float = 1) -> float:
+    """`unit` is that of a bare number."""
+    value = float(text) * unit if text.isdecimal() else _length(plain(text, decimal_commas), unit)
     if not 0 <= value <= MAX_SECONDS:
-        raise ValueError(f"{text[:40]!r} is not between 0 seconds and 100 years")
+        hint = "; if it is not in seconds, give a --unit, as in time=ms" if value > 0 and unit == 1 else ""
+        raise ValueError(f"{text[:40]!r} is not between 0 seconds and 100 years{hint}")
     return value
 
 
-def _length(text: str) -> float:
+def _length(text: str, unit: float) -> float:
     if _NUMBER.fullmatch(text):
-        return float(text)
+        return float(text) * unit
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, rest = map(float, clock.groups("0"))
         return ((days * 24 + hours) * 60 + minutes) * 60 + rest
@@ -63,10 +100,10 @@ def _length(text: str) -> float:
         raise ValueError(f"{text[:40]!r} is not a time such as 90 (seconds), 1h30m or 01:30:00") from None
 
 
-def moment(text: str, decimal_commas: bool = False) -> float | datetime:
+def moment(text: str, decimal_commas: bool = False, unit: float = 1) -> float | datetime:
     """Seconds from the start, or a timestamp."""
     if text.isdecimal() or not (_DATE.match(text) or "/" in text or _OTHER_DATE.search(text)):
-        return seconds(text, decimal_commas)
+        return seconds(text, decimal_commas, unit)
     try:
         return datetime.fromisoformat(_LONE_DIGIT.sub(r"0\g<0>", text.replace("/", "-")).replace(" UTC", "Z"))
     except ValueError:
@@ -80,10 +117,20 @@ def whole_number(text: str, least: int, most: int, decimal_commas: bool = False)
     return int(float(spelt))
 
 
-def quantity(text: str, decimal_commas: bool = False) -> str | None:
-    """None for a request of nothing."""
+def quantity(text: str, decimal_commas: bool = False, unit: Fraction | None = None) -> str | None:
+    """None for a request of nothing. `unit` is that of a bare number."""
     spelt = re.sub(r"\s+(?=[A-Za-z]+$)", "", plain(text[:100], decimal_commas)) or "0"
     amount = parse_quantity(spelt)
     if amount < 0:
         raise ValueError(f"{text!r} is negative")
-    return spelt if amount else None
+    if not amount:
+        return None
+    return spelling(amount * unit) if unit and is_number(spelt) else spelt
+
+
+def spelling(amount: Fraction) -> str:
+    """As a quantity, to a millionth."""
+    if amount > _MOST:
+        raise ValueError(f"a request may be {_MOST:,} at most")
+    whole, millionths = divmod(math.ceil(amount * 10**6), 10**6)
+    return f"{whole}.{millionths:06}".rstrip("0") if millionths else str(whole)

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from kwota.api.annotations import Ends
 from kwota.api.quantity import format_amount
 from kwota.errors import KwotaError
 from kwota.history.questions import as_time
-from kwota.history.rules.records import FOREVER, JobRecord
-from kwota.history.rules.runs import JobRun, life_of
+from kwota.history.rules.records import FOREVER, JobRecord, RecordedState
+from kwota.history.rules.runs import JobRun, life_of, state_of
 from kwota.offline.traces.rows import JobShape, Row, Trace
 from kwota.offline.wording import counted
 
@@ -27,6 +28,7 @@ def trace_of(jobs: Iterable[JobRecord], since: int, recorded_until: int) -> Trac
         in_line = min([life.runs[0].start, *(wait.start for wait in life.waits if not wait.held)])
         duration = max(0, (recorded_until if run.end == FOREVER else run.end) - max(since, run.start))
         row = Row(job.name, max(since, in_line), duration, None, _shape(job, run), job.user.name)
+        row.ends = Ends.FAILED if state_of(job)[0] is RecordedState.FAILED else Ends.SUCCEEDED
         arrivals.append((row.submit, run.start > since, in_line, row))  # what was running gets its quota back first
     if not arrivals:
         raise KwotaError("--history: no job ran in this period")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 
 from kwota.errors import KwotaError
-from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, JobShape, Row, Trace, Vocabulary
+from kwota.offline.traces.rows import MAX_PODS, MAX_SECONDS, JobShape, Row, Trace
 from kwota.offline.wording import counted
 
 _FIELD_COUNT = 18
@@ -21,8 +21,8 @@ _READ = (  # column, name, largest value
 )
 
 
-def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: str | None) -> Trace:
-    namespace, queue = _target(source, vocabulary, queue)
+def read_swf(source: str, lines: Iterable[str]) -> Trace:
+    """Its jobs name no queue."""
     rows: list[Row] = []
     shapes: dict[int, JobShape] = {}
     skipped = parts = 0
@@ -39,9 +39,8 @@ def read_swf(source: str, lines: Iterable[str], vocabulary: Vocabulary, queue: s
             skipped += 1
             continue
         if pods not in shapes:
-            shapes[pods] = JobShape(namespace, queue, 0, pods, (("cpu", "1"),))
-        # The log says how long the job really ran, so a limit that it overran was not enforced.
-        allowed = math.ceil(max(limit, duration)) if limit > 0 else None
+            shapes[pods] = JobShape("", "", 0, pods, (("cpu", "1"),))
+        allowed = math.ceil(limit) if limit > 0 else None
         user = fields[_USER_COLUMN - 1]
         known_user = "" if user.startswith("-") else sys.intern(user)
         rows.append(Row(f"job-{fields[0]}", submit, duration, allowed, shapes[pods], known_user))
@@ -66,12 +65,3 @@ def _numbers(place: str, fields: list[str]) -> list[float]:
             raise KwotaError(f"{place}, column {column} ({name}): {problem}")
         numbers.append(value)
     return numbers
-
-
-def _target(source: str, vocabulary: Vocabulary, queue: str | None) -> tuple[str, str]:
-    known = sorted(vocabulary.local_queues)
-    matches = [(namespace, name) for namespace, name in known if queue in (None, name, f"{namespace}/{name}")]
-    if len(matches) != 1:
-        choices = ", ".join(map("/".join, known)) or "the manifests have none"
-        raise KwotaError(f"{source}: an SWF trace goes to one LocalQueue; name it with --queue ({choices})")
-    return matches[0]

@@ -1,0 +1,123 @@
+"""Jobs among the manifests that have run before: kubectl's output, and snapshots that do not say how jobs end."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from kwota.api import annotations
+from kwota.api.annotations import DURATION, ENDS, READY_AFTER, SUBMIT_AT, Ends
+from kwota.api.config import Configuration
+from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put
+from kwota.api.workload import Workload
+from kwota.jobs.kinds.batch import JOB
+from kwota.manifests import Manifest
+from kwota.offline.pasts import Durations, guess_notes, latest_time, limit_of, naming, past_of, without_twins
+from kwota.offline.setup import is_job, is_other_job
+from kwota.offline.snapshot import copy_workloads
+from kwota.offline.wording import counted
+
+_WHOLE_SECONDS = re.compile(r"\d+s")
+
+
+class DatedManifests(NamedTuple):
+    manifests: list[Manifest]
+    notes: list[str]
+    start: datetime | None  # second 0, if any job has a date
+
+
+def with_own_times(manifests: Sequence[Manifest], config: Configuration, start: datetime | None) -> DatedManifests:
+    """Each job's past becomes the annotations that it lacks. Second 0 is the first job, or an earlier `start`."""
+    mended, notes = _with_endings(manifests, config)
+    dated = [
+        each
+        for each in mended
+        if (is_job(each) or is_other_job(each)) and dig(each.body, "metadata", "creationTimestamp")
+    ]
+    if not dated:
+        return DatedManifests(mended, notes, None)
+    times: list[datetime] = []
+    for job in dated:
+        with naming(str(job)):
+            times += filter(None, [latest_time(job.body if is_job(job) else put(job.body, ("status",), None))])
+    now, start = max(times), min([_created(job.body) for job in dated] + ([start] if start else []))
+    docs = without_twins(job.body for job in dated)
+    if twins := len(dated) - len(docs):
+        notes.append(f"Played {counted(twins, 'job')} by the Workloads that are among the files too")
+    workloads = [doc for doc in docs if doc["kind"] == Workload.kind and DURATION not in annotations_of(doc)]
+    copies, remarks = copy_workloads(workloads, now, start)
+    copied = set(map(_identity, workloads))
+    timed, more = _timed([doc for doc in docs if _identity(doc) not in copied], now, start)
+    notes += [
+        *remarks,
+        *more,
+        f"Took the times of {counted(len(copies) + len(timed), 'job')} from the dates that they bear",
+    ]
+
+    bodies = dict.fromkeys(_identity(job.body) for job in dated) | {_identity(doc): doc for doc in (*copies, *timed)}
+    kept = [replace(each, body=body) for each in mended if (body := bodies.get(_identity(each.body), each.body))]
+    return DatedManifests(kept, notes, start)
+
+
+def _identity(doc: Doc) -> tuple[str, str, str, str]:
+    return doc["apiVersion"], doc["kind"], dig(doc, "metadata", "namespace"), dig(doc, "metadata", "name")
+
+
+def _created(doc: Doc) -> datetime:
+    created = metadata_of(doc).creation_timestamp
+    assert created
+    return created
+
+
+def _timed(docs: list[Doc], now: datetime, start: datetime) -> tuple[list[Doc], list[str]]:
+    """Of a job of another kind than batch/v1 Job, only the creation is known."""
+    jobs = [
+        (doc, past_of(doc, now))
+        for doc in docs
+        if doc["apiVersion"] == JOB.api_version and DURATION not in annotations_of(doc)
+    ]
+    durations, pasts = Durations(jobs), {_identity(doc): past for doc, past in jobs}
+    timed = []
+    for doc in docs:
+        own = {SUBMIT_AT: f"{(_created(doc) - start).total_seconds():.0f}s"}
+        if past := pasts.get(_identity(doc)):
+            if past.is_over and past.ran is None:
+                continue
+            seconds, ends = durations.of(doc, past)
+            own |= {DURATION: f"{seconds:.0f}s", ENDS: ends.value}
+        timed.append(put(put(doc, ("status",), None), ("metadata", "annotations"), own | annotations_of(doc)))
+    left_out = len(docs) - len(timed)
+    return timed, guess_notes(jobs) + [f"Left out {counted(left_out, 'Job')} that ended without running"] * bool(
+        left_out
+    )
+
+
+def _with_endings(manifests: Sequence[Manifest], config: Configuration) -> tuple[list[Manifest], list[str]]:
+    """An early snapshot gives a job that has not ended exactly its limit, and a recovery counts as start-up there."""
+    mended, count, slow = [], 0, 0
+    rules = config.wait_for_pods_ready
+    for each in manifests:
+        stated = annotations_of(each.body)
+        is_early = all(_WHOLE_SECONDS.fullmatch(stated.get(key, "")) for key in (SUBMIT_AT, READY_AFTER, DURATION))
+        if each.kind == Workload.kind and is_job(each) and is_early and ENDS not in stated:
+            ready, duration = (
+                annotations.ready_after(stated) or timedelta(),
+                annotations.duration(stated) or timedelta(),
+            )
+            limit = limit_of(each.body)
+            is_open = limit and duration == max(timedelta(seconds=limit) - ready, timedelta())
+            changes = {ENDS: (Ends.AT_LIMIT if is_open else Ends.SUCCEEDED).value}
+            if rules and ready > rules.timeout:  # it was not evicted, so its start-up cannot have taken so long
+                changes |= {READY_AFTER: "0s", DURATION: f"{(ready + duration).total_seconds():.0f}s"}
+                slow += 1
+            count += not is_open
+            each = replace(each, body=put(each.body, ("metadata", "annotations"), stated | changes))
+        mended.append(each)
+    notes = [f"Nothing says whether {counted(count, 'Workload')} failed; a new snapshot does, in {ENDS}"] * bool(count)
+    if slow:
+        notes.append(
+            f"Took the {READY_AFTER} of {counted(slow, 'Workload')} for part of the run, as it is beyond the timeout "
+            f"of waitForPodsReady. With {ENDS} it is believed"
+        )
+    return mended, notes
