@@ -31,6 +31,16 @@ history:
   retention: ""  # such as 400d. Empty: keep everything.
   userLabel: ""
 
+# Have the server host the dashboard, with sign-in by OIDC. The first five are needed. See docs/dashboard.md.
+dashboard:
+  url: ""  # what people open, such as https://kwota.example.com
+  issuerUrl: ""  # the provider that the API server trusts
+  clientId: ""
+  secret: ""  # a Secret with the keys client-secret and cookie-secret
+  proxyImage: ""  # of oauth2-proxy 7.15
+  proxyArgs: []
+  tlsSecret: ""  # to serve HTTPS from the pod, and not only from your Ingress
+
 # Get the serving certificate from cert-manager. It has no default here, as Kueue's values give this name to a mapping.
 # certManager: true
 

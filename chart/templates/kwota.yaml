@@ -52,6 +52,9 @@
   {{- if eq .kind "Deployment" }}
     {{- if $.Values.serverConfigMap }}{{ $_ := set . "spec" (first $parts.serverWithConfig).spec }}{{ end }}
     {{- include "kwota.server" (list $ .) }}
+    {{- if compact (values ($.Values.dashboard | default dict)) }}
+      {{- $server = append $server (include "kwota.dashboard" (list $ .) | fromJson) }}
+    {{- end }}
   {{- end }}
   {{- if ne .kind "PersistentVolumeClaim" }}
     {{- $server = append $server . }}

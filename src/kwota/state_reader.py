@@ -28,10 +28,12 @@ from kwota.api.spending import QueueSpending
 from kwota.api.unstructured import Doc
 from kwota.api.workload import Workload
 from kwota.install.published_rules import PUBLISHED, published_rules
+from kwota.install.user_hooks import guarded_since
 from kwota.jobs.catalogue import kind_of
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, Forbidden, NotFound
 from kwota.kube.informer import Informer
+from kwota.kube.objects import MUTATING
 from kwota.kube.resources import Resource
 from kwota.standings_reader import ask_for_own
 
@@ -49,6 +51,11 @@ def kinds_behind(jobs: Iterable[Doc]) -> list[type[Object]]:
     """What the Workloads of these jobs would be made from."""
     kinds = filter(None, {kind_of(job["apiVersion"], job["kind"]) for job in jobs})
     return [*PRIORITIES, *(runtime for kind in kinds for runtime in kind.runtime_kinds)]
+
+
+async def users_guarded_since(client: Client) -> datetime | None:
+    """The name of Kwota's webhook configuration depends on the controller's Configuration, so it looks at all."""
+    return max(filter(None, map(guarded_since, await client.list(MUTATING.path(), dict))), default=None)
 
 
 class StateReader:

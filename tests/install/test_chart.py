@@ -156,6 +156,24 @@ def test_the_server_alone_shares_no_name_and_only_reads(values, flags):
     assert written == {"tokenreviews", "subjectaccessreviews"}
 
 
+def test_the_dashboard_is_reached_only_through_its_proxy():
+    """tests/system runs the real proxy with these arguments."""
+    given = (
+        "url=https://k.example.com/,issuerUrl=https://id.example.com,clientId=k,secret=s,proxyImage=p,proxyArgs={-x}"
+    )
+    values = ",".join(f"dashboard.{each}" for each in given.split(","))
+    objects = comparable(helm("--set", f"serverOnly=true,history.databaseSecret=db,{values}").stdout)
+    template = objects["Deployment", "default", "kwota-server"]["spec"]["template"]
+    (server, proxy), service = template["spec"]["containers"], objects["Service", "default", "kwota-dashboard"]["spec"]
+    assert server["args"][-2:] == ["--dashboard=127.0.0.1:8484", "--sign-in=oidc"]
+    assert proxy["args"][-2:] == ["--http-address=:4180", "-x"]
+    assert "--redirect-url=https://k.example.com/oauth2/callback" in proxy["args"]
+    assert [{"name": port["targetPort"], "containerPort": 4180} for port in service["ports"]] == proxy["ports"]
+    assert service["selector"].items() <= template["metadata"]["labels"].items()
+    mounts = {mount["name"] for each in (server, proxy) for mount in each["volumeMounts"]}
+    assert mounts == {volume["name"] for volume in template["spec"]["volumes"]}
+
+
 def test_prometheus_labels_reach_what_the_operator_selects():
     objects = comparable(helm("--set", "serviceMonitor=true,prometheusRule=true,prometheusLabels.release=kps").stdout)
     labelled = {kind for (kind, _, _), obj in objects.items() if obj["metadata"].get("labels") == {"release": "kps"}}
@@ -171,6 +189,9 @@ def test_prometheus_labels_reach_what_the_operator_selects():
         ("mutatingWebhook.reinvocationPolicy=IfNeeded", "mutatingWebhook.reinvocationPolicy: "),
         ("config=a,managerConfig.controllerManagerConfigYaml=b", "not both"),
         ("serverOnly=true,scheduler=true", "scheduler: cannot be set with serverOnly"),
+        ("dashboard.clientId=k", "dashboard: needs server=true"),
+        ("server=true,dashboard.clientId=k", "dashboard.url: must be set too"),
+        ("server=true,dashboard.url=http://k.example.com", "dashboard"),
         ("controllerManager.hostNetwrok=true", "hostNetwrok"),
     ],
 )

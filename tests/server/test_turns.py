@@ -2,7 +2,7 @@
 
 import asyncio
 
-from kwota.server.turns import MOST_OPEN_REQUESTS, Threads, TooManyRequests, Turns
+from kwota.kube.turns import MOST_OPEN_REQUESTS, Threads, TooManyRequests, Turns
 
 
 async def test_users_take_turns_and_a_flood_is_refused():

@@ -148,7 +148,7 @@ async def test_focus_and_selection_outlast_changes_to_their_row_and_its_order(sc
     row = row_of(page, LONG_NAME)
     await expect(row).to_be_visible()
     await page.get_by_label("Only stuck").focus()
-    for _ in range(10):
+    for _ in range(20):
         if not await row.locator("summary:focus").count():
             await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.history.conftest import database  # noqa: F401
+from tests.history.test_series import *  # noqa: F403
 from tests.history.test_store import *  # noqa: F403
 
 

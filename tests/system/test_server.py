@@ -24,6 +24,7 @@ from tests.support.controller import Controller, eventually
 from tests.support.history import ANSWERS, Server, shown_by
 from tests.support.pods.plane import PodPlane
 from tests.support.tenants import HOSTILE, UNREACHED_QUEUE, Tenants, apply, job
+from tests.web.test_dashboard import dashboard
 
 CHART = Path(__file__).parents[2] / "chart"
 HOME = "kueue-system"
@@ -106,6 +107,7 @@ def questions(tenant):
         "history": [{}, namespace, {"user": tenant.user}, {"clusterQueue": "left"}, {"name": f"{tenant.word}-later"}],
         "usage": [namespace, *({"by": by} for by in ("user", "namespace", "queue", "cohort", "flavor"))],
         "records": [{}],
+        "series": [{"by": by} for by in ("user", "namespace")],
     }
 
 
@@ -120,6 +122,15 @@ async def test_no_route_names_what_is_another_s(tenants, answer_routes):
             assert [text for _, text in own + prying if other.word in text or UNREACHED_QUEUE in text] == []
         whole = "".join([(await ask(tenants.plane, name, each, method))[1] for each in questions(tenants.okapi)[name]])
         assert ("zebra" in whole, "okapi" in whole) == (True, True), whole
+
+
+async def test_a_tenant_s_own_dashboard_gets_the_history_from_the_server(tenants):
+    zebra = tenants.zebra
+    async with dashboard(zebra.kubeconfig, zebra.namespace) as url, aiohttp.ClientSession() as http:
+        job_page = await (await http.get(f"{url}job.json?namespace={zebra.namespace}&name=zebra-later")).json()
+        charts = await (await http.get(f"{url}usage.json?by=user&period=1h")).json()
+    assert (job_page["isRecorded"], charts["noHistory"]) == (True, "")
+    assert zebra.user in [group["name"] for group in charts["series"]["groups"]]
 
 
 async def test_a_namespace_that_is_hidden_cannot_be_told_from_one_that_is_absent(tenants):

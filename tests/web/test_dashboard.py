@@ -25,9 +25,16 @@ async def dashboard(kubeconfig, namespace):
 
 
 @contextlib.asynccontextmanager
-async def dashboard_process(kubeconfig, namespace):
-    flags = ["--port", "0", "--kubeconfig", kubeconfig, "-n", namespace]
-    program = [sys.executable, "-c", "from kwota.cli.main import main; main()", "dashboard", *flags]
+async def dashboard_process(kubeconfig, namespace, *more):
+    flags = ["--port", "0", "--kubeconfig", kubeconfig, "-n", namespace, *more]
+    extra = "" if "--database" in more else "sys.modules['sqlalchemy'] = None"  # only a database needs it
+    program = [
+        sys.executable,
+        "-c",
+        f"import sys\n{extra}\nfrom kwota.cli.main import main; main()",
+        "dashboard",
+        *flags,
+    ]
     process = await asyncio.create_subprocess_exec(
         *program, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
     )

@@ -35,6 +35,7 @@ class Period(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_u
 class JobsQuestion(Period, frozen=True, kw_only=True):
     """The jobs that waited or ran at some time in the period. Of more than `limit`, the last submitted."""
 
+    id: str = ""
     namespace: str = ""
     name: str = ""
     user: str = ""

@@ -5,7 +5,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 
-_HEADERS = {
+SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -22,7 +22,7 @@ def only_as_loopback(what: str) -> Middleware:
         if name.strip("[]").lower() not in LOOPBACK_NAMES:
             raise web.HTTPForbidden(text=f"The {what} answers only as 127.0.0.1 or localhost.")
         response = await handler(request)
-        response.headers.update(_HEADERS)
+        response.headers.update(SECURITY_HEADERS)
         return response
 
     return guard

@@ -23,8 +23,10 @@ from kwota.kube.health import serve_health
 from kwota.kube.identity import cluster_uid
 from kwota.kube.process import Stopped
 from kwota.server.api import serve_api
-from kwota.server.feed import ChangeFeed, users_guarded_since
+from kwota.server.feed import ChangeFeed
+from kwota.server.hosting import HostedDashboard, Hosting
 from kwota.server.sources import Sources
+from kwota.state_reader import users_guarded_since
 
 log = structlog.get_logger()
 
@@ -39,11 +41,13 @@ class ServerSettings:
     address: tuple[str, int] | None = None  # of its API
     register: bool = False
     health_address: str = ""
+    hosting: Hosting | None = None
 
 
 async def run_server(
     credentials: Credentials, database: Database, settings: ServerSettings, stop: asyncio.Event
 ) -> None:
+    dashboard = HostedDashboard(settings.hosting) if settings.hosting else None
     feeds: list[ChangeFeed] = []
 
     def is_ready() -> bool:
@@ -69,6 +73,8 @@ async def run_server(
                 sources = Sources(client, database, settings.config, tasks)
                 if settings.address:
                     await serving.enter_async_context(serve_api(sources, *settings.address, register=settings.register))
+                if dashboard:
+                    await serving.enter_async_context(dashboard.serving(sources))
                 log.info("recording", database=database.name)
                 for feed in feeds:
                     tasks.create_task(feed.run())

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
-from datetime import datetime
 
 import msgspec
 import structlog
@@ -18,26 +17,19 @@ from kwota.api.users import user_of
 from kwota.errors import KwotaError
 from kwota.history.rules.lives import UserRule
 from kwota.history.store.recording import Batch, HistoryRecorder, ObjectChange
-from kwota.install.user_hooks import guarded_since
 from kwota.kube.client import Client, Page
 from kwota.kube.discovery import is_served
 from kwota.kube.errors import Forbidden, Gone, NotFound
 from kwota.kube.informer import WatchEvent, decode_event, raise_if_failure, version_of
-from kwota.kube.objects import MUTATING
 from kwota.kube.pacing import paced
 from kwota.kube.throttle import backoff
-from kwota.state_reader import resource_for
+from kwota.state_reader import resource_for, users_guarded_since
 
 log = structlog.get_logger()
 
 _WATCH_SECONDS = 5  # the orderly end of a watch is the proof that nothing has happened
 _WRITE_SECONDS = 0.25
 _decode_metadata = msgspec.json.Decoder(Object).decode
-
-
-async def users_guarded_since(client: Client) -> datetime | None:
-    """The name of Kwota's webhook configuration depends on the controller's Configuration, so it looks at all."""
-    return max(filter(None, map(guarded_since, await client.list(MUTATING.path(), dict))), default=None)
 
 
 class _Overtaken(Exception):

@@ -14,14 +14,16 @@ from kwota.history.questions import (
     RecordsAnswer,
     UsageAnswer,
 )
+from kwota.history.series import SeriesAnswer, SeriesQuestion
 from kwota.history.store.listing import list_jobs, records_of
+from kwota.history.store.series import series_of
 from kwota.history.store.usage import usage_of
 from kwota.kube.access import User
+from kwota.kube.turns import Threads
 from kwota.server.refusals import NOT_IN_ANY_NAMESPACE, NOT_IN_THAT_NAMESPACE, NotAllowed
 from kwota.server.sources import Sources
-from kwota.server.turns import Threads
 
-A = TypeVar("A", JobsAnswer, UsageAnswer, RecordsAnswer)
+A = TypeVar("A", JobsAnswer, UsageAnswer, RecordsAnswer, SeriesAnswer)
 
 MOST_JOBS_LISTED = 10_000
 MOST_JOBS_PLAYED = 50_000
@@ -45,6 +47,11 @@ class PastAnswers:
             return usage_of(self._database, readable, question, now, question.prices)
 
         return await self._answer(user, question.namespace, add_up)
+
+    async def series(self, user: User, question: SeriesQuestion) -> SeriesAnswer:
+        return await self._answer(
+            user, question.namespace, lambda may, now: series_of(self._database, may, question, now)
+        )
 
     async def records(self, user: User, period: Period) -> RecordsAnswer:
         def fetch(readable: Readable, now: int) -> RecordsAnswer:

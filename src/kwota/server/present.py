@@ -24,6 +24,7 @@ from kwota.jobs.kind import MALFORMED
 from kwota.kube.access import User
 from kwota.kube.informer import Informer
 from kwota.kube.resources import WORKLOADS
+from kwota.kube.turns import Threads
 from kwota.manifests import outline_problems, refuse, sort_out
 from kwota.server.questions import (
     MOST_JOBS_EXPLAINED,
@@ -36,7 +37,6 @@ from kwota.server.questions import (
 )
 from kwota.server.refusals import NOT_IN_ANY_NAMESPACE, NOT_IN_THAT_NAMESPACE, JobRefused, NotAllowed, NotStored
 from kwota.server.sources import Sources
-from kwota.server.turns import Threads
 from kwota.state_reader import arrival, kinds_behind
 
 log = structlog.get_logger()

@@ -11,18 +11,19 @@ from aiohttp.typedefs import Handler
 
 from kwota.errors import KwotaError
 from kwota.history.questions import JobsQuestion, Period, PricedQuestion
+from kwota.history.series import SeriesQuestion
 from kwota.history.store.database import DatabaseError
 from kwota.install.aggregation import ANSWERS, SERVER_API
 from kwota.kube.access import User, failure
 from kwota.kube.errors import ApiError
 from kwota.kube.listening import respond_in_chunks
 from kwota.kube.nesting import shallow
+from kwota.kube.turns import TooManyRequests, Turns
 from kwota.server.past import PastAnswers
 from kwota.server.present import PresentAnswers
 from kwota.server.questions import ANSWERS_OF_SERVER, ExplainQuestion, TopQuestion
 from kwota.server.refusals import JobRefused, NotAllowed, NotStored
 from kwota.server.sources import Sources
-from kwota.server.turns import TooManyRequests, Turns
 
 log = structlog.get_logger()
 
@@ -62,6 +63,7 @@ def routes(sources: Sources) -> web.Application:
         "top": answering(TopQuestion, present.top),
         "history": answering(JobsQuestion, past.history),
         "usage": answering(PricedQuestion, past.usage),
+        "series": answering(SeriesQuestion, past.series),
         "records": answering(Period, past.records),
     }
     for name, handler in handlers.items():

@@ -1,4 +1,4 @@
-"""The dashboard's server. It holds the user's credentials, so it answers only that user's browser, and only reads."""
+"""`kwota dashboard`. It holds the user's credentials, so it answers only that user's browser, and only reads."""
 
 import asyncio
 import secrets
@@ -7,52 +7,46 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from kwota.api.viewer import Viewer
 from kwota.errors import KwotaError
 from kwota.kube.loopback import only_as_loopback
 from kwota.web.feed import Feed
-from kwota.web.page import asset, render_page
-from kwota.web.waiting import Choice
+from kwota.web.live_cluster import LiveCluster
+from kwota.web.past import Past
+from kwota.web.routes import dashboard_routes
 
 _LOOPBACK = "127.0.0.1"
-_SCRIPTS = ("patch", "tables", "address", "queues", "jobs", "freshness", "main")
 
 
-def _app(feed: Feed, root: str, tasks: asyncio.TaskGroup) -> web.Application:
-    body = f"<style>{asset('dashboard/page.css')}</style>{asset('dashboard/page.html')}"
-    script = "\n".join(asset(f"dashboard/{name}.js") for name in _SCRIPTS)
-    page = render_page("Kwota dashboard", "Connecting", body, script, None, plots=False)
+def at_a_secret_address(feed: Feed, user: str, command: str) -> tuple[web.Application, str]:
+    """For loopback, which the machine's other users share. Whoever has the path sees all that the feed reads."""
+    root = f"/{secrets.token_urlsafe(16)}/"
 
-    async def front(_: web.Request) -> web.Response:
-        return web.Response(text=page, content_type="text/html")
-
-    async def overview(request: web.Request) -> web.Response:
-        query = request.query
-        choice = Choice(query.get("queue", ""), query.get("search", "").strip().lower(), bool(query.get("stuck")))
-        try:
-            return web.Response(body=await feed.latest(choice, tasks), content_type="application/json")
-        except KwotaError as error:
-            return web.Response(status=502, text=str(error))
+    async def viewer_of(_: web.Request) -> Viewer:
+        return Viewer(user)
 
     async def lost(_: web.Request) -> web.Response:
-        return web.Response(status=404, text="Open the whole address that kwota dashboard printed.")
+        return web.Response(status=404, text=f"Open the whole address that kwota {command} printed.")
 
     app = web.Application(middlewares=[only_as_loopback("dashboard")])
-    app.add_routes([web.get(root, front), web.get(f"{root}overview", overview), web.get("/", lost)])
-    return app
+    app.add_routes([*dashboard_routes(feed, root, viewer_of), web.get("/", lost)])
+    return app, root
 
 
-async def serve_dashboard(feed: Feed, port: int, announce: Callable[[str], None]) -> None:
-    """Until it is cancelled. The address has a secret in it, since other users of the machine share its loopback."""
+async def serve_dashboard(
+    cluster: LiveCluster, past: Past, user: str, port: int, announce: Callable[[str], None]
+) -> None:
+    """Until it is cancelled."""
     try:
         listener = socket.create_server((_LOOPBACK, port))
     except OSError as error:
         raise KwotaError(f"--port: cannot listen on {_LOOPBACK}:{port}: {error.strerror}") from error
     with listener:
-        await feed.cluster.look()  # so that a cluster out of reach is an error here, and not on a page
-        root = f"/{secrets.token_urlsafe(16)}/"
+        await cluster.look()  # so that a cluster out of reach is an error here, and not on a page
         async with asyncio.TaskGroup() as tasks:
-            feed.cluster.watch(tasks)
-            runner = web.AppRunner(_app(feed, root, tasks), access_log=None, shutdown_timeout=1)
+            cluster.watch(tasks)
+            app, root = at_a_secret_address(Feed(cluster, past, tasks), user, "dashboard")
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
             await runner.setup()
             try:
                 await web.SockSite(runner, listener).start()

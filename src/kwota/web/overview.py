@@ -1,34 +1,41 @@
 """What the dashboard shows of a cluster."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
 from kwota.api.cluster_state import ClusterState
-from kwota.api.cohort_tree import Branch, cohort_tree
+from kwota.api.cohort_tree import Branch
 from kwota.api.quantity import format_amount
-from kwota.api.queue_policy import QueuePolicy
-from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
-from kwota.api.standings import by_rule
+from kwota.api.standings import Standing, by_rule
 from kwota.api.stored_messages import last_preemptor
 from kwota.api.unstructured import Doc
-from kwota.api.windows import queues_at
 from kwota.api.workload import PREEMPTED, Workload
 from kwota.explain.phrases import job_name
-from kwota.offline.standings import Standings
+from kwota.explain.visible import visible_notes, visible_roots, visible_standings
+from kwota.history.rules.lives import job_id
+from kwota.web.scope import Scope
 from kwota.web.waiting import EVERY_JOB, Choice, WaitingJobs
 
 _MOST_PREEMPTIONS = 50
 _MOST_ACCOUNTS = 10  # under each limit or budget
 
 
-class PreemptionRow(msgspec.Struct):
+class PreemptionRow(msgspec.Struct, frozen=True, rename="camel"):
     job: str
+    job_id: str
     by: str | None
     grounds: str
     time: datetime
     exact: bool  # or else the time is when it got quota again
+
+
+class _Preemption(NamedTuple):
+    row: PreemptionRow
+    preemptors_namespace: str
 
 
 class Overview:
@@ -36,63 +43,58 @@ class Overview:
 
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
-        self._preemptions: dict[tuple[str, int], PreemptionRow] = {}
+        # By namespace, so that one tenant's do not push out another's.
+        self._preemptions: dict[str, dict[tuple[str, int], _Preemption]] = defaultdict(dict)
 
     def of(self, state: ClusterState, choice: Choice = EVERY_JOB, unqueued: Sequence[Doc] = ()) -> dict[str, object]:
         """`unqueued` are the jobs that wait without a Workload."""
-        everyone = state.of_type(Workload)
-        workloads = [each for each in everyone if self._namespace in ("", each.metadata.namespace)]
-        waiting, roots = WaitingJobs(state, workloads, unqueued), _roots(state)
-        self._remember(workloads, {each.metadata.uid: each for each in everyone})
+        scope = Scope(state.viewer, self._namespace)
+        waiting, roots = WaitingJobs(state, scope.workloads(state), scope.jobs(unqueued)), visible_roots(state)
+        self._remember(state.of_type(Workload))
         return {
-            "now": state.now,
-            "notes": state.notes,
-            "namespace": self._namespace,
+            **scope.heading(state.now, visible_notes(state)),
             "tree": [row for root in roots for row in _rows(root, 0, waiting)],
-            "standings": list(_standing_rows(state)),
+            "standings": list(standing_rows(visible_standings(state))),
             "waitingCount": waiting.count,
             "outsideQueuesCount": waiting.count - sum(map(waiting.count_under, roots)),
             **waiting.listing(choice),
-            "preemptions": list(self._preemptions.values()),
+            "preemptions": self._latest_preemptions(scope),
         }
 
-    def _remember(self, workloads: list[Workload], by_uid: dict[str, Workload]) -> None:
+    def _remember(self, workloads: list[Workload]) -> None:
+        by_uid = {each.metadata.uid: each for each in workloads}
         for workload in workloads:
             if (preempted := workload.condition(PREEMPTED)) is None:
                 continue
-            stats, preemptor = workload.status.scheduling_stats, last_preemptor(workload)
-            grounds = preemptor.grounds if preemptor and preemptor.grounds else preempted.message
+            meta, stats, preemptor = workload.metadata, workload.status.scheduling_stats, last_preemptor(workload)
+            grounds = preemptor.grounds if preemptor else preempted.message
             times = sum(each.count for each in stats.evictions if each.reason == PREEMPTED) if stats else 0
-            by = job_name(by_uid[preemptor.uid]) if preemptor and preemptor.uid in by_uid else None
-            seen = PreemptionRow(job_name(workload), by, grounds, preempted.last_transition_time, preempted.holds)
-            self._preemptions.setdefault((workload.metadata.uid, times), seen)
-        newest = sorted(self._preemptions.items(), key=lambda pair: pair[1].time, reverse=True)
-        self._preemptions = dict(newest[:_MOST_PREEMPTIONS])
+            by = by_uid.get(preemptor.uid) if preemptor else None
+            name, when = job_name(by) if by else None, preempted.last_transition_time
+            row = PreemptionRow(job_name(workload), job_id(meta), name, grounds, when, preempted.holds)
+            seen = _Preemption(row, by.metadata.namespace if by else "")
+            self._preemptions[meta.namespace].setdefault((meta.uid, times), seen)
+        for namespace, known in self._preemptions.items():
+            newest = sorted(known.items(), key=lambda pair: pair[1].row.time, reverse=True)
+            self._preemptions[namespace] = dict(newest[:_MOST_PREEMPTIONS])
+
+    def _latest_preemptions(self, scope: Scope) -> list[PreemptionRow]:
+        rows = (
+            row if scope.viewer.reads(preemptors_namespace) else msgspec.structs.replace(row, by=None)
+            for namespace, known in self._preemptions.items()
+            if scope.covers(namespace)
+            for row, preemptors_namespace in known.values()
+        )
+        return sorted(rows, key=lambda row: row.time, reverse=True)[:_MOST_PREEMPTIONS]
 
 
-def _standing_rows(state: ClusterState) -> Iterator[dict[str, object]]:
-    if state.hides_standings:
-        standings = state.own_standings
-    else:
-        standings = Standings(state.config, state.now, state.objects).of_everybody()
+def standing_rows(standings: Iterable[Standing]) -> Iterator[dict[str, object]]:
     for alike in by_rule(standings):
         rule = {"queue": alike[0].cluster_queue, "rule": alike[0].rule}
         for each in alike[:_MOST_ACCOUNTS]:
             yield rule | {"account": each.holder, "share": each.share, "summary": each.summary}
         if rest := len(alike[_MOST_ACCOUNTS:]):
             yield rule | {"account": f"and {rest:,} more", "share": None, "summary": ""}
-
-
-def _roots(state: ClusterState) -> list[Branch]:
-    """Where a ClusterQueue is hidden, its LocalQueues' statuses still show what the user's own jobs hold."""
-    queues = list(queues_at(state.of_type(ClusterQueue), state.of_type(QueuePolicy), state.now))
-    known = {queue.key for queue in queues}
-    stand_ins = [
-        ClusterQueue(metadata=local.metadata, status=local.status)
-        for local in state.of_type(LocalQueue)
-        if "ClusterQueue" in state.hidden and local.spec.cluster_queue not in known
-    ]
-    return cohort_tree(state.of_type(Cohort), [*queues, *stand_ins])
 
 
 def _rows(branch: Branch, depth: int, waiting: WaitingJobs) -> Iterator[dict[str, object]]:

@@ -1,7 +1,7 @@
 """The dashboard's waiting jobs: how many there are, and the causes of those that the reader has chosen."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -18,6 +18,7 @@ from kwota.explain.answers import Cause, Explanation
 from kwota.explain.inquiry import Inquiry
 from kwota.explain.phrases import job_name, sentence
 from kwota.explain.submissions import Submissions, without_workload
+from kwota.history.rules.lives import job_id
 from kwota.jobs.framework.job import named_by
 from kwota.jobs.kinds.pod import POD
 
@@ -44,14 +45,15 @@ EVERY_JOB = Choice()
 class JobRow(Explanation, kw_only=True):
     id: str  # the same for as long as it is listed
     stuck: bool
+    job_id: str = ""  # tells it from other jobs of its name. Empty while it has no Workload.
 
 
 class WaitingJobs:
     """Every count on the page comes from here, so that they agree. `unqueued` are jobs that have no Workload."""
 
     def __init__(self, state: ClusterState, workloads: Sequence[Workload], unqueued: Sequence[Doc]) -> None:
-        self._state, self._workloads = state, list(filter(_waits, workloads))
-        self._unqueued = list(_unqueued_rows(state, unqueued))
+        self._state, self._workloads = state, list(filter(is_waiting, workloads))
+        self._unqueued = list(unqueued_rows(state, unqueued))
         self._targets = {local.key: local.spec.cluster_queue for local in state.of_type(LocalQueue)}
         self._counts = Counter(name for each in self._workloads for name in (_local_queue(each), self._queue(each)))
         self.count = len(self._workloads) + len(self._unqueued)
@@ -82,14 +84,13 @@ class WaitingJobs:
             return [], Counter()
         inquiry = Inquiry(self._state)
         nearest = sorted(workloads, key=lambda each: (not each.spec.active, inquiry.position(each.key) or 1))
-        in_order = [each.key for each in nearest]
-        judged = in_order if only_stuck else in_order[:_MOST_JUDGED]
+        in_order = {each.key: each for each in nearest}
+        judged = list(in_order)[: None if only_stuck else _MOST_JUDGED]
         is_stuck = {key: brief.is_stuck for key, brief in inquiry.briefs(judged).items()}
         verdicts = Counter(is_stuck.values())
         verdicts[None] += len(in_order) - len(judged)
         listed = [key for key in in_order if is_stuck.get(key) or not only_stuck][:room]
-        answers = zip(listed, inquiry.explain(listed, seconds=_FORECAST_SECONDS), strict=True)
-        return [_row(answer, key, bool(is_stuck.get(key))) for key, answer in answers], verdicts
+        return explained_rows(inquiry, [in_order[key] for key in listed], is_stuck), verdicts
 
     def _queue(self, workload: Workload) -> str | None:
         if workload.status.admission and holds_quota(workload):
@@ -101,7 +102,7 @@ def _local_queue(workload: Workload) -> str:
     return f"{workload.metadata.namespace}/{workload.spec.queue_name}"
 
 
-def _waits(workload: Workload) -> bool:
+def is_waiting(workload: Workload) -> bool:
     """For quota, for checks or for its pods."""
     phase, readiness = phase_of(workload), workload.condition(PODS_READY)
     if phase is Phase.ADMITTED:
@@ -109,12 +110,22 @@ def _waits(workload: Workload) -> bool:
     return phase is not Phase.FINISHED
 
 
-def _row(answer: Explanation, row_id: str, stuck: bool) -> JobRow:
+def explained_rows(
+    inquiry: Inquiry, workloads: Sequence[Workload], is_stuck: Mapping[str, bool | None]
+) -> list[JobRow]:
+    answers = inquiry.explain([each.key for each in workloads], seconds=_FORECAST_SECONDS)
+    return [
+        _row(answer, each.key, bool(is_stuck.get(each.key)), job_id(each.metadata))
+        for each, answer in zip(workloads, answers, strict=True)
+    ]
+
+
+def _row(answer: Explanation, row_id: str, stuck: bool, of_job: str = "") -> JobRow:
     answer.notes, answer.ahead, answer.cause.shortfalls = [], [], []  # the page has no use for them
-    return JobRow(**asdict(answer), id=row_id, stuck=stuck)
+    return JobRow(**asdict(answer), id=row_id, stuck=stuck, job_id=of_job)
 
 
-def _unqueued_rows(state: ClusterState, docs: Sequence[Doc]) -> Iterator[JobRow]:
+def unqueued_rows(state: ClusterState, docs: Sequence[Doc]) -> Iterator[JobRow]:
     """One for each job or pod group. They are explained one by one, so that a malformed one stops no other."""
     if not docs:
         return

@@ -1,9 +1,11 @@
 """Where a question about the history goes. Whichever it is, it is about the cluster that other commands would go to."""
 
+import asyncio
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -34,24 +36,39 @@ class HistorySource:
     def ask(self, name: str, question: object, into: type[T], directly: "Callable[[Database, int], T]") -> T:
         """`directly` takes a database and the time, and gives what the server's answer `name` would."""
 
-        async def of_the_cluster(session: "Session") -> T:
-            from kwota.cli.server_client import NoServer, ask_server
-            from kwota.kube.errors import ApiError, Forbidden, Invalid
-
-            try:
-                return await ask_server(session.client, name, question, into)
-            except NoServer as error:
-                return self._read(await self._own_record(session, error), directly)
-            except (Forbidden, Invalid) as error:
-                raise error if error.status == 401 else KwotaError(plain(error)) from None
-            except ApiError as error:
-                raise KwotaError(f"kwota server gave no answer: {plain(error)}; {_OR_DIRECTLY}") from None
-
         if place := self._database_alone():
             return self._read(place, directly)
         from kwota.cli.kueuectl.session import Place
 
-        return Place(self.kubeconfig, self.context).run(of_the_cluster, _REQUEST_SECONDS)
+        cluster = Place(self.kubeconfig, self.context)
+        return cluster.run(lambda s: self._of_the_cluster(s, name, question, into, directly), _REQUEST_SECONDS)
+
+    async def ask_in(
+        self, session: "Session", name: str, question: object, into: type[T], directly: "Callable[[Database, int], T]"
+    ) -> T:
+        """For a command that talks to the cluster anyway, and so may be given a database as well."""
+        if place := self._fixed_place:
+            return await asyncio.to_thread(self._read, place, directly)
+        return await self._of_the_cluster(session, name, question, into, directly)
+
+    @cached_property
+    def _fixed_place(self) -> str | Path:
+        return self.database or self._database_alone()
+
+    async def _of_the_cluster(
+        self, session: "Session", name: str, question: object, into: type[T], directly: "Callable[[Database, int], T]"
+    ) -> T:
+        from kwota.cli.server_client import NoServer, ask_server
+        from kwota.kube.errors import ApiError, Forbidden, Invalid
+
+        try:
+            return await ask_server(session.client, name, question, into)
+        except NoServer as error:
+            return await asyncio.to_thread(self._read, await self._own_record(session, error), directly)
+        except (Forbidden, Invalid) as error:
+            raise error if error.status == 401 else KwotaError(plain(error)) from None
+        except ApiError as error:
+            raise KwotaError(f"kwota server gave no answer: {plain(error)}; {_OR_DIRECTLY}") from None
 
     def _read(self, place: str | Path, directly: "Callable[[Database, int], T]") -> T:
         with open_database(str(place), self.command) as database:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from kwota.cli.accounting.options import DatabasePlace
 from kwota.cli.options import Context, Format, Kubeconfig, Namespace, Recursive, names_of
 from kwota.errors import KwotaError
 
@@ -57,24 +58,32 @@ def dashboard(
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="List only this namespace's jobs.")
     ] = "",
+    database: DatabasePlace = "",
     config: Rules = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Serve a live, read-only page of queues and waiting jobs."""
+    """Serve live, read-only pages of queues, jobs and usage."""
     import contextlib
 
-    from kwota.cli.kueuectl.session import Place
+    from kwota.cli.accounting.past import FoundPast
+    from kwota.cli.accounting.source import HistorySource
+    from kwota.cli.kueuectl.session import Place, Session
+    from kwota.kube.identity import who_am_i
     from kwota.kube.logs import configure_logging
     from kwota.manifests import load_configuration
     from kwota.web.dashboard import serve_dashboard
-    from kwota.web.feed import Feed
     from kwota.web.live_cluster import LiveCluster
 
     def announce(url: str) -> None:
         print(f"Open {url}\nStop with Ctrl-C.", flush=True)
 
+    async def serve(session: Session) -> None:
+        cluster = LiveCluster(session.client, namespace, session.namespace, rules)
+        past = FoundPast(HistorySource("dashboard", database, kubeconfig, context), session)
+        await serve_dashboard(cluster, past, await who_am_i(session.client), port, announce)
+
     configure_logging(_QUIET)
     place, rules = Place(kubeconfig, context, namespace), load_configuration(config) if config else None
     with contextlib.suppress(KeyboardInterrupt):
-        place.run(lambda s: serve_dashboard(Feed(LiveCluster(s.client, namespace, s.namespace, rules)), port, announce))
+        place.run(serve)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from kwota.cli.accounting import hosting_flags
 from kwota.cli.accounting.options import WHEN, DatabasePlace, Since, Until
 from kwota.cli.options import Context, Kubeconfig
 from kwota.errors import KwotaError
@@ -39,6 +40,17 @@ def server(
         Path | None,
         typer.Option(metavar="FILE", help="Kueue's Configuration, while Kwota's controller publishes none."),
     ] = None,
+    dashboard: hosting_flags.DashboardAddress = "",
+    sign_in: hosting_flags.SignInMethod = None,
+    sign_in_url: hosting_flags.SignInUrl = hosting_flags.SIGN_IN_URL,
+    certificate: hosting_flags.CertificateFile = None,
+    key: hosting_flags.KeyFile = None,
+    plain_http: hosting_flags.PlainHttp = False,
+    secret_file: hosting_flags.SecretFile = None,
+    user_header: hosting_flags.UserHeader = hosting_flags.USER_HEADER,
+    groups_header: hosting_flags.GroupsHeader = hosting_flags.GROUPS_HEADER,
+    user_prefix: hosting_flags.UserPrefix = "",
+    group_prefix: hosting_flags.GroupPrefix = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -66,6 +78,9 @@ def server(
         if user_label and (problem := label_key_problem(user_label)):
             raise KwotaError(f"--user-label: {problem}")
         api_address = split_address(address, "--address") if address else None
+        tls = hosting_flags.TlsFlags(certificate, key, plain_http)
+        proxy = hosting_flags.ProxyFlags(secret_file, user_header, groups_header, user_prefix, group_prefix)
+        hosting = hosting_flags.hosting_of(dashboard, sign_in, sign_in_url, tls, proxy)
         configure_logging()
         credentials = load_credentials(kubeconfig, context)
         settings = ServerSettings(
@@ -75,6 +90,7 @@ def server(
             address=api_address,
             register=register,
             health_address=health_address,
+            hosting=hosting,
         )
         run_until_signalled(partial(run_server, credentials, opened, settings))
 

@@ -73,7 +73,7 @@ def job_id(workload: ObjectMeta) -> str:
 def observe(job: JobRecord, workload: Workload, seen: Sighting, users: UserRule) -> None:
     """Versions must come in order, but any may be missing or come twice. A ValueError leaves the job as it was."""
     meta, admission = workload.metadata, workload.status.admission
-    holdings = _holdings(workload, admission) if admission else {}
+    holdings = holdings_of(workload, admission) if admission else {}
     track = job.tracks.get(meta.uid)
     if track is None:
         created = int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else seen.undated
@@ -94,12 +94,16 @@ def observe_deletion(job: JobRecord, uid: str, seen: Sighting) -> None:
         _end(track, max(track.changed, seen.undated), RecordedState.DELETED, "")
 
 
+def outcome_of(finished: Workload) -> RecordedState:
+    return _OUTCOMES.get(ending_of(finished) or Ending.FAILED, RecordedState.FAILED)
+
+
 def _chain(job: JobRecord, workload: Workload) -> str:
     replaced = workload.metadata.annotations.get(keys.SLICE_REPLACEMENT_FOR, "").partition("/")[2]
     return next((each.chain for each in job.tracks.values() if each.name == replaced), name_on_pods(workload))
 
 
-def _holdings(workload: Workload, admission: Admission) -> Holdings:
+def holdings_of(workload: Workload, admission: Admission) -> Holdings:
     """The admitted amounts, less those of pods that are done or that the job has shrunk by."""
     done = {each.name: each.count for each in workload.status.reclaimable_pods}
     live = despite_a_shrink(
@@ -151,8 +155,7 @@ class _Update:
         elif not self.finished:
             self._wait()
         if self.finished:
-            outcome = _OUTCOMES.get(ending_of(self.workload) or Ending.FAILED, RecordedState.FAILED)
-            _end(track, self._advance(self._time_of(self.finished)), outcome, self.finished.reason)
+            _end(track, self._advance(self._time_of(self.finished)), outcome_of(self.workload), self.finished.reason)
         track.evictions, track.ran = self.evictions, self.ran
 
     def _true(self, kind: str) -> Condition | None:
@@ -206,7 +209,7 @@ class _Update:
             )
             self.track.reservations.append(current)
             if self.finished:  # its pods are all reclaimable by now, which says nothing of the time that it ran
-                current.sizes = [HeldSize(start, _holdings(_before_any_pod_ended(self.workload), admission))]
+                current.sizes = [HeldSize(start, holdings_of(_before_any_pod_ended(self.workload), admission))]
         elif holdings != current.sizes[-1].holdings and holds_quota(self.workload):
             current.sizes.append(HeldSize(self._advance(self.seen.undated), holdings))
         if current.admitted is None and (admitted := self._true(ADMITTED)):

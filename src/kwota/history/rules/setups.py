@@ -47,6 +47,10 @@ class Quota(NamedTuple):
     end: int
     nominal: dict[tuple[str, str], int]
 
+    def group(self, by: str, flavor: str) -> str | None:
+        """Whose it is in a sum by queue, cohort or flavor. Users and namespaces own none."""
+        return {"queue": self.cluster_queue or None, "cohort": self.cohort, "flavor": flavor}.get(by)
+
 
 def kept_spec(obj: SetupObject) -> str:
     """Only what bears on totals, so that other edits make no version. Raises ValueError for a bad quantity."""

@@ -64,6 +64,7 @@ def _may_read(readable: Readable) -> list[ColumnElement[bool]]:
 
 def _filters(question: JobsQuestion, known: Setups) -> Iterator[ColumnElement[bool]]:
     exact = {
+        "id": question.id,
         "namespace": question.namespace,
         "name": question.name,
         "user_name": question.user,

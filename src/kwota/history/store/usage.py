@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Table, func, select
 
 from kwota.errors import KwotaError
 from kwota.history.questions import GroupUse, Readable, ResourceUse, UsageAnswer, UsageQuestion, WaitSummary, as_time
+from kwota.history.rules.lives import as_name
 from kwota.history.rules.prices import PriceList, hours_of, unit_of
 from kwota.history.rules.records import DAY
 from kwota.history.rules.setups import Setups
@@ -31,9 +32,8 @@ def usage_of(
     since = int((question.since or month).timestamp())
     if since > until:
         raise KwotaError("since: must not lie in the future")
-    if question.namespace:
-        readable = frozenset([question.namespace] if readable is None or question.namespace in readable else [])
-    sums = _Sums(question, readable)
+    readable = narrowed(readable, question.namespace)
+    sums = UsageSums(question, readable)
     with database.reading() as connection:
         known, (first, last) = stored_setups(connection), recorded_period(connection)
         sums.add_period(connection, known, max(since, first), min(until, last))
@@ -53,7 +53,15 @@ def usage_of(
     )
 
 
-class _Sums:
+def narrowed(readable: Readable, namespace: str) -> Readable:
+    if not (name := as_name(namespace)):
+        return readable
+    return frozenset([name] if readable is None or name in readable else [])
+
+
+class UsageSums:
+    """Of one period, by the question's groups."""
+
     def __init__(self, question: UsageQuestion, readable: Readable) -> None:
         self._by, self._resource, self._readable = question.by, question.resource, readable
         self._uses: dict[tuple[Group, str, str], UseSum] = defaultdict(UseSum)
@@ -78,7 +86,7 @@ class _Sums:
     def add_quota(self, known: Setups, since: int, until: int) -> None:
         for quota in known.quotas(since, until):
             for (flavor, resource), amount in quota.nominal.items():
-                name = {"queue": quota.cluster_queue or None, "cohort": quota.cohort, "flavor": flavor}.get(self._by)
+                name = quota.group(self._by, flavor)
                 if name is not None and self._resource in ("", resource):
                     self._quota[(name, False), resource] += amount * (quota.end - quota.start)
 

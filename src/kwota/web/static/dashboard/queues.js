@@ -35,16 +35,7 @@ function standingRow({ queue, rule, account, share, summary }) {
   return keyed(`${queue} ${rule} ${account}`, made("tr", "", ...cells));
 }
 
-function preemptionRow({ job, by, grounds, time, exact }, now) {
+function preemptionRow({ job, jobId, by, grounds, time, exact }, now) {
   const when = number(`${exact ? "" : "over "}${since(time, now)} ago`);
-  return keyed(`${job} ${time}`, made("tr", "", text(job), text(by ?? "a job that is gone or hidden"), text(grounds), when));
-}
-
-function drawQueues({ namespace, tree, standings, preemptions, now }) {
-  const scope = `Waiting counts only the jobs of namespace ${namespace}. A ClusterQueue's other figures count everybody's.`;
-  fill("scope", namespace ? [new Text(scope)] : []);
-  fillTable("tree", tree.flatMap(treeRows), "There are no queues.");
-  fillTable("standings", standings.map(standingRow), "");
-  byId("allowances").hidden = !standings.length;
-  fillTable("preemptions", preemptions.map((each) => preemptionRow(each, now)), "None that the Workloads show.");
+  return keyed(`${job} ${time}`, made("tr", "", text(jobLink({ job, jobId })), text(by ?? "a job that is gone or hidden"), text(grounds), when));
 }

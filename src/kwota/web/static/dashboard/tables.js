@@ -31,3 +31,13 @@ function fillList(id, lines) {
   fill(id, items(lines));
   byId(id).hidden = !lines.length;
 }
+
+function say(id, words) {
+  fill(id, words ? [new Text(words)] : []);
+  byId(id).hidden = !words;
+}
+
+function fillChoice(id, options, value) {
+  fill(id, options.map(([each, label]) => keyed(each, new Option(label, each))));
+  if (byId(id).value !== value) byId(id).value = value;
+}
