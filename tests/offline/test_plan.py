@@ -13,10 +13,13 @@ import pytest
 import yaml
 
 import kwota
-from kwota.offline.plan.scaling import apportion
+from kwota.offline.plan.scaling import Scaler, apportion
 from kwota.offline.plan.search import CapacitySearch
 from kwota.offline.plan.targets import EarlyVerdict, PlanTarget
+from kwota.offline.plan.trials import Bench, Trial
 from kwota.offline.results import JobResult
+from kwota.offline.simulate.study import Study
+from kwota.offline.traces.request import TraceRequest
 from tests.cli.running import kwota as command
 from tests.support import offline
 from tests.support.objects import resource_groups
@@ -119,6 +122,21 @@ def test_it_says_where_more_is_not_enough(plan):
     assert (found["total"], found["fewer_that_miss"], found["more_that_miss"]) == (2, [0, 1], [4, 5])
     assert any("1 job would starve" in note for note in found["notes"])
     assert plan(cpus(8), rows, "p80<=0", "--target", "max<=1d")["total"] == 6
+
+
+def test_todays_total_is_tried_before_none_is_said_to_suffice(plan):
+    """Given the CPUs, the wide job takes all the memory."""
+    rows = ["wide,main,0,10h,4,9", *(f"s{n},main,{n + 1}h,1h,1,1" for n in range(8))]
+    setup = queue(quota={"f": {"cpu": 2, "memory": 9}})
+    assert plan(setup, rows, "p80<=0", header=HEADER.replace("priority", "memory"))["total"] == 1
+
+
+def test_a_long_trial_stops_as_soon_as_it_is_lost(inputs):
+    setup, _, trace = inputs(cpus(4), random_rows(600))
+    study = Study([setup], TraceRequest((trace,)))
+    bench = Bench(study, Scaler(study.objects, None, None), [PlanTarget.parse("p95<=1s", [])])
+    pulses = []
+    assert (bench.trial({"main": 600}, 4000, pulses.append), pulses) == (Trial(4, meets=False), [])
 
 
 def test_preempting_does_not_meet_a_target(plan):

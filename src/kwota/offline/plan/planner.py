@@ -94,15 +94,18 @@ class Planner:
         )
 
     def _sound(self) -> tuple[int, Sounding]:
-        """A total that meets the targets, or else the ample one. Quota beyond the nodes can make things worse."""
+        """A total that meets the targets, or else the ample one. Less may do better, above all if there are Nodes."""
         step = self._scaler.step
         ample, on_nodes = _AMPLE // step * step, self._node_total()
-        totals = [ample] if on_nodes is None else [on_nodes // step * step, ample]
+        fitting = [] if on_nodes is None else [on_nodes // step * step]
+        totals = list(dict.fromkeys([*fitting, ample, -(-self._scaler.current // step) * step]))
         with Workers(self._bench.sounding, self._cores) as workers:
             for position, total in enumerate(totals):
                 self._wait(workers, total, partial(iter, totals[position:]), lambda: 2 + 2 * self._around)
                 if workers.results[total].trial.meets:
                     break
+            else:
+                total = ample
         self._done += 1
         return total, workers.results[total]
 

@@ -7,7 +7,7 @@ const epoch = date && Date.parse(date);
 const hue = (position) => colour(position ? "other" : "main");
 const queueNames = [...new Set(setups.flatMap((setup) => setup.queues.map((queue) => queue.name)))];
 const chosenQueues = () => (byId("queue").value ? [byId("queue").value] : queueNames);
-const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 3 });
+const number = new Intl.NumberFormat("en").format;
 const jobCount = (count) => `${number(count)} ${count === 1 ? "job" : "jobs"}`;
 
 let period = null; // the stretch of time zoomed to, in seconds

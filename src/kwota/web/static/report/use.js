@@ -2,7 +2,7 @@
 "use strict";
 
 const MOST_CHARTS = 12;
-const MOST_HOVER_POINTS = 1200;
+const COLUMNS = 1200; // about the pixels of a chart
 const titled = (setup, what) => (setup.label ? `${what} ${setup.label.toLowerCase()}` : what);
 
 // A curve is a step function: each y holds from its x to the next.
@@ -28,6 +28,17 @@ function peakOf({ x, y }) {
   return { time: x[position], value: y[position] };
 }
 
+// A browser is slow to draw more steps than it has pixels. Of those in one column, the highest, lowest and last will do.
+function drawable({ x, y }) {
+  const width = (x.at(-1) - x[0]) / COLUMNS || 1;
+  const columns = Map.groupBy(x.keys(), (at) => Math.floor((x[at] - x[0]) / width));
+  const kept = [...columns.values()].flatMap((steps) => {
+    const byHeight = steps.toSorted((one, other) => y[one] - y[other]);
+    return [...new Set([byHeight[0], byHeight.at(-1), steps.at(-1)])].sort((one, other) => one - other);
+  });
+  return { x: kept.map((at) => onAxis(x[at])), y: kept.map((at) => y[at]) };
+}
+
 function curvesOf(name, range) {
   return setups.flatMap((setup, position) => {
     const queue = setup.queues.find((each) => each.name === name);
@@ -41,8 +52,7 @@ function curvesOf(name, range) {
 function lines({ setup, position, use, quota, waiting }) {
   const color = hue(position);
   const steps = (curve, what, line, more) => ({
-    x: curve.x.map(onAxis),
-    y: curve.y,
+    ...drawable(curve),
     name: titled(setup, what),
     mode: "lines",
     hoverinfo: "skip",
@@ -72,7 +82,7 @@ function reading(all, time) {
 // Plotly would show each curve's nearest change, which may lie later. So unseen points carry what holds at their time.
 function hoverPoints(all, [from, to]) {
   const base = date ? 60 : unit.size;
-  const spacing = base * 2 ** Math.ceil(Math.log2(Math.max(to - from, 1e-3) / MOST_HOVER_POINTS / base));
+  const spacing = base * 2 ** Math.ceil(Math.log2(Math.max(to - from, 1e-3) / COLUMNS / base));
   const first = Math.ceil(from / spacing);
   const peaks = all.flatMap((curves) => [peakOf(curves.use).time, peakOf(curves.waiting).time]);
   const grid = Array.from({ length: Math.floor(to / spacing) - first + 1 }, (_, step) => (first + step) * spacing);
