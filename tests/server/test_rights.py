@@ -58,7 +58,7 @@ async def test_each_namespace_is_asked_about_once_until_the_answer_is_old(client
     monkeypatch.setattr(rights, "time", clock)
     access = CountingAccess(client)
     viewers = Viewers(access, namespaces)
-    assert ((await viewers.within(reader, [namespace])).namespaces, access.reviews) == ({namespace}, 3)
+    assert ((await viewers.within(reader, [namespace, "", "x" * 64])).namespaces, access.reviews) == ({namespace}, 3)
     found = await asyncio.gather(*(viewers.of(reader) for _ in range(5)))
     assert {(each.namespaces, each.reads_all_queues) for each in found} == {(frozenset([namespace]), False)}
     assert (access.reviews, access.most_open) == (3 + len(OTHERS), 4)

@@ -145,7 +145,7 @@ def postgresql():
 
 def shown_by(pair=None):
     """TLS settings for a client of the server, whose certificate nobody has signed."""
-    context = ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if pair:
         load_certificate(context, pair.certificate, pair.key)

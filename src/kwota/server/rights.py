@@ -18,6 +18,7 @@ _NAMED_DENIAL_SECONDS = 2  # of a namespace that the user names, so that a new r
 _REVIEWS_AT_ONCE = 16
 _REVIEWS_FOR_ONE_USER = 4
 _MOST_USERS = 1024
+_LONGEST_NAMESPACE = 63
 
 _Right = tuple[Resource, str]  # to list a kind in a namespace, or everywhere
 
@@ -66,7 +67,8 @@ class Viewers:
             return is_allowed
 
         async def readable(names: Iterator[str], denial_seconds: float) -> list[str]:
-            return [name for name in names if name and await may_list(WORKLOADS, name, denial_seconds)]
+            possible = (name for name in names if 0 < len(name) <= _LONGEST_NAMESPACE)
+            return [name for name in possible if await may_list(WORKLOADS, name, denial_seconds)]
 
         reads_all_queues = await may_list(CLUSTER_QUEUES, "", _NAMED_DENIAL_SECONDS)
         if await may_list(WORKLOADS, "", _NAMED_DENIAL_SECONDS):
