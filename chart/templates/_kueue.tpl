@@ -10,7 +10,6 @@
   "controllerManager.manager.image.tag" (list $image.tag "it names Kueue's image. Give Kwota's as `image`.")
   "enableKueueViz" (list .Values.enableKueueViz "this chart has no KueueViz. Use `kwota dashboard`.")
   "enableVisibilityAPF" (list .Values.enableVisibilityAPF "Kwota's visibility server has no priority and fairness.")
-  "enableMutatingAdmissionPolicy" (list .Values.enableMutatingAdmissionPolicy "it serves MultiKueue, which Kwota lacks.")
   "mutatingWebhook.reinvocationPolicy" (list (eq ((.Values.mutatingWebhook).reinvocationPolicy | toString) "IfNeeded") "only Never is supported.")
   "managerConfig.controllerManagerConfigYaml" (list (and .Values.config (.Values.managerConfig).controllerManagerConfigYaml) "give this or `config`, not both.")
 -}}

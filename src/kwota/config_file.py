@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.config import Configuration, LeaderElection, TlsOptions
 from kwota.api.conform import conform
 from kwota.api.custom_labels import custom_label_problems
 from kwota.api.device_mappings import mapping_problems
 from kwota.api.gates import gate_problems
-from kwota.api.names import at, label_key_problem, suggestion
+from kwota.api.names import at, label_key_problem, label_value_problem, suggestion
 from kwota.api.queue_rules import selector_problems
 from kwota.api.schema import OPAQUE, Schema, schema_of
 from kwota.api.selectors import NAMESPACE_NAME_LABEL
@@ -20,12 +21,6 @@ from kwota.jobs.catalogue import FRAMEWORKS
 CONFIG_GROUP = "config.kueue.x-k8s.io"
 _V1BETA1, _V1BETA2 = f"{CONFIG_GROUP}/v1beta1", f"{CONFIG_GROUP}/v1beta2"
 _BOTH_STRATEGIES = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
-_MULTIKUEUE_DEFAULTS = {
-    "gcInterval": ("1m", "1m0s"),
-    "origin": ("multikueue",),
-    "workerLostTimeout": ("15m", "15m0s"),
-    "dispatcherName": ("kueue.x-k8s.io/multikueue-dispatcher-all-at-once",),
-}
 # Kueue reads an empty or zero value of these as "use the default".
 _ZERO_IS_DEFAULT = {
     "waitForPodsReady": ("timeout",),
@@ -70,13 +65,8 @@ def _without_blanks(fields: Doc) -> Doc:
 def _take_unsupported(fields: Doc) -> Iterator[str]:
     if fields.pop("pprofBindAddress", "0") not in ("0", 0):
         yield "pprofBindAddress: Kwota does not support Go's profiler"
-    match fields.pop("multiKueue", {}):
-        case dict(given) if all(
-            not value or value in _MULTIKUEUE_DEFAULTS.get(key, ()) for key, value in given.items()
-        ):
-            pass
-        case _:
-            yield "multiKueue: Kwota does not support MultiKueue"
+    if isinstance(section := fields.get("multiKueue"), dict) and section.pop("clusterProfile", None):
+        yield "multiKueue.clusterProfile: Kwota does not support the alpha feature MultiKueueClusterProfile"
 
 
 def _schema(version: str) -> Schema:
@@ -126,6 +116,7 @@ def _fill_in_v1beta1(fields: Doc) -> None:
 
 def _problems(config: Configuration) -> Iterator[str]:
     yield from _integration_problems(config)
+    yield from _multikueue_problems(config)
     yield from _server_problems(config)
     selector = config.managed_jobs_namespace_selector
     yield from selector_problems(selector, "managedJobsNamespaceSelector")
@@ -162,6 +153,23 @@ def _integration_problems(config: Configuration) -> Iterator[str]:
                 yield f"integrations.externalFrameworks[{index}]: {name!r} must have the form Kind.version.group"
     for index, key in enumerate(integrations.label_keys_to_copy):
         yield from at(f"integrations.labelKeysToCopy[{index}]", label_key_problem(key))
+
+
+def _multikueue_problems(config: Configuration) -> Iterator[str]:
+    settings = config.multi_kueue
+    yield from at("multiKueue.origin", label_value_problem(settings.origin))
+    if settings.incremental_dispatcher_config and settings.dispatcher_name != keys.INCREMENTAL:
+        yield f"multiKueue.incrementalDispatcherConfig: needs the dispatcherName {keys.INCREMENTAL}"
+    names = [framework.name for framework in settings.external_frameworks]
+    built_in = {FRAMEWORKS[name] for name in config.integrations.frameworks if name in FRAMEWORKS}
+    for index, name in enumerate(names):
+        path, parts = f"multiKueue.externalFrameworks[{index}].name", name.split(".", 2)
+        if len(parts) < 3 or not all(parts):
+            yield f"{path}: {name!r} must have the form Kind.version.group"
+        elif name in names[:index]:
+            yield f"{path}: {name!r} is listed twice"
+        elif (parts[2], parts[0]) in built_in:
+            yield f"{path}: {name!r} is in integrations.frameworks, and so is dispatched already"
 
 
 def _server_problems(config: Configuration) -> Iterator[str]:

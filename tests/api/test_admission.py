@@ -173,12 +173,21 @@ CLAIMING = {"spec": {"containers": [], "resourceClaims": [{"name": "gpu"}]}}
     [
         (QUEUE, []),
         (WORKLOAD, []),
-        (ours("MultiKueueConfig"), ["kind"]),
-        (ours("AdmissionCheck", spec={"controllerName": "kueue.x-k8s.io/multikueue"}), ["spec.controllerName"]),
+        (ours("MultiKueueConfig", spec={"quotaManagement": "Automated"}), ["spec.quotaManagement"]),
+        (ours("AdmissionCheck", spec={"controllerName": "kueue.x-k8s.io/multikueue"}), []),
         (job("RayService", "ray.io/v1", QUEUED), []),
         (job("Job", "batch/v1", QUEUED, template=CLAIMING), []),
-        (job("Job", "batch/v1", QUEUED, managedBy="kueue.x-k8s.io/multikueue"), ["spec.managedBy"]),
+        (job("Job", "batch/v1", QUEUED, managedBy="kueue.x-k8s.io/multikueue"), []),
     ],
 )
 def test_unsupported_features_are_named(obj, expected):
     assert fields(unsupported(obj, CONFIG)) == expected
+
+
+def test_what_needs_multikueue_is_named_while_its_gate_is_off():
+    config, ours_to_run = Configuration(feature_gates={"MultiKueue": False}), "kueue.x-k8s.io/multikueue"
+    objects = (
+        ours("AdmissionCheck", spec={"controllerName": ours_to_run}),
+        job("Job", "batch/v1", QUEUED, managedBy=ours_to_run),
+    )
+    assert [fields(unsupported(obj, config)) for obj in objects] == [["spec.controllerName"], ["spec.managedBy"]]

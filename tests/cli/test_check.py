@@ -13,7 +13,7 @@ from tests.support.controller import eventually
 from tests.support.installed import KWOTA
 
 CONFIGURATION = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
-MULTIKUEUE_CHECK = ours("AdmissionCheck", spec={"controllerName": "kueue.x-k8s.io/multikueue"})
+AUTOMATED = ours("MultiKueueConfig", spec={"clusters": ["east"], "quotaManagement": "Automated"})
 
 
 def config_map(text):
@@ -91,7 +91,7 @@ def test_text_that_the_locale_cannot_spell_is_escaped():
 def test_every_problem_is_listed():
     status, output = check(
         edited(QUEUE, {"spec.stopPolicy": "Pause"}),
-        MULTIKUEUE_CHECK,
+        AUTOMATED,
         job(queue_name="q", max_exec_time_seconds="2h"),
         config_map("featureGates: {PriorityBoost: true}"),
     )
@@ -99,7 +99,7 @@ def test_every_problem_is_listed():
     assert [line.split(": ")[1:3] for line in output.splitlines()[:4]] == [
         ["ConfigMap kueue-manager-config", "featureGates[PriorityBoost]"],
         ["ClusterQueue sample", "spec.stopPolicy"],
-        ["AdmissionCheck sample", "spec.controllerName"],
+        ["MultiKueueConfig sample", "spec.quotaManagement"],
         ["Job default/train", "metadata.labels[kueue.x-k8s.io/max-exec-time-seconds]"],
     ]
     assert output.endswith("4 problems found.\n")
@@ -209,13 +209,13 @@ def test_a_name_cannot_steer_the_terminal():
 
 @pytest.mark.usefixtures("controller")
 async def test_cluster(control_plane, namespace):
-    objects = [edited(MULTIKUEUE_CHECK, {"metadata.name": namespace}), config_map("multiKueue: {origin: hub}")]
+    objects = [edited(AUTOMATED, {"metadata.name": namespace}), config_map("pprofBindAddress: ':8083'")]
     control_plane.kubectl("create", "-n", namespace, "-f-", stdin=yaml.safe_dump_all(objects))
     status, output = kwota("check", "-n", namespace, "--kubeconfig", control_plane.kubeconfig)
-    control_plane.kubectl("delete", "admissioncheck", namespace, "--wait=false")
+    control_plane.kubectl("delete", "multikueueconfig", namespace)
     assert status == 1
-    assert "cluster: ConfigMap kueue-manager-config: multiKueue: Kwota does not support MultiKueue" in output
-    assert f"cluster: AdmissionCheck {namespace}: spec.controllerName: Kwota does not support MultiKueue" in output
+    assert "cluster: ConfigMap kueue-manager-config: pprofBindAddress: Kwota does not support" in output
+    assert f"cluster: MultiKueueConfig {namespace}: spec.quotaManagement: Kwota does not support" in output
 
 
 @pytest.mark.usefixtures("controller")

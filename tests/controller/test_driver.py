@@ -120,7 +120,7 @@ async def test_a_used_flavor_can_be_deleted_once_its_finalizer_is_taken_off(cont
     assert not await exists(team.client, path)
 
 
-async def test_a_check_that_nothing_answers_closes_its_queue(controller, team):
+async def test_a_multikueue_check_without_a_config_closes_its_queue(controller, team):
     await team.flavor()
     await team.create(ADMISSION_CHECKS, team.name, spec={"controllerName": "kueue.x-k8s.io/multikueue"})
     await team.queue(cpu=1, admissionChecksStrategy={"admissionChecks": [{"name": team.name}]})
@@ -129,7 +129,7 @@ async def test_a_check_that_nothing_answers_closes_its_queue(controller, team):
         objects = [await team.client.get(kind.at(team.name), dict) for kind in (ADMISSION_CHECKS, CLUSTER_QUEUES)]
         return tuple(conditions(obj)["Active"]["reason"] for obj in objects) == expected
 
-    await eventually(lambda: reasons_are("Unsupported", "AdmissionCheckInactive"))
+    await eventually(lambda: reasons_are("BadConfig", "AdmissionCheckInactive"))
 
 
 async def test_a_restart_keeps_the_books(controller, team):

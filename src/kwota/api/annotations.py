@@ -30,6 +30,8 @@ SERVING = "kwota/serving"
 DEPENDENCIES = "kwota/dependencies"
 MIGRATES = "kwota/migrates"
 PART_OF = "kwota/part-of"
+DISPATCH = "kwota/dispatch"
+WORKER = "kwota/worker"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -204,6 +206,8 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     USER: ((_ANY_JOB,), str),
     AFTER: ((_ANY_JOB,), partial(check_names, key=AFTER)),
     AFTER_ANY: ((_ANY_JOB,), partial(check_names, key=AFTER_ANY)),
+    DISPATCH: (("Workload",), str),
+    WORKER: ((_ANY_JOB,), str),
     DEPENDENCIES: (("Workload",), str),
 }
 

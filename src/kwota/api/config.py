@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from kwota.api import keys
 from kwota.api.custom_labels import CustomLabel
 from kwota.api.device_mappings import DeviceClassMappings
-from kwota.api.fields import Count, DnsLabel, Int64, ObjectName, about
+from kwota.api.fields import Count, DnsLabel, Int64, ObjectName, Positive, about
 from kwota.api.gates import DEFAULTS
 from kwota.api.meta import Model
 from kwota.api.quantity import ResourceList
@@ -68,6 +68,23 @@ class Integrations(Model, frozen=True, kw_only=True):
     frameworks: tuple[str, ...] = ("batch/job",)
     external_frameworks: tuple[str, ...] = ()
     label_keys_to_copy: tuple[str, ...] = ()
+
+
+class ExternalFramework(Model, frozen=True, kw_only=True):
+    name: str  # Kind.version.group
+
+
+class IncrementalDispatcherConfig(Model, frozen=True, kw_only=True):
+    step_size: Positive = 3
+
+
+class MultiKueueSettings(Model, frozen=True, kw_only=True):
+    gc_interval: timedelta = timedelta(minutes=1)  # Kwota needs no sweep: it collects a copy as soon as it sees it
+    origin: str = "multikueue"
+    worker_lost_timeout: timedelta = timedelta(minutes=15)
+    dispatcher_name: str = keys.ALL_AT_ONCE
+    incremental_dispatcher_config: IncrementalDispatcherConfig | None = None
+    external_frameworks: tuple[ExternalFramework, ...] = ()
 
 
 class Webhook(Model, frozen=True, kw_only=True):
@@ -147,6 +164,7 @@ class Configuration(Model, frozen=True, kw_only=True):
     admission_fair_sharing: AdmissionFairSharingConfig | None = None
     resources: ResourcesConfig = ResourcesConfig()
     object_retention_policies: RetentionPolicies = RetentionPolicies()
+    multi_kueue: MultiKueueSettings = MultiKueueSettings()
     feature_gates: dict[str, bool] = {}
     webhook: Webhook = Webhook()
     internal_cert_management: InternalCertManagement = InternalCertManagement()

@@ -30,6 +30,11 @@ HONOURED = {
     "LocalQueueMetrics": True,
     "MetricForWorkloadCreationLatency": True,
     "MetricsForCohorts": True,
+    "MultiKueue": True,
+    "MultiKueueAdaptersForCustomJobs": True,
+    "MultiKueueIncrementalDispatcherConfig": True,
+    "MultiKueueIncrementalDispatcherRespectConfigOrder": True,
+    "MultiKueueRemoteSpecSync": True,
     "PartialAdmission": True,
     "PodIntegrationValidateGroupOwner": True,
     "PrioritySortingWithinCohort": True,
@@ -77,15 +82,7 @@ INTERNAL = {
     "VectorizedResourceRequests": True,
     "WorkloadRequestUseMergePatch": False,
 }
-# Parts of features that Kwota lacks. On, they act only on objects that `support.unsupported` reports.
-ABSENT = {
-    "MultiKueue": True,
-    "MultiKueueAdaptersForCustomJobs": True,
-    "MultiKueueIncrementalDispatcherConfig": True,
-    "MultiKueueIncrementalDispatcherRespectConfigOrder": True,
-    "MultiKueueRemoteSpecSync": True,
-}
-# Kwota has only the default. These are locked or alpha in Kueue, or belong to MultiKueue.
+# Kwota has only the default. These are locked or alpha in Kueue.
 FIXED = {
     "HierarchicalCohorts": True,
     "ManagedJobsNamespaceSelectorAlwaysRespected": True,
@@ -105,7 +102,7 @@ FIXED = {
     "TASBalancedPlacement": False,
     "TASRespectNodeAffinityPreferred": False,
 }
-DEFAULTS = HONOURED | INTERNAL | ABSENT | FIXED
+DEFAULTS = HONOURED | INTERNAL | FIXED
 
 _SPELLINGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 

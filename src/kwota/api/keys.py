@@ -14,6 +14,14 @@ CHECK_PARAMETERS_PREFIX = f"provreq.{PREFIX}"
 
 # The `controllerName` of the AdmissionChecks that Kwota answers itself.
 PROVISIONING_CONTROLLER = PREFIX + "provisioning-request"
+MULTIKUEUE_CONTROLLER = PREFIX + "multikueue"  # also the `managedBy` of a job that runs on a worker
+
+# On what a manager makes on a worker: its own name, and the UID of the job that was copied.
+ORIGIN = PREFIX + "multikueue-origin"
+ORIGIN_UID = PREFIX + "multikueue-origin-uid"
+WORKER_POD = PREFIX + "multikueue-worker-workload-pod"
+ALL_AT_ONCE = PREFIX + "multikueue-dispatcher-all-at-once"
+INCREMENTAL = PREFIX + "multikueue-dispatcher-incremental"
 
 # On a Workload. IN_USE is also a finalizer of the administrator's objects.
 JOB_UID = PREFIX + "job-uid"

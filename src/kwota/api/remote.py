@@ -1,4 +1,4 @@
-"""The kinds of MultiKueue. Kwota stores them and does not act on them."""
+"""The kinds of MultiKueue."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -33,7 +33,7 @@ class MultiKueueClusterStatus(Model, frozen=True, kw_only=True):
 
 
 class MultiKueueCluster(Object, frozen=True, kw_only=True):
-    """A worker cluster for MultiKueue. Kwota stores it and does not act on it."""
+    """A worker cluster for MultiKueue."""
 
     kind: ClassVar[str] = "MultiKueueCluster"
     plural: ClassVar[str] = "multikueueclusters"
@@ -48,7 +48,7 @@ class MultiKueueConfigSpec(Model, frozen=True, kw_only=True):
 
 
 class MultiKueueConfig(Object, frozen=True, kw_only=True):
-    """A set of worker clusters for MultiKueue. Kwota stores it and does not act on it."""
+    """A set of worker clusters for MultiKueue."""
 
     kind: ClassVar[str] = "MultiKueueConfig"
     plural: ClassVar[str] = "multikueueconfigs"

@@ -82,6 +82,37 @@ class CheckAnswered(_Report, frozen=True):
     seen_admitted: bool
 
 
+class _DispatchReport(_Report, frozen=True):
+    """From MultiKueue. It counts only while the Workload's `dispatch_of` is still this one."""
+
+    dispatch: str
+
+
+class WorkersNominated(_DispatchReport, frozen=True):
+    workers: tuple[str, ...]
+
+
+class WorkerChosen(_DispatchReport, frozen=True):
+    """That worker has admitted it, which passes the check."""
+
+    check: str
+    worker: str
+
+
+class DispatchFailed(_DispatchReport, frozen=True):
+    """It is to be evicted and dispatched again or, `for_good`, deactivated."""
+
+    check: str
+    message: str
+    for_good: bool = False
+
+
+class WorkerLeft(_DispatchReport, frozen=True):
+    """Nothing of it is on its worker any more, or that worker is lost. So its quota may go."""
+
+
+DispatchReport = WorkersNominated | WorkerChosen | DispatchFailed | WorkerLeft
+
 Report = (
     JobFinished
     | JobStopped
@@ -92,4 +123,5 @@ Report = (
     | PodsLarger
     | JobCondition
     | CheckAnswered
+    | DispatchReport
 )

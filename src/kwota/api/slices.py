@@ -26,6 +26,11 @@ def is_elastic(metadata: ObjectMeta, config: Configuration) -> bool:
     return is_marked_elastic(metadata) and are_enabled(config)
 
 
+def is_elastic_copy(metadata: ObjectMeta, config: Configuration) -> bool:
+    """For a job on a worker, whose slices its manager makes."""
+    return keys.ORIGIN in metadata.labels and is_elastic(metadata, config)
+
+
 def name_on_pods(workload: Workload) -> str:
     """A running job's templates cannot change, so its pods know all of its slices by the name of the first."""
     return workload.metadata.annotations.get(keys.SLICE_NAME) or workload.metadata.name
@@ -48,7 +53,10 @@ def replaces(successor: Workload, predecessor: Workload) -> bool:
     if ours.creation_timestamp and theirs.creation_timestamp and ours.creation_timestamp < theirs.creation_timestamp:
         return False  # another has taken its predecessor's name
     same_job = (ours.controller and ours.controller.uid) == (theirs.controller and theirs.controller.uid)
-    return same_job and ours.namespace == theirs.namespace
+    # A manager sends a slice to its worker before the job's copy names it.
+    origin = None if ours.controller else ours.labels.get(keys.ORIGIN)
+    sent_ahead = origin is not None and origin == theirs.labels.get(keys.ORIGIN)
+    return (same_job or sent_ahead) and ours.namespace == theirs.namespace
 
 
 def furthest_first(workload: Workload) -> tuple[bool, bool, bool, str]:

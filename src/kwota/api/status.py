@@ -155,6 +155,17 @@ def is_delayed(given: PodSetAssignment) -> bool:
     return places is None or sum(shares_of(places).values()) < (given.count or 0)
 
 
+def dispatch_of(workload: Workload) -> str:
+    """Names its present quota reservation, and so tells what MultiKueue did for it from what it did for an earlier one.
+
+    Two may begin within a second, so the evictions count too, but for the one that is ending this reservation.
+    """
+    reserved, stats = workload.condition(QUOTA_RESERVED), workload.status.scheduling_stats
+    evictions = sum(each.count for each in stats.evictions) if stats else 0
+    began = int(reserved.last_transition_time.timestamp()) if reserved else 0
+    return f"{workload.metadata.uid}/{began}/{evictions - workload.holds(EVICTED)}"
+
+
 def time_left(workload: Workload) -> int | None:
     """Seconds of its run-time limit that earlier runs have not used."""
     limit = workload.spec.maximum_execution_time_seconds
@@ -173,6 +184,8 @@ def run_deadline(workload: Workload) -> datetime | None:
 def readiness_deadline(workload: Workload, rules: WaitForPodsReady) -> ReadinessDeadline | None:
     admitted, readiness = workload.condition(ADMITTED), workload.condition(PODS_READY)
     if admitted is None or not admitted.holds or (readiness and readiness.holds):
+        return None
+    if workload.status.cluster_name:  # its worker sees the pods, and has a timeout of its own
         return None
     if readiness is None or readiness.reason != "WaitForRecovery":
         return ReadinessDeadline(after(admitted.last_transition_time, rules.timeout), "WaitForStart")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 
 import structlog
@@ -10,6 +11,7 @@ from kwota.api.config import Configuration
 from kwota.api.queues import LocalQueue
 from kwota.controller.driver import EngineDriver, workload_informer
 from kwota.controller.failure_recovery import FailureRecovery
+from kwota.controller.fleet.runner import FleetRunner
 from kwota.controller.jobs.runner import JobRunner
 from kwota.controller.metrics.replica import ReplicaMetrics
 from kwota.controller.metrics.serving import Observability
@@ -30,6 +32,7 @@ from kwota.kube.manager import Manager
 from kwota.kube.process import Stopped
 from kwota.kube.resources import LOCAL_QUEUES
 from kwota.kube.writer import Writer
+from kwota.webhooks.dispatching import DispatchingQueues
 
 _LAST_WRITES_SECONDS = 3
 _SYNC_SECONDS = 120
@@ -46,6 +49,7 @@ class Controller:
         self._registration: Registration | None = None
         self._writer: Writer | None = None
         self._driver: EngineDriver | None = None
+        self._fleet: FleetRunner | None = None
         self._election: Election | None = None
         self._renewing: asyncio.Task[None] | None = None
 
@@ -69,7 +73,10 @@ class Controller:
             await stack.enter_async_context(serve_health(address, self._is_ready, *endpoints))
             replica = ReplicaMetrics(client)
             run_times = RunTimeCheck(config)  # the webhooks must answer before anything can be listed
-            webhooks = serve_webhooks(client, config, replica.time_webhook, install=self._install, run_times=run_times)
+            routes = DispatchingQueues() if config.enabled("MultiKueue") else None
+            webhooks = serve_webhooks(
+                client, config, replica.time_webhook, install=self._install, run_times=run_times, dispatching=routes
+            )
             registration = await stack.enter_async_context(webhooks)
             self._registration = registration
             election = self._election = _election(client, config)
@@ -89,6 +96,12 @@ class Controller:
                 registration.users,
             )
             provisioning = ProvisioningRunner(config, manager, workloads, driver.report)
+            if routes:
+                routes.watch(manager.informers)
+                lease_left = election.seconds_left if election else lambda: math.inf
+                self._fleet = FleetRunner(
+                    config, manager, workloads, driver.report, observability.transitions, lease_left
+                )
             recovery = FailureRecovery(manager) if config.enabled("FailureRecoveryPolicy") else None
             await stack.enter_async_context(observability.serve())
             self._serving = True
@@ -105,6 +118,8 @@ class Controller:
             manager.start_writing()
             self._writer = manager.writer
             tasks.create_task(provisioning.lead())
+            if self._fleet:
+                tasks.create_task(self._fleet.lead())
             await jobs.lead()
             driver.all_jobs_heard()
             if recovery:
@@ -127,6 +142,8 @@ class Controller:
         self._serving = False
         if self._registration:
             self._registration.retire()
+        if self._fleet:
+            self._fleet.stop()
         deadline = time.monotonic() + _LAST_WRITES_SECONDS
         settled = not self._driver or await self._driver.stop(_LAST_WRITES_SECONDS)
         if self._writer:

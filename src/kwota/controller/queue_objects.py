@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.cluster import LimitRange, Namespace, RuntimeClass
+from kwota.api.config import Configuration
 from kwota.api.devices import DEVICE_KINDS
 from kwota.api.meta import Object
 from kwota.api.queue_policy import QueuePolicy
@@ -25,7 +26,7 @@ from kwota.api.unstructured import Doc
 from kwota.controller.loop import EngineLoop
 from kwota.engine.core import Engine
 from kwota.engine.messages import Deleted, Observed
-from kwota.jobs.support import ABSENT_CHECK_CONTROLLERS
+from kwota.jobs.support import MULTIKUEUE_IS_OFF, is_unanswered
 from kwota.kube import resources
 from kwota.kube.errors import ApiError, is_refusal
 from kwota.kube.informer import Informer
@@ -95,7 +96,10 @@ class QueueObjects:
             self._waived.add(after.metadata.uid)
         delayed = isinstance(after, ResourceFlavor) and self._delayed(after)
         if not delayed and (before is None or _inputs(before) != _inputs(after)):
-            self._loop.send(Observed(_inactive_if_unanswered(after) if isinstance(after, AdmissionCheck) else after))
+            config = self._engine.config
+            self._loop.send(
+                Observed(_inactive_if_unanswered(after, config) if isinstance(after, AdmissionCheck) else after)
+            )
         if isinstance(after, _WITH_STATUS + _WITH_FINALIZER):
             self.mark(after.kind, after.key)
 
@@ -105,7 +109,9 @@ class QueueObjects:
         informer = self.informers[kind]
         if isinstance(obj := informer.objects.get(key), _WITH_STATUS):
             await self._write_status(informer, obj)
-        elif isinstance(obj, AdmissionCheck) and (check := _inactive_if_unanswered(obj)) is not obj:
+        elif (
+            isinstance(obj, AdmissionCheck) and (check := _inactive_if_unanswered(obj, self._engine.config)) is not obj
+        ):
             await self._patch_status(informer, obj, difference(obj.status, check.status))
         if isinstance(obj := informer.objects.get(key), _WITH_FINALIZER):
             await self._write_finalizer(informer, obj)
@@ -146,11 +152,11 @@ class QueueObjects:
         await self._client.merge(informer.resource.at(obj.key), with_finalizers(obj, finalizers))
 
 
-def _inactive_if_unanswered(check: AdmissionCheck) -> AdmissionCheck:
+def _inactive_if_unanswered(check: AdmissionCheck, config: Configuration) -> AdmissionCheck:
     """Kueue may have left it active. Workloads would then hold quota for ever, waiting for an answer."""
-    if not (feature := ABSENT_CHECK_CONTROLLERS.get(check.spec.controller_name)):
+    if not is_unanswered(check.spec.controller_name, config):
         return check
-    message = f"Kwota does not support {feature}, so nothing answers this check"
+    message = f"Nothing answers this check, as {MULTIKUEUE_IS_OFF}"
     conditions = denied(check.status.conditions, "Active", "Unsupported", message)
     return (
         check

@@ -7,12 +7,13 @@ from kwota.api.kinds import ALL_KINDS, KINDS
 from kwota.api.meta import KUEUE_GROUP
 from kwota.api.unstructured import Doc
 from kwota.api.users import GATEWAY_GROUP, GATEWAY_RESOURCE, GATEWAY_VERB
+from kwota.checks.multikueue.kinds import dispatched_kinds
 from kwota.install import aggregation
 from kwota.install.hooks import STAGES, configuration_name
 from kwota.install.published_rules import PUBLISHED
 from kwota.jobs.catalogue import kind_of
-from kwota.kube.objects import API_SERVICES, CRDS, manifest
-from kwota.kube.resources import QUEUE_POLICIES, QUEUE_SPENDINGS, Resource
+from kwota.kube.objects import API_SERVICES, CRDS, SERVICE_ACCOUNTS, manifest
+from kwota.kube.resources import QUEUE_POLICIES, QUEUE_SPENDINGS, WORKLOADS, Resource
 from kwota.webhooks.kinds import JOB_KINDS, OWNER_KINDS, POD_PARENTS
 
 CONTROLLER, SCHEDULER, SCRAPER = "kwota-controller", "kwota-scheduler", "kwota-metrics-scraper"
@@ -67,6 +68,7 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
         _rule(KUEUE_GROUP, "workloads", "create patch delete"),
         _rule(KUEUE_GROUP, "admissionchecks clusterqueues resourceflavors topologies", "patch"),  # their finalizers
         _rule(KUEUE_GROUP, with_status, "patch"),
+        _rule(KUEUE_GROUP, "multikueueclusters/status", "patch"),
         _rule("", "limitranges namespaces nodes", _READ),
         # Whatever the integrations: pods are placed by topology, and some may be queued from before.
         _rule("", "pods", f"{_READ} patch delete"),
@@ -91,13 +93,22 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
     home, lease_home = config.namespace, config.leader_election.resource_namespace or config.namespace
     secret = _rule("", "secrets", "get update", [config.internal_cert_management.webhook_secret_name])
     service = _rule("", "services", "get", [config.internal_cert_management.webhook_service_name])
+    kubeconfigs = _granted(CONTROLLER, home, f"{home}/{CONTROLLER}-kubeconfigs", [_rule("", "secrets", "list watch")])
     return [
+        *(kubeconfigs if config.enabled("MultiKueue") else ()),
         *_granted(CONTROLLER, home, CONTROLLER, [*queueing, *installing, _EVENTS, *_REVIEWS]),
         *_granted(CONTROLLER, home, JOBS_ROLE, [rule for kind in kinds for rule in job_rules(kind)]),
         *_granted(CONTROLLER, home, f"{home}/{CONTROLLER}-certificate", [secret, service]),
         *_granted(CONTROLLER, home, f"{lease_home}/{CONTROLLER}-lease", [_LEASES]),
         *_granted(CONTROLLER, home, f"{PUBLISHED}-writer", [_on_published("get update")]),
     ]
+
+
+def worker_roles(config: Configuration, account: str, namespace: str) -> list[Doc]:
+    """All that a manager with this Configuration needs on a worker."""
+    kinds = [WORKLOADS, *(Resource(k.api_version, k.kind, k.plural) for k in dispatched_kinds(config).values())]
+    rules = [_on(kind, f"{_READ} create patch delete") for kind in kinds]
+    return [manifest(SERVICE_ACCOUNTS, f"{namespace}/{account}"), *_granted(account, namespace, account, rules)]
 
 
 def front_proxy_binding(namespace: str, account: str = CONTROLLER) -> Doc:

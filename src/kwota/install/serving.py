@@ -17,6 +17,7 @@ from kwota.kube.client import Client
 from kwota.kube.errors import Unavailable, UnknownFate
 from kwota.kube.identity import who_am_i
 from kwota.kube.listening import listening
+from kwota.webhooks.dispatching import DispatchingQueues
 from kwota.webhooks.draining import Drain
 from kwota.webhooks.reviewers import reviewers
 from kwota.webhooks.server import webhook_app
@@ -32,6 +33,7 @@ async def serve_webhooks(
     *middlewares: Middleware,
     install: bool,
     run_times: RunTimeCheck | None = None,
+    dispatching: DispatchingQueues | None = None,
 ) -> AsyncIterator[Registration]:
     """Inside the block the CRDs are served and every webhook answers.
 
@@ -46,7 +48,14 @@ async def serve_webhooks(
     await _patiently(registration.prepare)
     # The server comes first, as even our own lists may need its conversion.
     app = webhook_app(
-        reviewers(client, config, registration.default_queues, run_times or RunTimeCheck(config), registration.users),
+        reviewers(
+            client,
+            config,
+            registration.default_queues,
+            run_times or RunTimeCheck(config),
+            registration.users,
+            dispatching,
+        ),
         convert,
     )
     app.middlewares.extend(middlewares)

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import msgspec
 
+from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.runtimes import Runtime
@@ -112,6 +113,9 @@ class Adapter(Kind):
     template_lock: ClassVar[Path | None] = None
     # No edit reaches the pods of a job that runs, so none is cause to stop it.
     fixed_while_running: ClassVar[bool] = False
+    # The field by which its operator is told to leave a job to MultiKueue, and that operator's own name there.
+    managed_by_path: ClassVar[Path] = ("spec", "managedBy")
+    operator: ClassVar[str] = ""  # empty if it has no such field, and so cannot be dispatched
     migrates: ClassVar[bool] = True  # it may be stopped only to start again in a preferred flavor
 
     def roles(self, doc: Doc) -> Sequence[Role]:
@@ -148,6 +152,9 @@ class Adapter(Kind):
 
     def outcome(self, doc: Doc) -> Outcome | None:
         raise NotImplementedError
+
+    def is_left_to_multikueue(self, doc: Doc) -> bool:
+        return bool(self.operator) and dig(doc, *self.managed_by_path) == keys.MULTIKUEUE_CONTROLLER
 
     def on_hold(self, doc: Doc) -> bool:
         """Whether it cannot use quota for now, although it has not ended."""

@@ -9,13 +9,7 @@ from kwota.api.meta import KUEUE_GROUP
 from kwota.api.unstructured import Doc, dig, metadata_of
 from kwota.jobs.catalogue import FRAMEWORKS, gated_off_kinds
 
-ABSENT_CHECK_CONTROLLERS = {
-    f"{KUEUE_GROUP}/multikueue": "MultiKueue",
-}
-_STORED_ONLY = {
-    "MultiKueueCluster": "MultiKueue",
-    "MultiKueueConfig": "MultiKueue",
-}
+MULTIKUEUE_IS_OFF = "the feature gate MultiKueue is off"
 _FRAMEWORK_NAMES = {(framework.group, framework.kind): name for name, framework in FRAMEWORKS.items()}
 
 
@@ -40,7 +34,7 @@ def unsupported(obj: Doc, config: Configuration) -> list[str]:
         return []
     if gate := next((each.feature_gate for each in gated_off_kinds(config) if each.framework == name), None):
         return [f"kind: the feature gate {gate} is off, so this {kind} is not queued"]
-    return [*_of_job(obj), *_not_elastic(obj, config)]
+    return [*_of_job(obj, config), *_not_elastic(obj, config)]
 
 
 def _not_elastic(job: Doc, config: Configuration) -> Iterator[str]:
@@ -65,20 +59,24 @@ def _asks_for_queueing(job: Doc, framework: str, config: Configuration) -> bool:
 
 def _of_our_kind(kind: str, obj: Doc, config: Configuration) -> Iterator[str]:
     spec = obj.get("spec") or {}
-    if kind in _STORED_ONLY:
-        yield f"kind: Kwota does not support {_STORED_ONLY[kind]}, so this {kind} has no effect"
-    if feature := ABSENT_CHECK_CONTROLLERS.get(spec.get("controllerName", "")):
-        yield f"spec.controllerName: Kwota does not support {feature}, so nothing answers this check"
+    if is_unanswered(spec.get("controllerName", ""), config):
+        yield f"spec.controllerName: {MULTIKUEUE_IS_OFF}, so nothing answers this check"
+    if dig(spec, "clusterSource", "clusterProfileRef"):
+        yield "spec.clusterSource.clusterProfileRef: Kwota does not support ClusterProfiles, so this worker is not used"
+    if spec.get("quotaManagement") == "Automated":
+        yield "spec.quotaManagement: Kwota does not support Automated, so the manager's quotas stay as they are written"
     has_checks = dig(spec, "admissionChecksStrategy", "admissionChecks")
     if spec.get("concurrentAdmissionPolicy") and has_checks and config.enabled("ConcurrentAdmission"):
         yield "spec.concurrentAdmissionPolicy: Kwota does not support it with admission checks; one flavor is chosen"
     if spec.get("preemptionGates") and not is_variant(metadata_of(obj)):  # Kwota deletes those
         yield "spec.preemptionGates: Kwota does not support preemption gates, so they hold nothing back"
-    if kind == "Workload":
-        yield from _of_job(obj)
 
 
-def _of_job(job: Doc) -> Iterator[str]:
+def is_unanswered(controller_name: str, config: Configuration) -> bool:
+    return controller_name == keys.MULTIKUEUE_CONTROLLER and not config.enabled("MultiKueue")
+
+
+def _of_job(job: Doc, config: Configuration) -> Iterator[str]:
     spec = job.get("spec")
-    if isinstance(spec, dict) and str(spec.get("managedBy")) in ABSENT_CHECK_CONTROLLERS:
-        yield "spec.managedBy: Kwota does not support MultiKueue, so nothing runs this job"
+    if isinstance(spec, dict) and is_unanswered(str(spec.get("managedBy")), config):
+        yield f"spec.managedBy: {MULTIKUEUE_IS_OFF}, so nothing runs this job"

@@ -13,7 +13,8 @@ from kwota.api.annotations import annotation_problems
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
 from kwota.api.names import at, dns_label_problem, gated_by_problems, subdomain_problem
-from kwota.api.unstructured import Doc, labels_of, metadata_of, parse_count, path_text, put
+from kwota.api.slices import is_marked_elastic
+from kwota.api.unstructured import Doc, dig, labels_of, metadata_of, parse_count, path_text, put
 from kwota.jobs.catalogue import is_enabled, is_listed, is_ours_to_start, is_queueable, kind_of, queued_owner
 from kwota.jobs.dependencies.rules import dependency_problems, with_dependencies_passed_on
 from kwota.jobs.elastic.rules import elastic_problems, with_gates
@@ -79,6 +80,20 @@ def _mutate(
     if prioritize and not meta.labels.get(keys.PRIORITY_CLASS) and not part_of_job:
         obj = put(obj, ("metadata", "labels", keys.PRIORITY_CLASS), DEFAULT_PRIORITY_CLASS)
     return kind.held(obj, config)
+
+
+def left_to_multikueue(obj: Doc, config: Configuration, owners: Sequence[Doc] = ()) -> Doc:
+    """A new job as it should be stored if its queue dispatches. The same object if that makes no difference."""
+    kind = _enabled_kind(obj, config)
+    if not (isinstance(kind, Adapter) and kind.operator and is_listed(kind, config) and keys.QUEUE in labels_of(obj)):
+        return obj
+    try:
+        is_a_part = queued_owner(metadata_of(obj), msgspec.convert(owners, list[ObjectMeta]), config)
+        if is_a_part or kind.exempt(obj) or dig(obj, *kind.managed_by_path) not in (None, kind.operator):
+            return obj
+        return put(obj, kind.managed_by_path, keys.MULTIKUEUE_CONTROLLER)
+    except MALFORMED:
+        return obj
 
 
 def validate(obj: Doc, old: Doc | None, config: Configuration, default_queue: bool) -> list[str]:
@@ -164,7 +179,12 @@ def _change_problems(kind: Kind, obj: Doc, old: Doc, default_queue: bool) -> Ite
         yield f"metadata.labels[{keys.QUEUE}]: cannot change while the {kind.kind} is running"
     elif changed(keys.QUEUE) and default_queue and not meta.labels.get(keys.QUEUE):
         yield f"metadata.labels[{keys.QUEUE}]: cannot be removed in a namespace that has a default queue"
-    if running and named_by(meta, keys.PREBUILT_WORKLOAD) != named_by(before, keys.PREBUILT_WORKLOAD):
+    follows_slices = keys.ORIGIN in before.labels and is_marked_elastic(before)
+    if (
+        running
+        and not follows_slices
+        and named_by(meta, keys.PREBUILT_WORKLOAD) != named_by(before, keys.PREBUILT_WORKLOAD)
+    ):
         yield f"{path_of_name(meta, keys.PREBUILT_WORKLOAD)}: cannot change while the {kind.kind} is running"
     if changed(keys.MAX_EXEC_TIME) and (running or not kind.suspended(old)):
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: cannot change while the {kind.kind} is running"

@@ -180,8 +180,9 @@ class Informer(Generic[T]):
                 self._tell(listener)
         self.synced.set()
 
-    async def run(self) -> None:
-        failures, must_list = 0, True
+    async def run(self, *, listed: bool = False) -> None:
+        """With `listed`, it goes on from a `relist` that the caller has made."""
+        failures, must_list = 0, not (listed and self._position)
         while True:
             began = time.monotonic()
             try:

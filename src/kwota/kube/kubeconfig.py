@@ -11,8 +11,8 @@ from kwota.api.meta import without_nulls
 from kwota.api.names import suggestion
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_FILE_FIELDS = {"certificate-authority", "client-certificate", "client-key", "tokenFile"}
-_UNSUPPORTED = {"auth-provider", "as", "as-uid", "as-groups"}
+FILE_FIELDS = {"certificate-authority", "client-certificate", "client-key", "tokenFile"}
+UNSUPPORTED_FIELDS = {"auth-provider", "as", "as-uid", "as-groups"}
 
 
 class _Extension(msgspec.Struct):
@@ -73,7 +73,7 @@ def read_kubeconfig(files: list[Path], context: str | None) -> KubeContext:
     """The first file to define something wins, as with kubectl. Raises ValueError for a name that none defines."""
     named: dict[str, dict[str, Any]] = {"cluster": {}, "context": {}, "user": {}}
     for file in files:
-        document = msgspec.convert(without_nulls(_parsed(file.read_bytes()) or {}), dict[str, Any])
+        document = msgspec.convert(without_nulls(parsed(file.read_bytes()) or {}), dict[str, Any])
         context = context or document.get("current-context")
         for section, entries in named.items():
             for index, entry in enumerate(document.get(f"{section}s", ())):
@@ -90,7 +90,7 @@ def read_kubeconfig(files: list[Path], context: str | None) -> KubeContext:
 
     chosen = msgspec.convert(find("context", context), _ContextEntry)
     cluster, user = find("cluster", chosen.cluster), find("user", chosen.user) if chosen.user else {}
-    if unsupported := sorted(user.keys() & _UNSUPPORTED):
+    if unsupported := sorted(user.keys() & UNSUPPORTED_FIELDS):
         raise ValueError(f"user {chosen.user}: {unsupported[0]} is not supported")
     return KubeContext(msgspec.convert(cluster, KubeCluster), msgspec.convert(user, KubeUser), chosen.namespace)
 
@@ -102,7 +102,7 @@ def service_account(folder: Path = _SERVICE_ACCOUNT) -> KubeContext:
     return KubeContext(cluster, KubeUser(token_file=str(folder / "token")), (folder / "namespace").read_text().strip())
 
 
-def _parsed(data: bytes) -> Any:
+def parsed(data: bytes) -> Any:
     """JSON is YAML too, unless it is indented with tabs."""
     return yaml.safe_load(data.expandtabs() if data.lstrip().startswith(b"{") else data)
 
@@ -110,7 +110,7 @@ def _parsed(data: bytes) -> Any:
 def _anchored(entry: object, folder: Path) -> dict[str, Any]:
     """A relative path starts at the file that names it."""
     body = msgspec.convert(entry, dict[str, Any])
-    body |= {name: str(folder / body[name]) for name in body.keys() & _FILE_FIELDS if body[name]}
+    body |= {name: str(folder / body[name]) for name in body.keys() & FILE_FIELDS if body[name]}
     if isinstance(plugin := body.get("exec"), dict) and os.sep in plugin.get("command", ""):
         body["exec"] = plugin | {"command": str(folder / plugin["command"])}
     return body

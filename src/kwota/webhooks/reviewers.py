@@ -18,6 +18,7 @@ from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, NotFound
 from kwota.kube.informer import Informer
 from kwota.kube.resources import WORKLOAD_PRIORITY_CLASSES
+from kwota.webhooks.dispatching import DispatchingQueues
 from kwota.webhooks.kinds import JOB_KINDS, QUEUE_KINDS, USER_PATH, path_of
 from kwota.webhooks.misspellings import misspellings
 from kwota.webhooks.owners import Owners
@@ -31,6 +32,7 @@ def reviewers(
     default_queues: Informer[Object],
     run_times: RunTimeCheck,
     records: UserRecords,
+    dispatching: DispatchingQueues | None = None,
 ) -> dict[str, Reviewer]:
     """Kinds that are turned off have paths too, where everything is allowed."""
     owners = Owners(client, config)
@@ -67,6 +69,8 @@ def reviewers(
         held = mutate(default_priority=True)  # so that only a job that would get the class costs a request
         if _priority_class(held) != _priority_class(request.object) and not await has_default_priority():
             held = mutate(default_priority=False)
+        if dispatching and request.old_object is None and await dispatching.has(request.namespace, labels_of(held)):
+            held = webhooks.left_to_multikueue(held, config, chain)
         result = checked._replace(object=held)
         if request.old_object is None and users.needs_user(held):
             result = await users.with_user(request, result)

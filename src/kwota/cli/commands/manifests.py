@@ -38,10 +38,14 @@ def manifests(
     grafana_dashboard: Annotated[
         bool, typer.Option("--grafana-dashboard", help="Add a ConfigMap with a dashboard for Grafana.")
     ] = False,
+    worker_rbac: Annotated[
+        bool, typer.Option("--worker-rbac", help="Print only what a MultiKueue worker must grant this manager.")
+    ] = False,
 ) -> None:
     """Print an installation, for `kubectl apply --server-side -f -`."""
     from kwota.documents import read_documents
     from kwota.install.release import DEFAULT_CONFIGURATION, DEFAULT_IMAGE, Release, to_yaml
+    from kwota.install.roles import worker_roles
     from kwota.manifests import configuration_from
 
     if (no_server_api or server_config_map) and not (server or server_only):
@@ -55,6 +59,10 @@ def manifests(
     settings = configuration_from(document, source, namespace=namespace)
     if namespace and settings.namespace != namespace:
         raise KwotaError(f"{source}: namespace: {settings.namespace} differs from --namespace {namespace}")
+    if worker_rbac:
+        account = f"kwota-manager-{settings.multi_kueue.origin.lower().replace('_', '-')}"
+        typer.echo(to_yaml(*worker_roles(settings, account, settings.namespace)), nl=False)
+        return
     if cert_manager:
         certificates = (document.get("internalCertManagement") or {}) | {"enable": False}
         document = document | {"internalCertManagement": certificates}

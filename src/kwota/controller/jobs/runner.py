@@ -15,7 +15,7 @@ from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object, ObjectMeta
 from kwota.api.pods import Pod
-from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
+from kwota.api.queues import AdmissionCheck, ResourceFlavor, WorkloadPriorityClass
 from kwota.api.reports import JobFinished, Report
 from kwota.api.runtimes import Runtime
 from kwota.api.spending_gate import HoldsBack
@@ -42,7 +42,7 @@ from kwota.kube.resources import NAMESPACES, PODS, Resource
 from kwota.kube.writer import Priority
 from kwota.webhooks.owners import Owners
 
-_SURROUNDINGS: tuple[type[Object], ...] = (ResourceFlavor, PriorityClass, WorkloadPriorityClass)
+_SURROUNDINGS: tuple[type[Object], ...] = (ResourceFlavor, PriorityClass, WorkloadPriorityClass, AdmissionCheck)
 _PODS_AT_ONCE = 16
 
 
@@ -75,8 +75,8 @@ class JobRunner:
     ) -> None:
         self._config, self._manager, self._workloads = config, manager, workloads
         self._report, self._transitions, self._holds_back = report, transitions, holds_back
-        self._cluster = ClusterFacts(config, users)
-        self._informers = {kind: self._watch(kind) for kind in watched_kinds(self._cluster.config)}
+        self._cluster = ClusterFacts(config, users, dispatches=config.enabled("MultiKueue"))
+        self._informers = {kind: job_informer(manager, kind) for kind in watched_kinds(self._cluster.config)}
         self._job_pods = manager.informers.of(PODS, _WatchedPod, labels=JOB_POD_LABELS, decode=_decode_job_pod)
         self._namespaces = manager.informers.of(NAMESPACES, Namespace)
         runtimes = [sort for kind in self._informers for sort in kind.runtime_kinds]
@@ -97,10 +97,6 @@ class JobRunner:
         self._news, self._has_news = _News(), asyncio.Event()
         self._in_doubt: dict[JobKey, list[PatchJob]] = {}
         self._explained: dict[JobKey, set[tuple[str, str, str]]] = {}  # the Events that say why a job waits
-
-    def _watch(self, kind: Kind) -> Informer[Stored]:
-        resource, labels = _resource(kind), kind.watch_labels
-        return self._manager.informers.of(resource, Stored, labels=labels, optional=True, decode=_decode_job)
 
     async def lead(self) -> None:
         """No life cycle runs before the directory knows of everything, or it would act on what only seems absent."""
@@ -295,11 +291,15 @@ class JobRunner:
         self._manager.recorder.record(about, key_of(note.target), uid, note.reason, note.message, warning=note.warning)
 
 
+def job_informer(manager: Manager, kind: Kind) -> Informer[Stored]:
+    return manager.informers.of(_resource(kind), Stored, labels=kind.watch_labels, optional=True, decode=decode_job)
+
+
 def _decode_job_pod(document: bytes) -> _WatchedPod:
     return _WatchedPod(job_pod_of(msgspec.json.decode(document, type=Pod)))
 
 
-def _decode_job(document: bytes) -> Stored:
+def decode_job(document: bytes) -> Stored:
     return Stored.of(msgspec.json.decode(document))
 
 

@@ -52,6 +52,11 @@ class Transitions:
         self._queues, self._series = queues, Series("kueue_", queues.custom_labels)
         self._losses = Losses(registry)
         registry.register(self._series)
+        self._fleet = Series("multikueue_workloads_")
+        registry.register(self._fleet)
+        by_worker = "cluster_queue", "cluster", "replica_role"
+        self._fleet.define("dispatched_total", "Workloads created on a worker.", by_worker)
+        self._fleet.define("admitted_total", "Times a worker was chosen to run a Workload.", by_worker)
         for name, text, labels in (*_COUNTS, *_TIMES, *_CLUSTER_QUEUE_ONLY):
             buckets = _WAITS if name == "admission_wait_time_seconds" else _WAITS[:14]
             self._define(name, text, ("cluster_queue", *labels), buckets)
@@ -88,6 +93,12 @@ class Transitions:
         labels = gate, self._queues.cluster_queue_of(workload), grouped
         self._record("pod_scheduling_gate_removal_seconds", _since(workload, ADMITTED, now), *labels)
 
+    def offered(self, workload: Workload, worker: str) -> None:
+        self._fleet.record("dispatched_total", 1, (self._queues.cluster_queue_of(workload), worker, self._queues.role))
+
+    def chosen(self, workload: Workload, worker: str) -> None:
+        self._fleet.record("admitted_total", 1, (self._queues.cluster_queue_of(workload), worker, self._queues.role))
+
     def admission_attempted(self, seconds: float, reserved: int) -> None:
         result = "success" if reserved else "inadmissible"
         self._record("admission_attempts_total", 1, result)
@@ -114,6 +125,7 @@ class Transitions:
         self._losses.queue_changed(before, after)
         if before and not after:
             self._series.forget((before.kind, before.key))
+            self._fleet.forget((before.kind, before.key))
         if (left := _cohort_above(before)) and left != _cohort_above(after) and not self._queues.has_cohort(left):
             self._series.forget(("Cohort", left))
 

@@ -102,10 +102,11 @@ class Cache:
         return inactivity_of(queue, Prerequisites(self.flavors, self.checks, topologies, cycle, bad_cohorts))
 
     def delaying_flavors(self, queue: ClusterQueueInfo) -> frozenset[str]:
+        delaying = keys.PROVISIONING_CONTROLLER, keys.MULTIKUEUE_CONTROLLER
         return frozenset(
             flavor
             for rule in queue.spec.admission_checks_strategy.admission_checks
-            if (check := self.checks.get(rule.name)) and check.spec.controller_name == keys.PROVISIONING_CONTROLLER
+            if (check := self.checks.get(rule.name)) and check.spec.controller_name in delaying
             for flavor in queue.flavor_trees
             if not rule.on_flavors or flavor in rule.on_flavors
         )

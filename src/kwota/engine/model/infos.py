@@ -249,7 +249,7 @@ class ClusterQueueInfo(QuotaNode):
         self.rank_of: Callable[[LocalQueueInfo], float] | None = None  # if a policy ranks its LocalQueues
         self.local_queues: dict[str, LocalQueueInfo] = {}
         self.flavor_trees: dict[str, FlavorTree] = {}  # of its flavors that have a topology
-        self.delaying_flavors: frozenset[str] = frozenset()  # those of them whose nodes are provisioned on demand
+        self.delaying_flavors: frozenset[str] = frozenset()  # those whose nodes are yet to come, or on a worker
         # The QueueManager's.
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.returning: dict[WorkloadInfo, None] = {}

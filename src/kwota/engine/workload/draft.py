@@ -108,7 +108,7 @@ class Draft:
         self.set(PODS_READY, ready, reason, _READINESS[reason], urgent=reason != "WaitForStart")
 
     def reserve(self, admission: Admission) -> None:
-        self.change(admission=admission)
+        self.change(admission=admission, cluster_name=None)
         if self.status.admission_checks and EVICTED in self.conditions:  # an answer may be meant for the last try
             self.reset_checks()
         self.set(QUOTA_RESERVED, True, "QuotaReserved", f"Quota reserved in ClusterQueue {admission.cluster_queue}")
@@ -152,7 +152,7 @@ class Draft:
         )
 
     def release(self, reason: str, message: str) -> None:
-        self.change(admission=None)
+        self.change(admission=None, cluster_name=None, nominated_cluster_names=())
         self.set(QUOTA_RESERVED, False, reason, message)
         if self.holds(ADMITTED):
             ran = max(0, int((self.now - self.conditions[ADMITTED].last_transition_time).total_seconds()))

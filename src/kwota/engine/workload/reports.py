@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from kwota.api.config import Configuration
 from kwota.api.reports import (
     CheckAnswered,
+    DispatchFailed,
     JobCondition,
     JobFinished,
     JobOnHold,
@@ -13,10 +14,14 @@ from kwota.api.reports import (
     PodsReclaimed,
     Report,
     StartRefused,
+    WorkerChosen,
+    WorkerLeft,
+    WorkersNominated,
 )
 from kwota.api.status import ON_HOLD, START_REFUSED, Phase, is_on_hold, phase_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, RequeueState
 from kwota.engine.workload.checks import note_answer
+from kwota.engine.workload.dispatch import note_dispatch
 from kwota.engine.workload.draft import Draft
 
 _FIRST_WAIT, _LONGEST_WAIT = timedelta(seconds=10), timedelta(hours=1)
@@ -56,6 +61,8 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
             draft.set(report.type, report.holds, report.reason, report.message)
         case CheckAnswered():
             note_answer(draft, report)
+        case WorkersNominated() | WorkerChosen() | DispatchFailed() | WorkerLeft():
+            note_dispatch(draft, report)
 
 
 def _back_off_until(draft: Draft, moment: datetime) -> None:

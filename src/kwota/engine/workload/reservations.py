@@ -88,7 +88,7 @@ class Reservations:
             self._agenda.to_place[info] = None
         ledger.count_for(reservation, info.local_queue)
         ledger.set_admitted(reservation, admitted)
-        ledger.set_ready(info, draft.holds(PODS_READY))
+        ledger.set_ready(info, draft.holds(PODS_READY) or draft.status.cluster_name is not None)
         if reservation.preemptor_uid:
             return self._expect_back(reservation, workload)
         return reservation.protected_until

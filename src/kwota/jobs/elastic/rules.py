@@ -39,7 +39,7 @@ def elastic_problems(kind: Kind, job: Doc, old: Doc | None, config: Configuratio
     if old is not None and is_elastic != slices.is_elastic(metadata_of(old), config):
         yield f"{_FIELD}: field is immutable"
     elif is_elastic and isinstance(kind, Adapter) and kind.elastic:
-        if named_by(meta, keys.PREBUILT_WORKLOAD):
+        if named_by(meta, keys.PREBUILT_WORKLOAD) and not slices.is_elastic_copy(meta, config):
             yield f"{path_of_name(meta, keys.PREBUILT_WORKLOAD)}: an elastic job makes its own Workloads"
         part = kind.elastic.through
         if part and part.framework not in config.integrations.frameworks:

@@ -1,12 +1,13 @@
 """What the life cycle needs to know of the cluster, beside the job and its Workloads."""
 
+from kwota.api import keys
 from kwota.api.cluster import Namespace, PriorityClass
 from kwota.api.config import Configuration
 from kwota.api.meta import Object
-from kwota.api.queues import ResourceFlavor, WorkloadPriorityClass
+from kwota.api.queues import AdmissionCheck, ResourceFlavor, WorkloadPriorityClass
 from kwota.api.runtimes import Runtime
 from kwota.api.users import UserRecords
-from kwota.api.workload import PriorityClassRef
+from kwota.api.workload import PriorityClassRef, Workload
 from kwota.jobs.framework.job_pods import JobPodIndex
 
 
@@ -25,7 +26,9 @@ class MissingObject(CannotQueue):
 class ClusterFacts:
     """The Configuration, namespaces, flavors, priority classes, runtimes and started jobs' pods, as last observed."""
 
-    def __init__(self, config: Configuration, users: UserRecords | None = None) -> None:
+    def __init__(self, config: Configuration, users: UserRecords | None = None, *, dispatches: bool = False) -> None:
+        """`dispatches` says that the driver also carries out the rules of MultiKueue."""
+        self.dispatches, self._multikueue_checks = dispatches, set[str]()
         self.config, self.users = config, users or UserRecords()
         self.namespaces: dict[str, Namespace] = {}
         self.flavors: dict[str, ResourceFlavor] = {}
@@ -47,6 +50,8 @@ class ClusterFacts:
                 self._pod_classes[obj.key] = obj
             case Runtime():
                 self.runtimes[obj.kind, obj.key] = obj
+            case AdmissionCheck() if obj.spec.controller_name == keys.MULTIKUEUE_CONTROLLER:
+                self._multikueue_checks.add(obj.key)
 
     def forget(self, obj: Object) -> None:
         match obj:
@@ -60,6 +65,17 @@ class ClusterFacts:
                 self._pod_classes.pop(obj.key, None)
             case Runtime():
                 self.runtimes.pop((obj.kind, obj.key), None)
+            case AdmissionCheck():
+                self._multikueue_checks.discard(obj.key)
+
+    def is_on_a_worker(self, workload: Workload) -> bool:
+        """Its pods may run there until MultiKueue takes the worker's name off it."""
+        return self.dispatches and workload.status.cluster_name is not None
+
+    def is_admitted_for_a_worker(self, workload: Workload) -> bool:
+        """So none of its pods may start here, not even once it has left that worker."""
+        passed = (check.name for check in workload.status.admission_checks if check.state == "Ready")
+        return self.is_on_a_worker(workload) or (self.dispatches and not self._multikueue_checks.isdisjoint(passed))
 
     def manages_namespace(self, name: str) -> bool:
         labels = self.namespaces[name].metadata.labels if name in self.namespaces else {}

@@ -25,6 +25,11 @@ def workload_name(kind: Kind, name: str, uid: str, config: Configuration) -> str
     return f"{stem}-{digest.hexdigest()[:5]}"
 
 
+def naming_uid(metadata: ObjectMeta) -> str:
+    """The UID that a set's Workloads are named after. For a copy on a worker it is the original's."""
+    return (keys.ORIGIN in metadata.labels and metadata.annotations.get(keys.ORIGIN_UID)) or metadata.uid
+
+
 def named_by(metadata: ObjectMeta, key: str) -> str:
     """A name given as an annotation or, failing that, as a label."""
     return metadata.annotations.get(key) or metadata.labels.get(key, "")
@@ -129,6 +134,11 @@ class Job(ABC):
 
     @property
     def on_hold(self) -> bool:
+        return False
+
+    @property
+    def is_left_to_multikueue(self) -> bool:
+        """Its operator ignores it, so it can be started and still makes no pod here."""
         return False
 
     @property

@@ -7,9 +7,9 @@ no more writes.
 from collections.abc import Callable, Sequence
 
 from kwota.api.meta import Condition
-from kwota.api.reports import JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
+from kwota.api.reports import DispatchFailed, JobFinished, JobOnHold, JobStopped, PodsReadiness, PodsReclaimed
 from kwota.api.slices import is_marked_elastic
-from kwota.api.status import Phase, holds_quota, is_on_hold, phase_of
+from kwota.api.status import Phase, dispatch_of, holds_quota, is_on_hold, phase_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, ReclaimablePod, Workload
 from kwota.jobs.elastic import resizing, sizes
 from kwota.jobs.elastic.chain import chain_of, first_slice
@@ -126,7 +126,8 @@ def _leave(job: Job, workload: Workload) -> list[Action]:
 
 
 def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
-    if (waiting := await_pods(workload, job.cluster)) is not None:
+    is_the_workers_word = job.cluster.is_on_a_worker(workload)
+    if not is_the_workers_word and (waiting := await_pods(workload, job.cluster)) is not None:
         return waiting
     if workload.holds(FINISHED) or workload.metadata.deletion_timestamp:
         return _let_go(job, workload)
@@ -186,7 +187,7 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
         return actions
     if job.halted and (reclaimed := _reclaimed(job, workload)):
         return reclaimed  # it must not start on a charge that is out of date
-    actions = _step(job, workload) + job.check_sizes(workload)
+    actions = _step(job, workload) + job.check_sizes(workload) + _warn_if_nothing_runs(job, workload)
     if not any(isinstance(action, UpdateWorkload) for action in actions):  # a second would conflict with it
         actions += follow_labels(job, workload)
     actions += _reports(job, workload)
@@ -194,7 +195,7 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
 
 
 def _has_pods(job: Job, workload: Workload) -> bool:
-    return job.active or job.cluster.job_pods.has_any(workload)
+    return job.active or job.cluster.job_pods.has_any(workload) or job.cluster.is_on_a_worker(workload)
 
 
 def _evict(job: Job, workload: Workload, evicted: Condition) -> list[Action]:
@@ -225,6 +226,8 @@ def _replace(job: Job, workload: Workload) -> list[Action]:
     """The job has changed. It stops, and keeps its quota until its pods are gone; then it queues as it now is."""
     if job.running:
         return job.stop(workload, "NoMatchingWorkload", "The job no longer matches its Workload")
+    if job.cluster.is_on_a_worker(workload):  # which MultiKueue has to be told to leave
+        return [DispatchFailed(workload.key, dispatch_of(workload), "", "The job no longer matches its Workload")]
     if workload.status.admission and _has_pods(job, workload):
         return []
     if job.prebuilt:
@@ -250,11 +253,20 @@ def _step(job: Job, workload: Workload) -> list[Action]:
 
 
 def _start(job: Job, workload: Workload) -> list[Action]:
+    if not job.is_left_to_multikueue and job.cluster.is_admitted_for_a_worker(workload):
+        return []
     try:
         return job.start(workload)
     except CannotStart as conflict:
         note = Notify(job.target, "FailedToStart", str(conflict), warning=True)
         return [note] if job.active else [JobFinished(workload.key, "FailedToStart", str(conflict)), note]
+
+
+def _warn_if_nothing_runs(job: Job, workload: Workload) -> list[Action]:
+    if job.is_left_to_multikueue and workload.holds(ADMITTED) and not workload.status.admission_checks:
+        message = "Its managedBy leaves it to MultiKueue, but its ClusterQueue has no such admission check"
+        return [Notify(job.target, "MultiKueue", message, warning=True)]
+    return []
 
 
 def _reports(job: Job, workload: Workload) -> list[Action]:
@@ -276,6 +288,8 @@ def _is_ready(job: Job, workload: Workload) -> bool:
 
 def _reclaimed(job: Job, workload: Workload) -> list[Action]:
     reclaimable = sizes.reclaimable(job, workload) if job.is_resizable(workload) else job.reclaimable(workload)
+    if job.is_left_to_multikueue and workload.status.scheduling_stats:
+        reclaimable = {}  # a new copy starts over, whatever the job's status has counted
     if reclaimable is None or not (reclaimable or workload.status.reclaimable_pods):
         return []
     if not job.cluster.config.enabled("ReclaimablePods"):

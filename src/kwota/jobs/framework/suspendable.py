@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from kwota.api import keys
 from kwota.api.annotations import PART_OF, PartOf
 from kwota.api.run_time import own_limit
-from kwota.api.slices import is_elastic
+from kwota.api.slices import is_elastic, is_elastic_copy, is_marked_elastic
+from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
 from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload, WorkloadStatus
 from kwota.jobs.framework.actions import Action, Notify, PatchJob, Target
@@ -60,6 +61,16 @@ class SuspendableJob(Job):
             return False
         return bool(self._adapter.elastic) and is_elastic(self.metadata, self.cluster.config) and not self.prebuilt
 
+    def is_resizable(self, workload: Workload) -> bool:
+        """A manager resizes a copy and its slice with a write each."""
+        if is_elastic_copy(self.metadata, self.cluster.config):
+            return is_marked_elastic(workload.metadata) and holds_quota(workload)
+        return super().is_resizable(workload)
+
+    @property
+    def is_left_to_multikueue(self) -> bool:
+        return self._adapter.is_left_to_multikueue(self._doc)
+
     @cached_property
     def elastic_roles(self) -> Sequence[Role]:
         if not (self.is_elastic and (elastic := self._adapter.elastic)):
@@ -106,7 +117,7 @@ class SuspendableJob(Job):
     def active(self) -> bool:
         # An operator need not keep up the status of a job that the garbage collector is deleting.
         collected = self.leaving and not _COLLECTORS_FINALIZERS.isdisjoint(self.metadata.finalizers)
-        return not collected and self._adapter.active(self._doc)
+        return not collected and not self.is_left_to_multikueue and self._adapter.active(self._doc)
 
     def is_ready(self, workload: Workload) -> bool:
         return not self.waiting and self._adapter.ready(self._doc)
@@ -219,6 +230,16 @@ class SuspendableJob(Job):
     def suspend_child(self) -> list[Action]:
         doc = put(self._doc, self._adapter.suspend_path, True)
         return [self._patch(doc), Notify(self.target, "Suspended", "Suspended, as its owner is not admitted")]
+
+    def for_a_worker(self, workload: Workload) -> Doc:
+        """The job, suspended, at the size that it was admitted with, and without the rest of this admission."""
+        doc = self._restored(workload) if self._is_placed else self._doc
+        for role, pod_set in self._paired(workload):
+            if pod_set and pod_set.min_count is not None:
+                doc = self._adapter.resized(doc, role, count := _granted(pod_set, workload))
+                if count <= pod_set.min_count:
+                    doc = put(doc, ("metadata", "annotations", keys.MIN_PARALLELISM), None)
+        return put(put(doc, (RUNTIME,), None), self._adapter.suspend_path, True)
 
     def _restored(self, workload: Workload | None) -> Doc:
         doc = put(self._doc, _STOPPING, None)

@@ -21,7 +21,7 @@ GATES: Path = ("spec", "schedulingGates")
 _TOPOLOGY_MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)
 
 # Ours to overwrite: a job copied from a started one carries stale values.
-_OWN_KEYS = frozenset((keys.WORKLOAD, keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE))
+_OWN_KEYS = frozenset((keys.WORKLOAD, keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE, keys.WORKER_POD))
 
 
 class CannotStart(Exception):
@@ -59,6 +59,8 @@ def _pod_set_info(
         annotations={keys.WORKLOAD: workload.metadata.name},
         by_topology=assignment.topology_assignment is not None,
     )
+    if keys.ORIGIN in workload.metadata.labels:
+        info.labels[keys.WORKER_POD] = "true"
     if is_marked_elastic(workload.metadata):
         info.elastic, info.annotations[keys.SLICE_NAME] = True, name_on_pods(workload)
     request = pod_set.topology_request or TopologyRequest()

@@ -185,6 +185,8 @@ def await_pods(workload: Workload, cluster: ClusterFacts) -> list[Action] | None
 
     Nobody else would stop the pods of a job that has ended or been deleted, so an eviction deletes them.
     """
+    if cluster.is_on_a_worker(workload) and holds_quota(workload):
+        return []
     pods = cluster.job_pods.of(workload)
     if not pods or not holds_quota(workload):
         return None

@@ -32,6 +32,7 @@ class AppWrapper(Adapter):
     api_version = "workload.codeflare.dev/v1beta2"
     kind = "AppWrapper"
     plural = "appwrappers"
+    operator = "workload.codeflare.dev/appwrapper-controller"
     wraps_any_kind = True
     fixed_while_running = True
 

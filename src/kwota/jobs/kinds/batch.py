@@ -26,6 +26,7 @@ class BatchJob(Adapter):
     api_version = "batch/v1"
     kind = "Job"
     plural = "jobs"
+    operator = "kubernetes.io/job-controller"
     identity_labels = frozenset(("job-name", "controller-uid", "batch.kubernetes.io/controller-uid"))
     template_lock = ("status", "startTime")
     elastic = Elastic()

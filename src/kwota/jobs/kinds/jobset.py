@@ -14,6 +14,7 @@ class JobSet(Adapter):
     api_version = "jobset.x-k8s.io/v1alpha2"
     kind = "JobSet"
     plural = "jobsets"
+    operator = "jobset.sigs.k8s.io/jobset-controller"
 
     def roles(self, doc: Doc) -> Sequence[Role]:
         succeeded = {status["name"]: status.get("succeeded", 0) for status in _statuses(doc)}

@@ -12,6 +12,8 @@ from kwota.jobs.kind import Adapter, Outcome, Role
 class _TrainingJob(Adapter):
     api_version = "kubeflow.org/v1"
     suspend_path = ("spec", "runPolicy", "suspend")
+    managed_by_path = ("spec", "runPolicy", "managedBy")
+    operator = "kubeflow.org/training-operator"
     replica_specs: ClassVar[str]
     order: ClassVar[tuple[str, ...]] = ("master", "worker")
 
@@ -77,6 +79,7 @@ class MPIJob(_TrainingJob):
     """A launcher and its workers."""
 
     framework, kind, plural = "kubeflow.org/mpijob", "MPIJob", "mpijobs"
+    operator = "kubeflow.org/mpi-operator"
     api_version = "kubeflow.org/v2beta1"
     replica_specs = "mpiReplicaSpecs"
     order = ("launcher", "worker")

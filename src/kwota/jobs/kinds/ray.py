@@ -106,6 +106,7 @@ class RayCluster(Adapter):
     api_version = "ray.io/v1"
     kind = "RayCluster"
     plural = "rayclusters"
+    operator = "ray.io/kuberay-operator"
     elastic = Elastic()
 
     def roles(self, doc: Doc) -> Sequence[Role]:
@@ -147,6 +148,7 @@ class RayJob(Adapter):
     api_version = "ray.io/v1"
     kind = "RayJob"
     plural = "rayjobs"
+    operator = "ray.io/kuberay-operator"
     elastic = Elastic(through=RAY_CLUSTER)
 
     def exempt(self, doc: Doc) -> bool:

@@ -19,6 +19,7 @@ class RayService(Adapter):
     api_version = "ray.io/v1"
     kind = "RayService"
     plural = "rayservices"
+    operator = "ray.io/kuberay-operator"
     suspend_path = (*_CLUSTER, "suspend")
     needs = (RAY_CLUSTER.framework,)
     leaves_parts_to_us = True

@@ -30,6 +30,7 @@ class TrainJob(Adapter):
     api_version = "trainer.kubeflow.org/v1alpha1"
     kind = "TrainJob"
     plural = "trainjobs"
+    operator = "trainer.kubeflow.org/trainjob-controller"
     runtime_kinds = (ClusterTrainingRuntime, TrainingRuntime)
     fixed_while_running = True
 

@@ -28,7 +28,7 @@ class PodDirectory:
         self._cluster, self._objects, self._workloads = cluster, objects, workloads
         self._pods = ReverseIndex[JobKey, str]()
         self._stateful_sets = ReverseIndex[JobKey, str]()
-        self._set_groups = SetGroups(cluster.config, objects.get(POD, {}), workloads)
+        self._set_groups = SetGroups(cluster.config, objects.get(STATEFUL_SET, {}), objects.get(POD, {}), workloads)
         self._leader_groups = LeaderGroups(cluster.config, objects.get(LEADER_WORKER_SET, {}), objects.get(POD, {}))
 
     def object_changed(self, kind: Kind, stored: Stored, *, present: bool) -> list[JobKey]:

@@ -8,10 +8,10 @@ from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
 from kwota.api.run_time import own_limit
-from kwota.api.unstructured import Doc, annotations_of, labels_of, parse_count
+from kwota.api.unstructured import Doc, annotations_of, labels_of, metadata_of, parse_count
 from kwota.api.workload import Workload
 from kwota.jobs.framework.cluster import ClusterFacts
-from kwota.jobs.framework.job import workload_name
+from kwota.jobs.framework.job import naming_uid, workload_name
 from kwota.jobs.framework.stored import POD_GROUP, JobKey, ReverseIndex, Stored
 from kwota.jobs.kind import MALFORMED, Role
 from kwota.jobs.kinds import leaderworkerset as lws
@@ -141,7 +141,11 @@ def _summary(stored: Stored | None) -> _Set | None:
     doc = stored.read()
     settings = doc.get("spec"), labels_of(doc), annotations_of(doc), doc["metadata"].get("deletionTimestamp")
     try:
-        return _Set(stored.uid, lws.groups_of(doc), hash(repr(settings))) if LEADER_WORKER_SET.gates_pods(doc) else None
+        return (
+            _Set(naming_uid(metadata_of(doc)), lws.groups_of(doc), hash(repr(settings)))
+            if LEADER_WORKER_SET.gates_pods(doc)
+            else None
+        )
     except MALFORMED:
         return None
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.meta import ObjectMeta
+from kwota.api.unstructured import labels_of
 from kwota.api.workload import FINISHED, Workload
 from kwota.jobs.framework.job import workload_name
 from kwota.jobs.framework.stored import ReverseIndex, Stored
@@ -17,8 +18,14 @@ class SetGroups:
     Its two methods for changes return the key of the set whose group may now be another.
     """
 
-    def __init__(self, config: Configuration, pods: Mapping[str, Stored], workloads: Mapping[str, Workload]) -> None:
-        self._config, self._pods, self._workloads = config, pods, workloads
+    def __init__(
+        self,
+        config: Configuration,
+        sets: Mapping[str, Stored],
+        pods: Mapping[str, Stored],
+        workloads: Mapping[str, Workload],
+    ) -> None:
+        self._config, self._sets, self._pods, self._workloads = config, sets, pods, workloads
         self._members = ReverseIndex[tuple[str, str], str]()  # pods in a group, by their set's key and controller's UID
         self._owned = ReverseIndex[str, str]()  # Workloads, by their set's UID
 
@@ -37,6 +44,9 @@ class SetGroups:
         return f"{meta.namespace}/{owners[-1].name}" if owners and was_or_is_filed else None
 
     def workload_key(self, namespace: str, name: str, uid: str) -> str:
+        found = self._sets.get(f"{namespace}/{name}")
+        if found and found.prebuilt and keys.ORIGIN in labels_of(found.read()):  # a manager has named it
+            return f"{namespace}/{found.prebuilt}"
         members = [pod for controller in (uid, "") for pod in self._members[f"{namespace}/{name}", controller]]
         if members:
             return f"{namespace}/{min(self._pods[key].group for key in members)}"

@@ -53,7 +53,8 @@ class TemplatedGroup(PodGroup):
 
     @property
     def prebuilt(self) -> str:
-        return ""
+        """On a worker, its Workload comes from the manager."""
+        return self.workload_name if keys.ORIGIN in self.metadata.labels else ""
 
     @property
     def owners(self) -> list[OwnerReference]:

@@ -1,0 +1,42 @@
+"""Which workers are asked to admit a Workload, and when more are."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from kwota.api import keys
+from kwota.api.config import IncrementalDispatcherConfig
+from kwota.api.workload import QUOTA_RESERVED, Workload
+from kwota.checks.multikueue.job import FleetJob
+
+ROUND = timedelta(minutes=5)
+
+
+class WorkersToAsk(NamedTuple):
+    """They are nominated beside those that are already."""
+
+    workers: Sequence[str]
+    again_at: datetime | None = None
+
+
+# It gets the connected workers of the Workload's MultiKueueConfig, in that one's order.
+Dispatcher = Callable[[FleetJob, Workload, Sequence[str]], WorkersToAsk]
+
+
+def all_at_once(job: FleetJob, workload: Workload, workers: Sequence[str]) -> WorkersToAsk:
+    return WorkersToAsk(workers)
+
+
+def incremental(job: FleetJob, workload: Workload, workers: Sequence[str]) -> WorkersToAsk:
+    """Rounds count from the quota reservation, so a restart changes nothing."""
+    config, reserved = job.facts.config, workload.condition(QUOTA_RESERVED)
+    given = config.enabled("MultiKueueIncrementalDispatcherConfig") and config.multi_kueue.incremental_dispatcher_config
+    began = reserved.last_transition_time if reserved else job.now
+    rounds = max(0, (job.now - began) // ROUND) + 1
+    count = rounds * (given or IncrementalDispatcherConfig()).step_size
+    ordered = workers if config.enabled("MultiKueueIncrementalDispatcherRespectConfigOrder") else sorted(workers)
+    return WorkersToAsk(ordered[:count], began + rounds * ROUND if count < len(workers) else None)
+
+
+# Under any other `dispatcherName`, another controller writes the nominations.
+DISPATCHERS: dict[str, Dispatcher] = {keys.ALL_AT_ONCE: all_at_once, keys.INCREMENTAL: incremental}

@@ -1,0 +1,140 @@
+"""What to write on one worker for one job.
+
+A driver carries the list out in order, drops the rest if one fails, and then asks again.
+"""
+
+from typing import NamedTuple
+
+from kwota.api.annotations import WORKER
+from kwota.api.status import Phase, holds_quota, phase_of
+from kwota.api.unstructured import Doc, metadata_of, put
+from kwota.api.workload import FINISHED, Workload
+from kwota.checks.multikueue.copies import copy_edits, copy_of, offer_edits, offer_for
+from kwota.checks.multikueue.job import FleetJob, is_leaving
+from kwota.checks.multikueue.kinds import DispatchedKind
+from kwota.checks.multikueue.statuses import mirrored
+from kwota.jobs.kinds.pod import POD
+
+
+class CreateOnWorker(NamedTuple):
+    """`kind` is None for an offer, here and below."""
+
+    kind: DispatchedKind | None
+    key: str
+    manifest: Doc
+
+
+class PatchOnWorker(NamedTuple):
+    """A merge patch, on condition that the object still has this version."""
+
+    kind: DispatchedKind | None
+    key: str
+    version: str
+    patch: Doc
+
+
+class DeleteOnWorker(NamedTuple):
+    """Only while it has this version, so that no ending goes unseen. A copy must stay until its pods are gone."""
+
+    kind: DispatchedKind | None
+    key: str
+    uid: str
+    version: str
+
+
+WorkerWrite = CreateOnWorker | PatchOnWorker | DeleteOnWorker
+
+
+def worker_writes(job: FleetJob, worker: str) -> list[WorkerWrite]:
+    copies = job.facts.copies[job.key, worker]
+    is_unknown = any(f"{copy.namespace}/{copy.prebuilt}" in job.facts.unreadable for copy in copies.values())
+    if worker not in job.facts.connected or is_unknown or job.has_unsaved_ending(worker):
+        return []
+    if job.kind and job.kind.built_in is None and _has_unsaved_last_status(job, job.kind, worker):
+        return []
+    writes = _for_copies(job, job.kind, worker) if job.kind else []
+    # A replaced slice goes only once the copy names its successor, or the worker would stop the job.
+    in_use = {copy.prebuilt for copy in copies.values()} if worker == job.home else set()
+    for workload in job.workloads:
+        writes += _for_offer(job, workload, worker, in_use)
+    for holder, offer in job.facts.orphans_of(job.key):
+        if holder == worker and offer.metadata.name not in in_use:
+            writes += _withdraw(offer)
+    return writes
+
+
+def _has_unsaved_last_status(job: FleetJob, kind: DispatchedKind, worker: str) -> bool:
+    """Only the Workload tells that a job of an external framework has ended."""
+    offers = (
+        job.offer_of(each, worker) for each in job.workloads if each.status.cluster_name == worker and holds_quota(each)
+    )
+    if any(offer and is_done(offer) for offer in offers):
+        return True
+    return any(each.holds(FINISHED) for each in job.workloads) and any(
+        job.speaks_for_its_original(worker, copy) and mirrored(kind, original, copy) != (original.get("status") or {})
+        for key, copy in job.copies_on(worker).items()
+        if (original := job.original_of(key, copy))
+    )
+
+
+def is_done(offer: Workload) -> bool:
+    """Its job has come to an end by itself."""
+    finished = offer.condition(FINISHED)
+    return finished is not None and finished.holds and finished.reason in ("Succeeded", "Failed")
+
+
+def _for_copies(job: FleetJob, kind: DispatchedKind, worker: str) -> list[WorkerWrite]:
+    copies, config = job.copies_on(worker), job.facts.config
+    here = [each for each in job.running if each.status.cluster_name == worker == job.home]
+    current = next((each for each in here if not any(other in here for other in job.successors_of(each))), None)
+    writes: list[WorkerWrite] = []
+    for key, copy in copies.items():
+        if is_leaving(copy):
+            continue
+        meta, original = metadata_of(copy), job.original_of(key, copy)
+        if current is None or original is None:
+            writes.append(DeleteOnWorker(kind, key, meta.uid, meta.resource_version))
+        elif not job.refusal_by(worker) and (patch := copy_edits(kind, original, copy, current, config)):
+            writes.append(PatchOnWorker(kind, key, meta.resource_version, patch))
+    offer = job.offer_of(current, worker) if current else None
+    if current and offer and is_admitted(offer) and not job.refusal_by(worker):
+        # An offer that has the owner has had its copy. Whoever deleted that may have let it do its work first.
+        had = {owner.name for owner in offer.metadata.owner_references if owner.kind == kind.kind}
+        for key, original in job.originals.items():
+            is_new = original["metadata"]["name"] not in had or (kind.built_in is POD and not offer.metadata.controller)
+            if key not in copies and is_new and not kind.has_ended(original):
+                writes.append(_create(kind, key, copy_of(kind, original, current, config), worker))
+    return writes
+
+
+def is_admitted(offer: Workload) -> bool:
+    return phase_of(offer) is Phase.ADMITTED and not offer.metadata.deletion_timestamp
+
+
+def _for_offer(job: FleetJob, workload: Workload, worker: str, in_use: set[str]) -> list[WorkerWrite]:
+    status, found = workload.status, job.facts.offers[workload.key].get(worker)
+    is_chosen = status.cluster_name == worker
+    is_wanted = (is_chosen or worker in status.nominated_cluster_names) and job.is_wanted(workload)
+    if found is None:
+        may_ask = is_wanted and not is_chosen and job.is_ready_to_offer(workload) and not job.refusal_by(worker)
+        may_ask = may_ask and worker in job.workers_allowed(workload)
+        return [_create(None, workload.key, offer_for(workload, job.facts.config), worker)] if may_ask else []
+    if not is_wanted or job.offer_of(workload, worker) is None:
+        return [] if workload.metadata.name in in_use else _withdraw(found)
+    # Having no job, one that is evicted would never give its quota back.
+    if not is_chosen and (
+        phase_of(found) in (Phase.STOPPING, Phase.FINISHED) or worker not in job.workers_allowed(workload)
+    ):
+        return _withdraw(found)
+    if not job.refusal_by(worker) and not found.holds(FINISHED) and (patch := offer_edits(workload, found)):
+        return [PatchOnWorker(None, found.key, found.metadata.resource_version, {"spec": patch})]
+    return []
+
+
+def _create(kind: DispatchedKind | None, key: str, manifest: Doc, worker: str) -> CreateOnWorker:
+    return CreateOnWorker(kind, key, put(manifest, ("metadata", "annotations", WORKER), worker))
+
+
+def _withdraw(offer: Workload) -> list[WorkerWrite]:
+    meta = offer.metadata
+    return [] if meta.deletion_timestamp else [DeleteOnWorker(None, offer.key, meta.uid, meta.resource_version)]

@@ -1,0 +1,1 @@
+"""MultiKueue on a cluster: the connections to the workers, and the writes that its rules ask for."""

@@ -1,0 +1,183 @@
+"""One worker, reached with one kubeconfig: its own client, caches and write queue, so that it can delay no other."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from kwota.api import keys
+from kwota.api.unstructured import Doc, labels_of, put
+from kwota.api.workload import Workload
+from kwota.checks.multikueue.activity import CONNECTED, Activity
+from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
+from kwota.checks.multikueue.job import FleetJob
+from kwota.checks.multikueue.kinds import PODS_SORT, DispatchedKind
+from kwota.checks.multikueue.on_worker import CreateOnWorker, DeleteOnWorker, PatchOnWorker, WorkerWrite, worker_writes
+from kwota.controller.compact import compact_workload
+from kwota.controller.jobs.runner import decode_job
+from kwota.jobs.framework.stored import JobKey, Stored
+from kwota.kube.client import Client
+from kwota.kube.errors import ApiError, Conflict, NotFound, is_refusal
+from kwota.kube.informer import Informer
+from kwota.kube.reconciler import Plan, Reconciler
+from kwota.kube.resources import WORKLOADS, Resource
+from kwota.kube.throttle import backoff
+from kwota.kube.writer import Priority, Writer
+
+_LOOK_SECONDS = 0.5
+_PROBE_SECONDS = 10  # a link that drops packets ends no watch
+
+
+@dataclass(frozen=True)
+class FleetListeners:
+    """How a connection reaches the rest of the controller."""
+
+    jobs_changed: Callable[[Iterable[JobKey]], None]
+    activity_changed: Callable[[str, Activity], None]
+    offered: Callable[[Workload, str], None]
+
+
+def resource_of(kind: DispatchedKind) -> Resource:
+    return Resource(kind.api_version, kind.kind, kind.plural)
+
+
+class WorkerConnection:
+    """It sees only objects with our origin label, and changes only those that it sees."""
+
+    def __init__(self, name: str, client: Client, facts: FleetFacts, listeners: FleetListeners) -> None:
+        self._name, self._client, self._facts, self._listeners = name, client, facts, listeners
+        ours = f"{keys.ORIGIN}={facts.config.multi_kueue.origin}"
+        self._informers: dict[DispatchedKind | None, Informer[Any]] = {
+            None: Informer(client, WORKLOADS, Workload, labels=ours, decode=compact_workload)
+        }
+        for kind in facts.kinds.values():
+            self._informers[kind] = Informer(
+                client, resource_of(kind), Stored, labels=ours, optional=True, decode=decode_job
+            )
+        for sort, informer in self._informers.items():
+            informer.subscribe(functools.partial(self._changed, sort))
+        self._writer = Writer(client.bucket)
+        self.reconciler = Reconciler(f"worker {name}", self._writer, self._write, self._plan)
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        try:
+            await self._connect()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._writer.run())
+                for informer in self._informers.values():
+                    tasks.create_task(informer.run(listed=True))
+                while True:
+                    await self._until_in_doubt()
+                    self._facts.connected.discard(self._name)
+                    await self._connect()
+        finally:
+            self._facts.connected.discard(self._name)
+            for kind, informer in self._informers.items():
+                for obj in informer.objects.values():
+                    self._note(kind, obj, None)
+
+    async def _connect(self) -> None:
+        """Nothing is decided from the caches until they have caught up with all that happened meanwhile."""
+        failures = 0
+        while True:
+            try:
+                for informer in self._informers.values():
+                    await informer.relist()
+                break
+            except (ApiError, msgspec.MsgspecError, ValueError) as error:
+                self._listeners.activity_changed(self._name, Activity(False, "ClientConnectionFailed", str(error)))
+                await asyncio.sleep(backoff((failures := failures + 1) + 3, longest=3))
+        self._listeners.activity_changed(self._name, CONNECTED)
+        self.look_again()
+
+    def look_again(self) -> None:
+        for kind, informer in self._informers.items():
+            for obj in informer.objects.values():
+                self._changed(kind, obj, obj)
+
+    async def _until_in_doubt(self) -> None:
+        probed_at, client = time.monotonic(), self._client.unthrottled()
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if any(informer.problem and informer.is_served for informer in self._informers.values()):
+                return
+            if time.monotonic() - probed_at > _PROBE_SECONDS:
+                try:
+                    await asyncio.wait_for(client.request("GET", f"/apis/{WORKLOADS.api_version}"), _PROBE_SECONDS)
+                except (ApiError, TimeoutError):
+                    return
+                probed_at = time.monotonic()
+
+    def _note(self, kind: DispatchedKind | None, before: Any, after: Any) -> list[JobKey]:
+        if kind is None:
+            return self._facts.note_offer(self._name, before, after)
+        return self._facts.note_copy(self._name, kind, before, after)
+
+    def _changed(self, kind: DispatchedKind | None, before: Any, after: Any) -> None:
+        self._listeners.jobs_changed(self._note(kind, before, after))
+
+    def _writes(self, job: JobKey) -> list[WorkerWrite]:
+        return worker_writes(FleetJob(job, self._facts, datetime.now(UTC)), self._name)
+
+    def _plan(self, job: JobKey) -> Plan | None:
+        writes = self._writes(job)
+        return Plan(Priority.URGENT if writes[0].kind else Priority.NORMAL) if writes else None
+
+    async def _write(self, job: JobKey) -> None:
+        for write in self._writes(job):
+            try:
+                await self._perform(write, self._informers[write.kind])
+            except ApiError as error:
+                is_lacking = isinstance(write, CreateOnWorker) and isinstance(error, NotFound | _NameTaken)
+                if isinstance(write, DeleteOnWorker) or not (is_lacking or is_refusal(error)):
+                    raise
+                refusal = WorkerRefusal(str(error)[:300], datetime.now(UTC) + REFUSAL_LASTS)
+                self._facts.refusals.put(job, self._name, refusal)
+                self._listeners.jobs_changed([job])
+                return
+
+    async def _perform(self, write: WorkerWrite, informer: Informer[Any]) -> None:
+        path = informer.resource.at(write.key)
+        match write:
+            case CreateOnWorker():
+                await self._create(write, informer)
+            case PatchOnWorker():
+                patch = put(write.patch, ("metadata", "resourceVersion"), write.version)
+                informer.offer(await self._client.merge(path, patch))
+            case DeleteOnWorker():
+                has_pods = write.kind is not None and write.kind.sort != PODS_SORT
+                unchanged = {"uid": write.uid, "resourceVersion": write.version}
+                try:
+                    policy = "Foreground" if has_pods else "Background"
+                    await self._client.delete(path, preconditions=unchanged, propagationPolicy=policy)
+                except NotFound:
+                    await informer.refresh(write.key)
+
+    async def _create(self, write: CreateOnWorker, informer: Informer[Any]) -> None:
+        resource = informer.resource
+        try:
+            informer.offer(await self._client.create(resource.path(write.key.partition("/")[0]), write.manifest))
+        except Conflict as conflict:
+            try:
+                found = await self._client.get(resource.at(write.key), Doc)
+            except NotFound:
+                raise conflict from None
+            is_a_part = write.kind and Stored.of(found).controller
+            if is_a_part or labels_of(found).get(keys.ORIGIN) != self._facts.config.multi_kueue.origin:
+                message = f"a {resource.kind} {write.key} exists there that this manager did not make"
+                raise _NameTaken(message, HTTPStatus.CONFLICT) from None
+            informer.offer(msgspec.json.encode(found))  # only our cache was behind
+            return
+        if write.kind is None and (workload := self._facts.workloads.get(write.key)):
+            self._listeners.offered(workload, self._name)
+
+
+class _NameTaken(ApiError):
+    pass

@@ -1,0 +1,194 @@
+"""Runs MultiKueue's rules for a job whenever something of it changes, on the manager or on a worker."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from kwota.api.config import Configuration
+from kwota.api.queues import AdmissionCheck
+from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
+from kwota.api.reports import Report
+from kwota.api.workload import Workload
+from kwota.checks.multikueue.activity import Activity, dispatches
+from kwota.checks.multikueue.facts import FleetFacts
+from kwota.checks.multikueue.job import FleetJob
+from kwota.checks.multikueue.kinds import DispatchedKind, dispatched_kinds
+from kwota.checks.multikueue.on_manager import ManagerSteps, ShowStatus
+from kwota.controller.fleet.connection import FleetListeners, resource_of
+from kwota.controller.fleet.workers import ActiveConditions, WorkerPool
+from kwota.controller.jobs.runner import decode_job, job_informer
+from kwota.controller.metrics.transitions import Transitions
+from kwota.jobs.framework.stored import JobKey, Stored
+from kwota.kube.discovery import served_kinds
+from kwota.kube.errors import ApiError, is_refusal
+from kwota.kube.informer import Informer
+from kwota.kube.manager import Manager
+from kwota.kube.pacing import paced
+from kwota.kube.reconciler import Reconciler
+from kwota.kube.resources import ADMISSION_CHECKS, WORKLOADS, Resource
+
+_CLUSTERS, _CONFIGS = (Resource(k.api_version, k.kind, k.plural) for k in (MultiKueueCluster, MultiKueueConfig))
+
+
+class FleetRunner:
+    """Until the cluster uses MultiKueue, it only watches the MultiKueueClusters, of which there are none."""
+
+    def __init__(
+        self,
+        config: Configuration,
+        manager: Manager,
+        workloads: Informer[Workload],
+        report: Callable[[Report], None],
+        transitions: Transitions,
+        lease_left: Callable[[], float],
+    ) -> None:
+        self._manager, self._workloads, self._report, self._transitions = manager, workloads, report, transitions
+        self._checks = manager.informers.of(ADMISSION_CHECKS, AdmissionCheck)
+        self._clusters = Informer(manager.client, _CLUSTERS, MultiKueueCluster, optional=True)
+        self._configs = Informer(manager.client, _CONFIGS, MultiKueueConfig, optional=True)
+        self._kinds = dispatched_kinds(config)
+        self._originals: dict[str, Informer[Stored]] = {}
+        stored = self._checks.objects, self._configs.objects, self._clusters.objects, workloads.objects
+        self._facts = facts = FleetFacts(config, self._kinds, *stored, datetime.now(UTC), workloads.undecodable)
+        self._conditions = ActiveConditions(manager, facts, self._checks, self._clusters)
+        listeners = FleetListeners(self._mark, self._activity_changed, transitions.offered)
+        self._pool = WorkerPool(manager, facts, listeners, lease_left)
+        # Two, so that a status which is refused again and again delays no report.
+        self._reconciler = Reconciler("multikueue", manager.writer, self._write, self._plan)
+        self._statuses = Reconciler("multikueue statuses", manager.writer, self._write)
+        self._timers: dict[JobKey, asyncio.TimerHandle] = {}
+        self._is_informed = False
+        self._fleet_changed = asyncio.Event()
+
+    def stop(self) -> None:
+        self._pool.stop()
+
+    async def lead(self) -> None:
+        self._manager.tasks.create_task(self._clusters.run())
+        await self._until_needed()
+        self._manager.tasks.create_task(self._configs.run())
+        for kind in list(self._kinds.values()):
+            await self._watch(kind)
+        await self._configs.synced.wait()
+        await self._clusters.synced.wait()
+        await self._workloads.replay_and_subscribe(self._workload_changed)
+        # No rule runs before the facts know of everything, or it would delete the copy of what only seems absent.
+        self._is_informed, self._facts.started = True, datetime.now(UTC)
+        self._checks.subscribe(self._check_changed)
+        self._configs.subscribe(self._config_changed)
+        await self._clusters.replay_and_subscribe(self._cluster_changed)
+        self._config_changed()
+        while True:  # one pass over the jobs that hold quota serves a whole burst of changes
+            await self._fleet_changed.wait()
+            self._fleet_changed.clear()
+            async for job in paced(list(self._facts.under_way.values())):
+                self._mark([job])
+
+    async def _until_needed(self) -> None:
+        needed = asyncio.Event()
+
+        def note(before: object, after: AdmissionCheck | MultiKueueCluster | None) -> None:
+            if after and (isinstance(after, MultiKueueCluster) or dispatches(after)):
+                needed.set()
+
+        informers: list[Informer[Any]] = [self._checks, self._clusters]
+        for informer in informers:
+            await informer.replay_and_subscribe(note)
+        async for workload in paced(list(self._workloads.objects.values())):
+            if workload.status.cluster_name:  # all else of MultiKueue has been deleted around it
+                needed.set()
+        await needed.wait()
+
+    async def _watch(self, kind: DispatchedKind) -> None:
+        if kind.built_in:
+            informer = job_informer(self._manager, kind.built_in)
+        else:
+            with contextlib.suppress(ApiError, KeyError):  # its CRD may come later
+                served = await served_kinds(self._manager.client, kind.api_version.partition("/")[0])
+                kind = self._kinds[kind.sort] = kind._replace(plural=served[kind.kind].plural)
+            informer = self._manager.informers.of(resource_of(kind), Stored, optional=True, decode=decode_job)
+        self._originals[kind.sort] = informer
+        await informer.synced.wait()
+        await informer.replay_and_subscribe(functools.partial(self._original_changed, kind))
+
+    def _original_changed(self, kind: DispatchedKind, before: Stored | None, after: Stored | None) -> None:
+        self._mark(self._facts.note_original(kind, before, after))
+
+    def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
+        self._mark(self._facts.note_workload(before, after))
+        if before and after and (worker := after.status.cluster_name) and not before.status.cluster_name:
+            self._transitions.chosen(after, worker)
+            note = f'The workload was admitted on "{worker}"'
+            self._manager.recorder.record(WORKLOADS, after.key, after.metadata.uid, "MultiKueue", note)
+
+    def _check_changed(self, *_: object) -> None:
+        self._conditions.mark_checks()
+
+    def _config_changed(self, *_: object) -> None:
+        self._conditions.mark_checks()
+        self._fleet_changed.set()
+
+    def _cluster_changed(self, before: MultiKueueCluster | None, after: MultiKueueCluster | None) -> None:
+        cluster = after or before
+        assert cluster
+        self._pool.add(cluster.key)
+        for connection in self._pool.connections.values() if after is None else ():
+            connection.look_again()
+        self._conditions.mark_worker(cluster.key)
+        self._conditions.mark_checks()
+
+    def _activity_changed(self, worker: str, activity: Activity) -> None:
+        facts = self._facts
+        self._conditions.note(worker, activity)
+        if activity.is_active:
+            facts.connected.add(worker)
+            facts.unreachable.pop(worker, None)
+            self._fleet_changed.set()
+        elif worker not in facts.unreachable:
+            facts.connected.discard(worker)
+            facts.unreachable[worker] = datetime.now(UTC)
+            self._fleet_changed.set()
+
+    def _mark(self, jobs: Iterable[JobKey]) -> None:
+        for job in jobs if self._is_informed else ():
+            self._reconciler.mark(job)
+            for worker in self._facts.workers_concerned(job):
+                self._pool.connections[worker].reconciler.mark(job)
+
+    def _plan(self, job: JobKey) -> None:
+        if self._decide(job):
+            self._statuses.mark(job)
+
+    def _decide(self, job: JobKey) -> list[ShowStatus]:
+        """Returns what is left to write."""
+        now = datetime.now(UTC)
+        view = FleetJob(job, self._facts, now)
+        steps = ManagerSteps(view)
+        for report in steps.reports:
+            self._report(report)
+        for worker in [each for each in self._facts.refusals[job] if not view.refusal_by(each)]:
+            self._facts.refusals.put(job, worker, None)
+            self._mark([job])
+        if timer := self._timers.pop(job, None):
+            timer.cancel()
+        if steps.again_at:
+            seconds = (steps.again_at - now).total_seconds()
+            self._timers[job] = asyncio.get_running_loop().call_later(max(seconds, 0.01), self._mark, [job])
+        return steps.writes
+
+    async def _write(self, job: JobKey) -> None:
+        for write in self._decide(job):
+            informer = self._originals[write.kind.sort]
+            patch = {"metadata": {"resourceVersion": write.version}, "status": write.patch}
+            try:
+                informer.offer(await self._manager.client.merge(informer.resource.at(write.key, "status"), patch))
+            except ApiError as error:
+                if is_refusal(error) and (stored := informer.objects.get(write.key)):
+                    note = f"The API server refused the status from its worker: {error}"
+                    self._manager.recorder.record(
+                        informer.resource, write.key, stored.uid, "WriteRefused", note, warning=True
+                    )
+                raise

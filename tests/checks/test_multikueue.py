@@ -1,0 +1,366 @@
+"""MultiKueue's rules, between a manager and workers that all run Kwota's."""
+
+import pytest
+
+from kwota.api import keys
+from kwota.api.annotations import ARRAY_LIMIT
+from kwota.api.config import ExternalFramework, IncrementalDispatcherConfig, MultiKueueSettings
+from kwota.api.job_names import AFTER
+from kwota.api.meta import find_condition
+from kwota.api.queues import Topology, WorkloadPriorityClass
+from kwota.api.remote import MultiKueueConfig
+from kwota.api.reports import JobFinished
+from kwota.api.status import holds_quota
+from kwota.api.unstructured import dig, patched
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED
+from kwota.checks.multikueue.on_worker import CreateOnWorker, DeleteOnWorker
+from tests.jobs.world import job, member, metadata, owned_by, pod, pod_spec, serving
+from tests.support import objects
+from tests.support.fleet import Fleet, dispatching_check
+
+COMPLETE = {"active": None, "succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]}
+LOST = 15 * 60 + 1
+TEMPLATE = {"spec": pod_spec(6)}
+RAY = {"headGroupSpec": {"template": TEMPLATE}}
+
+
+def custom(api_version, kind, **spec):
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata("train"), "spec": spec}
+
+
+def worker_of(fleet, name="train"):
+    return fleet.manager.workload(name).status.cluster_name
+
+
+def evictions(fleet, name="train"):
+    stats = fleet.manager.workload(name).status.scheduling_stats
+    return sum(each.count for each in stats.evictions) if stats else 0
+
+
+def running(doc=None, **config):
+    fleet = Fleet(**config)
+    fleet.submit(doc or job("train", cpu=6))
+    assert (worker_of(fleet), fleet.holders("train")) == ("west", ["west"])
+    return fleet
+
+
+def test_a_job_runs_where_there_is_room_and_is_collected():
+    fleet = running(job("train", cpu=6, spec={"ttlSecondsAfterFinished": 0}))
+    spec = fleet["west"]["train"]["spec"]
+    assert not spec["suspend"]
+    assert not fleet["east"].workloads
+    assert spec.keys().isdisjoint({"managedBy", "ttlSecondsAfterFinished"})
+    assert spec["template"]["spec"]["nodeSelector"] == {"pool": "green"}, "the worker's flavor, not the manager's"
+    fleet["west"].patch("train", status=COMPLETE)
+    fleet.settle()
+    assert fleet.manager.state("train") == "Succeeded"
+    assert not fleet["west"].docs
+    assert not fleet["west"].workloads
+
+
+def test_the_copy_is_made_once_and_only_after_the_choice_is_stored():
+    fleet = Fleet()
+    fleet.manager.submit(job("train", spec={"managedBy": keys.MULTIKUEUE_CONTROLLER}))
+    while fleet.step():
+        assert fleet.holders("train") in ([], [worker_of(fleet)])
+    assert len([write for write in fleet.writes if write[1:] == (CreateOnWorker, "Job")]) == 1
+
+
+@pytest.mark.parametrize("cause", ["preemption", "deletion", "edit"])
+def test_the_managers_quota_goes_last(cause):
+    fleet = running()
+    key = fleet.manager.workload("train").key
+    fleet["west"].patch("train", metadata={"finalizers": ["example.com/pods-are-stopping"]})
+    if cause == "deletion":
+        fleet.manager.delete("train")
+    elif cause == "edit":
+        fleet.manager.patch("train", spec={"parallelism": 2, "completions": 2})
+    else:
+        fleet.manager.apply(objects.build(WorkloadPriorityClass, "high", value=9))
+        fleet.submit(job("urgent", cpu=4, labels={keys.PRIORITY_CLASS: "high"}))
+    fleet.settle()
+    assert "deletionTimestamp" in fleet["west"]["train"]["metadata"]
+    assert holds_quota(fleet.manager.workloads[key])
+    fleet["west"].patch("train", metadata={"finalizers": None})
+    fleet.settle()
+    assert not holds_quota(fleet.manager.workloads[key])
+    assert len(fleet.holders("urgent")) == (cause == "preemption")
+
+
+def test_a_job_that_ends_as_it_is_evicted_does_not_run_again():
+    fleet = running()
+    fleet["west"].patch("train", status=COMPLETE)
+    fleet.manager.edit_workload("train", "spec", active=False)
+    fleet.settle()
+    assert fleet.manager.state("train") == "Succeeded"
+
+
+def test_a_short_outage_evicts_nothing():
+    fleet = running()
+    fleet.cut("west")
+    fleet["west"].patch("train", status=COMPLETE)
+    fleet.advance(LOST - 2)
+    fleet.mend("west")
+    assert (fleet.manager.state("train"), evictions(fleet)) == ("Succeeded", 0)
+
+
+def test_a_lost_workers_job_moves_though_the_manager_restarts_and_the_stale_copy_says_nothing():
+    fleet = running()
+    fleet["east"].sim.queue("q", cpu=8)
+    fleet.cut("west")
+    fleet.advance(LOST)
+    assert worker_of(fleet) == "east"
+    fleet["west"].patch("train", status={"failed": 1, "conditions": [{"type": "Failed", "status": "True"}]})
+    fleet.mend("west")
+    assert (fleet.holders("train"), fleet.manager.state("train")) == (["east"], "admitted")
+
+
+def test_a_stale_copy_is_not_adopted_even_where_the_job_runs_next():
+    fleet = running()
+    stale = fleet["west"]["train"]["metadata"]["uid"]
+    fleet.cut("west")
+    fleet.advance(LOST)
+    fleet.mend("west")
+    assert worker_of(fleet) == "west"
+    assert fleet["west"]["train"]["metadata"]["uid"] != stale
+
+
+def test_a_workload_that_ends_out_of_sync_is_dispatched_again():
+    fleet = running()
+    fleet["west"].patch("train", spec={"parallelism": 2, "completions": 2})
+    fleet.settle()
+    assert (fleet.manager.state("train"), evictions(fleet)) == ("admitted", 1)
+    assert fleet["west"]["train"]["spec"]["parallelism"] == 1
+
+
+def test_a_second_copy_lowers_no_counter_and_is_charged_in_full():
+    fleet = running(job("train", pods=3, cpu=2))
+    fleet["west"].patch("train", status={"active": 1, "succeeded": 2})
+    fleet.settle()
+    assert fleet.manager.workload("train").status.reclaimable_pods
+    fleet["west"].edit_workload("train", "spec", active=False)
+    fleet.settle()
+    fleet["west"].patch("train", status={"active": 3})
+    fleet.settle()
+    assert (fleet.manager["train"]["status"]["succeeded"], fleet.manager["train"]["status"]["active"]) == (2, 3)
+    assert not fleet.manager.workload("train").status.reclaimable_pods
+
+
+def test_a_status_from_before_the_managers_job_was_started_arrives():
+    fleet = running()
+    fleet["west"].patch("train", status={"active": 1})
+    fleet.manager.patch("train", spec={"suspend": True})
+    fleet.settle()
+    assert fleet.manager["train"]["status"]["active"] == 1
+
+
+@pytest.mark.parametrize("labels", [{}, {keys.ORIGIN: "another"}])
+def test_anothers_job_of_the_same_name_is_left_alone(labels):
+    fleet = Fleet({"east": 8, "west": 8})
+    fleet["east"].submit(job("train", queue=None, labels=labels))
+    theirs = fleet["east"]["train"]
+    fleet.submit(job("train"))
+    assert worker_of(fleet) == "west"
+    fleet.manager.delete("train")
+    fleet.settle()
+    assert fleet["east"]["train"] == theirs
+    assert not fleet["west"].docs
+
+
+def test_two_names_for_one_cluster_leave_each_others_objects_alone():
+    fleet = Fleet()
+    fleet.workers["east"] = fleet["west"]
+    fleet.configs["fleet"] = objects.build(MultiKueueConfig, "fleet", spec={"clusters": ["west"]})
+    fleet.submit(job("train"))
+    assert (fleet["west"].state("train"), evictions(fleet)) == ("admitted", 0)
+
+
+def test_priority_follows_and_settled_annotations_do_not():
+    fleet = Fleet()
+    fleet.submit(job("first"))
+    fleet[worker_of(fleet, "first")].patch("first", status=COMPLETE)
+    fleet.submit(job("train", cpu=6, annotations={AFTER: "first", ARRAY_LIMIT: "sweep=1"}))
+    assert fleet["west"].state("train") == "admitted"
+    fleet.manager.edit_workload("train", "spec", priority=7)
+    fleet.settle()
+    assert (fleet["west"].workload("train").spec.priority, evictions(fleet)) == (7, 0)
+
+
+def test_the_manager_applies_its_time_limit_but_not_its_pods_ready_timeout():
+    fleet = running(job("train", cpu=6, labels={keys.MAX_EXEC_TIME: "7200"}))
+    fleet.manager.sim.advance(3600)
+    assert evictions(fleet) == 0
+    fleet.manager.sim.advance(3600)
+    fleet.settle()
+    assert not fleet.manager.workload("train").spec.active
+    assert not fleet.holders("train")
+
+
+def test_a_worker_gets_no_more_pods_than_the_manager_admitted():
+    fleet = Fleet({"west": 20}, manager_cpu=4)
+    fleet.submit(job("train", pods=10, annotations={keys.MIN_PARALLELISM: "4"}))
+    spec = fleet["west"]["train"]["spec"]
+    assert (spec["parallelism"], spec["suspend"], evictions(fleet)) == (4, False, 0)
+
+
+def test_topology_is_left_to_the_worker():
+    fleet = Fleet()
+    racks = objects.build(Topology, "racks", spec={"levels": [{"nodeLabel": "rack"}]})
+    fleet.manager.apply(racks, objects.flavor("default", nodeLabels={"site": "any"}, topologyName="racks"))
+    fleet.submit(job("train", cpu=6))
+    [given] = fleet.manager.workload("train").status.admission.pod_set_assignments
+    assert (given.delayed_topology_request, given.topology_assignment, worker_of(fleet)) == ("Ready", None, "west")
+
+
+def test_an_elastic_jobs_copy_outlives_its_slices():
+    fleet = running(job("train", cpu=1, pods=5, spec={"completions": 99}, annotations={keys.ELASTIC: "true"}))
+    for size in (7, 8, 3):
+        fleet.manager.patch("train", spec={"parallelism": size})
+        fleet.settle()
+        spec = fleet["west"]["train"]["spec"]
+        [offer] = fleet["west"].workloads.values()
+        assert (spec["parallelism"], spec["suspend"], offer.spec.pod_sets[0].count) == (size, False, size)
+        assert offer.holds(ADMITTED)
+        assert not offer.holds(FINISHED)
+    assert ("west", DeleteOnWorker, "Job") not in fleet.writes
+
+
+REPLICA = {"replicas": 1, "template": TEMPLATE}
+SUSPENDABLE = [
+    custom(
+        "jobset.x-k8s.io/v1alpha2",
+        "JobSet",
+        replicatedJobs=[{"name": "a", "template": {"spec": {"template": TEMPLATE}}}],
+    ),
+    custom("kubeflow.org/v1", "PyTorchJob", pytorchReplicaSpecs={"Master": REPLICA}),
+    custom("kubeflow.org/v2beta1", "MPIJob", mpiReplicaSpecs={"Launcher": REPLICA}),
+    custom("ray.io/v1", "RayCluster", **RAY),
+    custom("ray.io/v1", "RayJob", rayClusterSpec=RAY, submissionMode="HTTPMode", shutdownAfterJobFinishes=True),
+    custom("ray.io/v1", "RayService", rayClusterConfig=RAY),
+    custom("workload.codeflare.dev/v1beta2", "AppWrapper", components=[{"template": job("part", cpu=6, queue=None)}]),
+]
+
+
+@pytest.mark.parametrize("doc", SUSPENDABLE, ids=lambda doc: doc["kind"])
+def test_each_kind_starts_on_its_worker_and_shows_its_status(doc):
+    fleet = running(doc)
+    copy = fleet["west"]["train"]
+    [adapter] = [kind.adapter for kind in fleet.kinds.values() if kind.kind == doc["kind"]]
+    assert adapter.is_left_to_multikueue(fleet.manager["train"])
+    assert not adapter.is_left_to_multikueue(copy)
+    assert not adapter.suspended(copy)
+    assert "manager" not in str(copy["spec"])
+    fleet["west"].patch("train", status={"note": "hello"})
+    fleet.settle()
+    assert (fleet.manager["train"]["status"]["note"], evictions(fleet)) == ("hello", 0)
+
+
+def test_a_ray_services_serving_config_follows():
+    fleet = running(custom("ray.io/v1", "RayService", rayClusterConfig=RAY, serveConfigV2="one"))
+    fleet.manager.patch("train", spec={"serveConfigV2": "two"})
+    fleet.settle()
+    assert fleet["west"]["train"]["spec"]["serveConfigV2"] == "two"
+
+
+@pytest.mark.parametrize("pods", [[pod("a", cpu=6)], [member("a", cpu=3), member("b", cpu=3)]], ids=["one", "group"])
+def test_pods_stay_gated_on_the_manager(pods):
+    fleet, names = Fleet(), [each["metadata"]["name"] for each in pods]
+    fleet.submit(*pods)
+    assert all(fleet.manager.gated(name) and not fleet["west"].gated(name) for name in names)
+    fleet["west"].run_pod(*names, phase="Succeeded")
+    fleet.settle()
+    assert fleet.manager.state("a") == "Succeeded"
+    assert not fleet["west"].docs
+
+
+def test_a_stateful_set_runs_on_the_managers_workload_until_it_is_scaled_to_zero():
+    fleet = running(serving("StatefulSet", "train", replicas=2, cpu=3))
+    for world in (fleet.manager, fleet["west"]):
+        template = world["train"]["spec"]["template"]
+        own = {"name": "train-0", "ownerReferences": owned_by(world["train"])}
+        world.submit(patched(template, {"apiVersion": "v1", "kind": "Pod", "metadata": own}))
+    fleet.settle()
+    assert fleet.manager.gated("train-0")
+    assert not fleet["west"].gated("train-0")
+    assert list(fleet["west"].workloads) == list(fleet.manager.workloads)
+    fleet["west"].remove_pods("train-0")
+    fleet.manager.patch("train", spec={"replicas": 0})
+    fleet.settle()
+    assert not fleet.holders("train")
+    assert not holds_quota(fleet.manager.workload("train"))
+
+
+def test_the_groups_of_a_leader_worker_set_share_a_worker():
+    fleet = Fleet({"east": 8, "west": 8})
+    group = {"size": 2, "workerTemplate": {"spec": pod_spec(1)}}
+    fleet.submit(custom("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", replicas=2, leaderWorkerTemplate=group))
+    for replicas in (2, 3, 1):
+        fleet.manager.patch("train", spec={"replicas": replicas})
+        fleet.settle()
+        admitted = {key: each for key, each in fleet.manager.workloads.items() if holds_quota(each)}
+        assert [each.status.cluster_name for each in admitted.values()] == ["east"] * replicas
+        assert fleet["east"].workloads.keys() == admitted.keys()
+        assert not fleet["west"].workloads
+        assert fleet["east"]["train"]["spec"]["replicas"] == replicas
+
+
+def test_an_external_frameworks_job_ends_with_its_workload():
+    fleet = Fleet(multi_kueue=MultiKueueSettings(external_frameworks=(ExternalFramework(name="Run.v1.example.com"),)))
+    fleet.submit(custom("example.com/v1", "Run", managedBy=keys.MULTIKUEUE_CONTROLLER))
+    owner, pod_sets = {"ownerReferences": owned_by(fleet.manager["train"])}, [objects.pod_set({"cpu": 6})]
+    fleet.manager.sim.driver.create(objects.workload("run", "q", fleet.manager.sim.now, pod_sets, metadata=owner))
+    fleet.settle()
+    assert fleet["west"]["train"]["spec"] == {}
+    fleet["west"].patch("train", status={"result": 42})
+    fleet["west"].sim.driver.send(JobFinished("default/run", "Succeeded", ""))
+    fleet["west"].settle()
+    fleet.settle()
+    assert (fleet.manager.state("run"), dig(fleet.manager["train"], "status", "result")) == ("Succeeded", 42)
+    assert not fleet["west"].docs
+
+
+def test_what_cannot_be_dispatched_is_rejected_by_name():
+    fleet = Fleet()
+    fleet.submit(job("train", spec={"managedBy": "example.com/other"}))
+    del fleet.kinds["v1, Kind=Pod"]
+    fleet.submit(pod("probe"))
+    assert "spec.managedBy must be" in fleet.manager.workload("train").condition(EVICTED).message
+    assert '"v1, Kind=Pod"' in fleet.manager.workload("probe").condition(EVICTED).message
+    assert not fleet.writes
+
+
+def test_the_incremental_dispatcher_asks_more_workers_every_five_minutes():
+    step = IncrementalDispatcherConfig(step_size=1)
+    fleet = Fleet(multi_kueue=MultiKueueSettings(dispatcher_name=keys.INCREMENTAL, incremental_dispatcher_config=step))
+    fleet.submit(job("train", cpu=6))
+    fleet.advance(299)
+    assert fleet.manager.workload("train").status.nominated_cluster_names == ("east",)
+    fleet.advance(1)
+    assert worker_of(fleet) == "west"
+
+
+def test_an_external_dispatcher_nominates():
+    fleet = Fleet(multi_kueue=MultiKueueSettings(dispatcher_name="example.com/mine"))
+    fleet.submit(job("train"))
+    assert not fleet.writes
+    fleet.manager.edit_workload("train", "status", nominated_cluster_names=("west",))
+    fleet.settle()
+    assert fleet.holders("train") == ["west"]
+
+
+@pytest.mark.parametrize(
+    ("controller", "reason"),
+    [
+        (keys.MULTIKUEUE_CONTROLLER, "MultipleMultiKueueAdmissionChecks"),
+        (keys.PROVISIONING_CONTROLLER, "MultiKueueWithProvisioningRequest"),
+    ],
+)
+def test_a_queue_that_misuses_the_check_is_inactive(controller, reason):
+    manager = Fleet().manager
+    manager.apply(dispatching_check("second", controller))
+    manager.sim.queue(
+        "q", cpu=1, spec={"admissionChecksStrategy": {"admissionChecks": [{"name": "fleet"}, {"name": "second"}]}}
+    )
+    assert (
+        find_condition(manager.sim.driver.engine.status_of("ClusterQueue", "q").conditions, "Active").reason == reason
+    )

@@ -1,0 +1,104 @@
+"""A manager and a worker on real control planes, with no more rights than the printed RBAC."""
+
+import base64
+
+import pytest
+import yaml
+
+from kwota.api import keys
+from kwota.kube.client import Client
+from kwota.kube.errors import NotFound
+from kwota.kube.resources import JOBS, NAMESPACES, PODS
+from tests.cli.running import kwota
+from tests.controller.objects import Team, conditions
+from tests.support.control_plane import ControlPlane
+from tests.support.controller import Controller, eventually
+from tests.support.fleet import CHECKS
+from tests.support.kubelet import kubelet_thread
+
+pytestmark = pytest.mark.slow
+
+
+def own(kind, spec):
+    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": "fleet"}, "spec": spec}
+
+
+def connect(manager, worker, token):
+    cluster = {
+        "certificate-authority": None,
+        "certificate-authority-data": base64.b64encode(worker.ca.read_bytes()).decode(),
+    }
+    text = worker.write_kubeconfig("manager", user={"token": token}, cluster=cluster).read_text()
+    where = {"name": "fleet", "namespace": "kueue-system"}
+    objects = [
+        {"apiVersion": "v1", "kind": "Secret", "metadata": where, "stringData": {"kubeconfig": text}},
+        own("MultiKueueCluster", {"clusterSource": {"kubeConfig": {"location": "fleet", "locationType": "Secret"}}}),
+        own("MultiKueueConfig", {"clusters": ["fleet"]}),
+        own(
+            "AdmissionCheck",
+            {
+                "controllerName": keys.MULTIKUEUE_CONTROLLER,
+                "parameters": {"apiGroup": keys.GROUP, "kind": "MultiKueueConfig", "name": "fleet"},
+            },
+        ),
+    ]
+    manager.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(objects))
+
+
+async def is_gone(client, path):
+    try:
+        return not await client.request("GET", path)
+    except NotFound:
+        return True
+
+
+async def test_a_job_through_a_new_token_a_restart_and_a_name_that_is_taken(tmp_path_factory):
+    with (
+        ControlPlane(tmp_path_factory.mktemp("manager")) as manager,
+        ControlPlane(tmp_path_factory.mktemp("worker")) as worker,
+        kubelet_thread(worker.kubeconfig),
+        Controller(manager) as controller,
+        Controller(worker),
+    ):
+        async with Client.connect(manager.kubeconfig) as here, Client.connect(worker.kubeconfig) as there:
+            ours, theirs = Team(here, "team"), Team(there, "team")
+            for team, spec in ((ours, {"admissionChecksStrategy": CHECKS}), (theirs, {})):
+                await team.client.create(NAMESPACES.path(), {"metadata": {"name": "team"}})
+                await team.flavor()
+                await team.queue(cpu=4, **spec)
+            worker.kubectl("apply", "-f-", stdin=kwota("manifests", "--worker-rbac")[1])
+            token = worker.kubectl("create", "token", "-n", "kueue-system", "kwota-manager-multikueue").stdout.strip()
+
+            async def reason_is(reason):
+                cluster = await here.get("/apis/kueue.x-k8s.io/v1beta2/multikueueclusters/fleet", dict)
+                return conditions(cluster)["Active"]["reason"] == reason
+
+            connect(manager, worker, "an-outdated-token")
+            await eventually(lambda: reason_is("ClientConnectionFailed"))
+            connect(manager, worker, token)
+            await eventually(lambda: reason_is("Active"))
+
+            async def shows_a_pod():
+                return (await ours.get("train", JOBS))["status"]["active"] == 1
+
+            await ours.job("train", cpu=1)
+            await eventually(shows_a_pod)
+            copy = (await theirs.get("train", JOBS))["metadata"]["uid"]
+            assert not await here.list(PODS.path("team"), dict)
+            assert token not in controller.output()
+            assert "an-outdated-token" not in controller.output()
+
+            controller.stop()
+            controller.start()
+            controller.ready()
+            await theirs.job("taken", cpu=1)
+            taken = (await theirs.get("taken", JOBS))["metadata"]["uid"]
+            await ours.job("taken", cpu=1)
+            await eventually(lambda: "did not make" in manager.kubectl("get", "workloads", "-A", "-oyaml").stdout)
+            assert (await theirs.get("train", JOBS))["metadata"]["uid"] == copy
+
+            for name in ("taken", "train"):
+                await here.delete(JOBS.path("team", name))
+            await eventually(lambda: is_gone(there, JOBS.path("team", "train")), 90)
+            assert len(await there.list(PODS.path("team"), dict)) == 1, "the copy's pod went with it"
+            assert (await theirs.get("taken", JOBS))["metadata"]["uid"] == taken
