@@ -12,7 +12,7 @@ from kwota.api.remote import MultiKueueConfig
 from kwota.api.reports import JobFinished
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import dig, patched
-from kwota.api.workload import ADMITTED, EVICTED, FINISHED
+from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY
 from kwota.checks.multikueue.on_worker import CreateOnWorker, DeleteOnWorker
 from tests.jobs.world import job, member, metadata, owned_by, pod, pod_spec, serving
 from tests.support import objects
@@ -271,6 +271,28 @@ def test_pods_stay_gated_on_the_manager(pods):
     fleet.settle()
     assert fleet.manager.state("a") == "Succeeded"
     assert not fleet["west"].docs
+
+
+def test_a_pod_that_has_succeeded_does_not_run_again_with_its_group():
+    fleet = Fleet()
+    fleet.submit(member("a", cpu=3), member("b", cpu=3))
+    fleet["west"].run_pod("a", phase="Succeeded")
+    fleet.settle()
+    fleet["west"].edit_workload("crew", "spec", active=False)
+    fleet.settle()
+    assert (fleet.holders("a"), fleet.holders("b")) == ([], ["west"])
+    fleet["west"].run_pod("b")
+    assert fleet["west"].workload("crew").holds(PODS_READY)
+
+
+def test_a_worker_leaves_the_spec_of_a_kueue_managers_workload_alone():
+    worker = Fleet()["west"]
+    worker.apply(objects.queue_policy("q", runTime={"default": "1h"}))
+    for name, labels in (("sent", {keys.ORIGIN: "kueue"}), ("own", {})):
+        pod_sets = [objects.pod_set({"cpu": 1})]
+        worker.sim.driver.create(objects.workload(name, "q", worker.sim.now, pod_sets, metadata={"labels": labels}))
+    worker.settle()
+    assert [worker.workload(name).spec.maximum_execution_time_seconds for name in ("sent", "own")] == [None, 3600]
 
 
 def test_a_stateful_set_runs_on_the_managers_workload_until_it_is_scaled_to_zero():

@@ -5,7 +5,8 @@ from datetime import timedelta
 import durationpy
 from msgspec.structs import replace
 
-from kwota.api.annotations import DEFAULT_TIME_LIMIT, SERVING, parse_duration
+from kwota.api import keys
+from kwota.api.annotations import DEFAULT_TIME_LIMIT, DISPATCH, SERVING, parse_duration
 from kwota.api.queue_policy import RunTime
 from kwota.api.slices import is_growth
 from kwota.api.status import time_left
@@ -39,10 +40,17 @@ def with_default_limit(workload: Workload, rules: RunTime) -> Workload:
     )
     if not default or not is_due or serves(workload) or is_growth(workload):  # a growth has its predecessor's limit
         return workload
+    if _is_kueues_offer(workload):
+        return workload
     limit = min(_seconds(default) + (workload.status.accumulated_past_execution_time_seconds or 0), _MOST_SECONDS)
     annotations = workload.metadata.annotations | {DEFAULT_TIME_LIMIT: str(limit)}
     metadata = replace(workload.metadata, annotations=annotations)
     return replace(workload, metadata=metadata, spec=replace(workload.spec, maximum_execution_time_seconds=limit))
+
+
+def _is_kueues_offer(workload: Workload) -> bool:
+    """A Kueue manager deletes a Workload on its worker whose spec has changed."""
+    return keys.ORIGIN in workload.metadata.labels and DISPATCH not in workload.metadata.annotations
 
 
 def without_default_limit(workload: Workload) -> Workload:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from kwota.api.annotations import WORKER
 from kwota.api.status import Phase, holds_quota, phase_of
-from kwota.api.unstructured import Doc, metadata_of, put
+from kwota.api.unstructured import Doc, dig, metadata_of, put
 from kwota.api.workload import FINISHED, Workload
-from kwota.checks.multikueue.copies import copy_edits, copy_of, offer_edits, offer_for
+from kwota.checks.multikueue.copies import copy_edits, copy_of, in_a_smaller_group, offer_edits, offer_for
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.checks.multikueue.statuses import mirrored
@@ -100,10 +100,14 @@ def _for_copies(job: FleetJob, kind: DispatchedKind, worker: str) -> list[Worker
     if current and offer and is_admitted(offer) and not job.refusal_by(worker):
         # An offer that has the owner has had its copy. Whoever deleted that may have let it do its work first.
         had = {owner.name for owner in offer.metadata.owner_references if owner.kind == kind.kind}
+        done_elsewhere = sum(
+            dig(doc, "status", "phase") == "Succeeded" for key, doc in job.originals.items() if key not in copies
+        )
         for key, original in job.originals.items():
             is_new = original["metadata"]["name"] not in had or (kind.built_in is POD and not offer.metadata.controller)
             if key not in copies and is_new and not kind.has_ended(original):
-                writes.append(_create(kind, key, copy_of(kind, original, current, config), worker))
+                copy = in_a_smaller_group(copy_of(kind, original, current, config), done_elsewhere)
+                writes.append(_create(kind, key, copy, worker))
     return writes
 
 
