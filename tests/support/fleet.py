@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api import keys
+from kwota.api.config import WaitForPodsReady
 from kwota.api.meta import Condition
 from kwota.api.queues import AdmissionCheck
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
@@ -32,8 +33,9 @@ class Fleet:
     """`cpus` has each worker's quota. `writes` lists what was done on the workers."""
 
     def __init__(self, cpus=None, manager_cpu=8, **config):
-        self.manager = manager = World(**config)
-        self.workers = {name: World(cpu) for name, cpu in (cpus or {"east": 4, "west": 8}).items()}
+        usual = {"wait_for_pods_ready": WaitForPodsReady()}
+        self.manager = manager = World(**usual, **config)
+        self.workers = {name: World(cpu, **usual) for name, cpu in (cpus or {"east": 4, "west": 8}).items()}
         manager.cluster.facts.dispatches = True
         self.check = dispatching_check()
         manager.apply(self.check, objects.flavor("default", nodeLabels={"site": "manager"}))
