@@ -146,7 +146,7 @@ async def test_the_schedulers_service_account_can_bind_pods(controller, control_
     "request_",
     [
         "get secrets -n default",
-        "list secrets -n kueue-system",
+        "list secrets --all-namespaces",
         "create pods",
         "update crd/other.example.com",
         "update mutatingwebhookconfigurations/other",
