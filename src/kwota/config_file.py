@@ -158,6 +158,8 @@ def _integration_problems(config: Configuration) -> Iterator[str]:
 def _multikueue_problems(config: Configuration) -> Iterator[str]:
     settings = config.multi_kueue
     yield from at("multiKueue.origin", label_value_problem(settings.origin))
+    if settings.dispatcher_name.lower().startswith("kwota/") and settings.dispatcher_name != keys.SOONEST_START:
+        yield f"multiKueue.dispatcherName: Kwota's only dispatcher of its own is {keys.SOONEST_START}"
     if settings.incremental_dispatcher_config and settings.dispatcher_name != keys.INCREMENTAL:
         yield f"multiKueue.incrementalDispatcherConfig: needs the dispatcherName {keys.INCREMENTAL}"
     names = [framework.name for framework in settings.external_frameworks]

@@ -22,6 +22,7 @@ ORIGIN_UID = PREFIX + "multikueue-origin-uid"
 WORKER_POD = PREFIX + "multikueue-worker-workload-pod"
 ALL_AT_ONCE = PREFIX + "multikueue-dispatcher-all-at-once"
 INCREMENTAL = PREFIX + "multikueue-dispatcher-incremental"
+SOONEST_START = "kwota/soonest-start"  # Kwota's own dispatcher
 
 # On a Workload. IN_USE is also a finalizer of the administrator's objects.
 JOB_UID = PREFIX + "job-uid"

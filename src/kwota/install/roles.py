@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
+from kwota.api import keys
 from kwota.api.config import Configuration
+from kwota.api.devices import DEVICE_KINDS
 from kwota.api.kinds import ALL_KINDS, KINDS
-from kwota.api.meta import KUEUE_GROUP
+from kwota.api.meta import KUEUE_GROUP, Object
 from kwota.api.unstructured import Doc
 from kwota.api.users import GATEWAY_GROUP, GATEWAY_RESOURCE, GATEWAY_VERB
 from kwota.checks.multikueue.kinds import dispatched_kinds
+from kwota.checks.multikueue.soonest.contents import SETTINGS
 from kwota.install import aggregation
 from kwota.install.hooks import STAGES, configuration_name
 from kwota.install.published_rules import PUBLISHED
@@ -108,6 +111,10 @@ def worker_roles(config: Configuration, account: str, namespace: str) -> list[Do
     """All that a manager with this Configuration needs on a worker."""
     kinds = [WORKLOADS, *(Resource(k.api_version, k.kind, k.plural) for k in dispatched_kinds(config).values())]
     rules = [_on(kind, f"{_READ} create patch delete") for kind in kinds]
+    if config.multi_kueue.dispatcher_name == keys.SOONEST_START:
+        read: list[type[Object]] = [*SETTINGS, *DEVICE_KINDS]
+        rules += [_on(Resource(k.api_version, k.kind, k.plural), "list watch") for k in read]
+        rules.append(_on_published("get"))
     return [manifest(SERVICE_ACCOUNTS, f"{namespace}/{account}"), *_granted(account, namespace, account, rules)]
 
 

@@ -8,6 +8,8 @@ from kwota.api import keys
 from kwota.api.config import IncrementalDispatcherConfig
 from kwota.api.workload import QUOTA_RESERVED, Workload
 from kwota.checks.multikueue.job import FleetJob
+from kwota.checks.multikueue.soonest.forecast import WorkerQuestion
+from kwota.checks.multikueue.soonest.rounds import next_round
 
 ROUND = timedelta(minutes=5)
 
@@ -17,6 +19,7 @@ class WorkersToAsk(NamedTuple):
 
     workers: Sequence[str]
     again_at: datetime | None = None
+    question: WorkerQuestion | None = None  # for a forecast, whose answer comes as the facts' `advice`
 
 
 # It gets the connected workers of the Workload's MultiKueueConfig, in that one's order.
@@ -38,5 +41,21 @@ def incremental(job: FleetJob, workload: Workload, workers: Sequence[str]) -> Wo
     return WorkersToAsk(ordered[:count], began + rounds * ROUND if count < len(workers) else None)
 
 
+def soonest_start(job: FleetJob, workload: Workload, workers: Sequence[str]) -> WorkersToAsk:
+    """One more in each round, by a fresh forecast."""
+    candidates = tuple(each for each in workers if each not in workload.status.nominated_cluster_names)
+    if candidates and (due := next_round(job, workload)) > job.now:
+        return WorkersToAsk((), due)
+    if len(candidates) < 2:
+        return WorkersToAsk(candidates)
+    if (advice := job.facts.advice.get(workload.key)) and advice.is_for(workload, candidates):
+        return WorkersToAsk([advice.worker])
+    return WorkersToAsk((), question=WorkerQuestion(workload, candidates))
+
+
 # Under any other `dispatcherName`, another controller writes the nominations.
-DISPATCHERS: dict[str, Dispatcher] = {keys.ALL_AT_ONCE: all_at_once, keys.INCREMENTAL: incremental}
+DISPATCHERS: dict[str, Dispatcher] = {
+    keys.ALL_AT_ONCE: all_at_once,
+    keys.INCREMENTAL: incremental,
+    keys.SOONEST_START: soonest_start,
+}

@@ -10,7 +10,7 @@ from kwota.api.config import Configuration
 from kwota.api.meta import find_condition
 from kwota.api.queues import AdmissionCheck
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
-from kwota.api.status import after, holds_quota
+from kwota.api.status import after, dispatch_of, holds_quota
 from kwota.api.unstructured import annotations_of
 from kwota.api.workload import AdmissionCheckState, Workload
 from kwota.checks.multikueue.activity import ACTIVE, dispatches
@@ -29,6 +29,21 @@ class WorkerRefusal(NamedTuple):
 
     message: str
     until: datetime
+
+
+class WorkerAdvice(NamedTuple):
+    """The worker that a forecast has found, to be asked after those that were `nominated` then."""
+
+    worker: str
+    dispatch: str
+    nominated: tuple[str, ...]
+
+    @classmethod
+    def of(cls, workload: Workload, worker: str) -> "WorkerAdvice":
+        return cls(worker, dispatch_of(workload), workload.status.nominated_cluster_names)
+
+    def is_for(self, workload: Workload, candidates: Container[str]) -> bool:
+        return self.worker in candidates and self == self.of(workload, self.worker)
 
 
 class _Shelves(Generic[K, V]):
@@ -74,6 +89,7 @@ class FleetFacts:
         self.offers = _Shelves[str, Workload]()  # by the Workload's key, then by worker
         self.copies = _Shelves[tuple[JobKey, str], Stored]()  # by job and worker
         self.refusals = _Shelves[JobKey, WorkerRefusal]()  # then by worker
+        self.advice: dict[str, WorkerAdvice] = {}  # by the Workload's key
         self._holders = _Shelves[JobKey, bool]()
         self._workloads = ReverseIndex[JobKey, str]()
         self._offers = ReverseIndex[JobKey, tuple[str, str]]()  # by the job that they name on the worker

@@ -25,6 +25,7 @@ from kwota.checks.multikueue.dispatchers import DISPATCHERS
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.checks.multikueue.on_worker import is_admitted, is_done
+from kwota.checks.multikueue.soonest.forecast import WorkerQuestion
 from kwota.checks.multikueue.statuses import idle, mirrored
 from kwota.jobs.kinds.pod import POD
 
@@ -47,6 +48,7 @@ class ManagerSteps:
         self._job, self._facts = job, job.facts
         self.reports: list[Report] = []
         self.writes: list[ShowStatus] = []
+        self.questions: list[WorkerQuestion] = []
         self.again_at: datetime | None = None
         for workload in filter(holds_quota, job.workloads):
             if worker := workload.status.cluster_name:
@@ -101,6 +103,8 @@ class ManagerSteps:
         elif dispatcher := DISPATCHERS.get(self._facts.config.multi_kueue.dispatcher_name):
             asked = dispatcher(self._job, workload, [each for each in allowed if each in self._facts.connected])
             wanted = {*asked.workers, *nominated} & {*allowed}
+            if asked.question:
+                self.questions.append(asked.question)
             if asked.again_at:
                 self._wake(asked.again_at)
         else:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -20,6 +20,7 @@ from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import PODS_SORT, DispatchedKind
 from kwota.checks.multikueue.on_worker import CreateOnWorker, DeleteOnWorker, PatchOnWorker, WorkerWrite, worker_writes
 from kwota.controller.compact import compact_workload
+from kwota.controller.fleet.lookout import WorkerLookout
 from kwota.controller.jobs.runner import decode_job
 from kwota.jobs.framework.stored import JobKey, Stored
 from kwota.kube.client import Client
@@ -41,6 +42,7 @@ class FleetListeners:
     jobs_changed: Callable[[Iterable[JobKey]], None]
     activity_changed: Callable[[str, Activity], None]
     offered: Callable[[Workload, str], None]
+    cannot_estimate: Callable[[str, str], None]  # the worker, and why
 
 
 def resource_of(kind: DispatchedKind) -> Resource:
@@ -64,12 +66,18 @@ class WorkerConnection:
             informer.subscribe(functools.partial(self._changed, sort))
         self._writer = Writer(client.bucket)
         self.reconciler = Reconciler(f"worker {name}", self._writer, self._write, self._plan)
+        self.offers: Mapping[str, Workload] = self._informers[None].objects
+        self.lookout: WorkerLookout | None = None
+        if facts.config.multi_kueue.dispatcher_name == keys.SOONEST_START:
+            self.lookout = WorkerLookout(client, facts.config, functools.partial(listeners.cannot_estimate, name))
 
     async def run(self) -> None:
         """Until it is cancelled."""
         try:
-            await self._connect()
             async with asyncio.TaskGroup() as tasks:
+                if self.lookout:
+                    tasks.create_task(self.lookout.run())
+                await self._connect()
                 tasks.create_task(self._writer.run())
                 for informer in self._informers.values():
                     tasks.create_task(informer.run(listed=True))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.queues import AdmissionCheck
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
@@ -18,6 +19,7 @@ from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import DispatchedKind, dispatched_kinds
 from kwota.checks.multikueue.on_manager import ManagerSteps, ShowStatus
 from kwota.controller.fleet.connection import FleetListeners, resource_of
+from kwota.controller.fleet.forecasts import Forecasts
 from kwota.controller.fleet.workers import ActiveConditions, WorkerPool
 from kwota.controller.jobs.runner import decode_job, job_informer
 from kwota.controller.metrics.transitions import Transitions
@@ -54,8 +56,9 @@ class FleetRunner:
         stored = self._checks.objects, self._configs.objects, self._clusters.objects, workloads.objects
         self._facts = facts = FleetFacts(config, self._kinds, *stored, datetime.now(UTC), workloads.undecodable)
         self._conditions = ActiveConditions(manager, facts, self._checks, self._clusters)
-        listeners = FleetListeners(self._mark, self._activity_changed, transitions.offered)
+        listeners = FleetListeners(self._mark, self._activity_changed, transitions.offered, self._cannot_estimate)
         self._pool = WorkerPool(manager, facts, listeners, lease_left)
+        self._forecasts = Forecasts(facts, self._pool.connections, self._mark)
         # Two, so that a status which is refused again and again delays no report.
         self._reconciler = Reconciler("multikueue", manager.writer, self._write, self._plan)
         self._statuses = Reconciler("multikueue statuses", manager.writer, self._write)
@@ -81,6 +84,8 @@ class FleetRunner:
         self._configs.subscribe(self._config_changed)
         await self._clusters.replay_and_subscribe(self._cluster_changed)
         self._config_changed()
+        if self._facts.config.multi_kueue.dispatcher_name == keys.SOONEST_START:
+            self._manager.tasks.create_task(self._forecasts.run())
         while True:  # one pass over the jobs that hold quota serves a whole burst of changes
             await self._fleet_changed.wait()
             self._fleet_changed.clear()
@@ -152,6 +157,11 @@ class FleetRunner:
             facts.unreachable[worker] = datetime.now(UTC)
             self._fleet_changed.set()
 
+    def _cannot_estimate(self, worker: str, why: str) -> None:
+        if cluster := self._clusters.objects.get(worker):
+            note = f"Starts there cannot be estimated, so it is asked after the workers where they can: {why}"
+            self._manager.recorder.record(_CLUSTERS, worker, cluster.metadata.uid, "NoEstimates", note, warning=True)
+
     def _mark(self, jobs: Iterable[JobKey]) -> None:
         for job in jobs if self._is_informed else ():
             self._reconciler.mark(job)
@@ -169,6 +179,8 @@ class FleetRunner:
         steps = ManagerSteps(view)
         for report in steps.reports:
             self._report(report)
+        for question in steps.questions:
+            self._forecasts.ask(question)
         for worker in [each for each in self._facts.refusals[job] if not view.refusal_by(each)]:
             self._facts.refusals.put(job, worker, None)
             self._mark([job])
