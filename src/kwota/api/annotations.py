@@ -32,6 +32,7 @@ MIGRATES = "kwota/migrates"
 PART_OF = "kwota/part-of"
 DISPATCH = "kwota/dispatch"
 WORKER = "kwota/worker"
+WORKER_NOTES = "kwota/worker-notes"
 
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
@@ -208,6 +209,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     AFTER_ANY: ((_ANY_JOB,), partial(check_names, key=AFTER_ANY)),
     DISPATCH: (("Workload",), str),
     WORKER: ((_ANY_JOB,), str),
+    WORKER_NOTES: (("Workload",), str),
     DEPENDENCIES: (("Workload",), str),
 }
 

@@ -21,6 +21,7 @@ from kwota.switch import helm
 from kwota.switch.deployments import is_ready
 from kwota.switch.findings import Findings
 from kwota.switch.first_step import first_step
+from kwota.switch.fleet import note_fleet, survey_workers
 from kwota.switch.installation import manifests
 from kwota.switch.objects import copies_of
 from kwota.switch.plan import kueue_to_restore, kueue_to_take_over, plan_hand_back, plan_take_over, settings_for
@@ -116,6 +117,7 @@ async def _look_at_the_queues(session: Session, config: Configuration, findings:
     else:
         findings.problems += state.notes
         findings.note_first_step(first_step(state))
+        note_fleet(findings, state, await survey_workers(session.client, config.namespace))
 
 
 def _report(findings: Findings, consent: Consent) -> bool:

@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from kwota.api.worker_notes import WorkerNote
+
 State = Literal["unsubmitted", "unqueued", "pending", "reserved", "starting", "running", "stopping", "finished"]
 
 
@@ -70,3 +72,5 @@ class Explanation(_Answer, kw_only=True):
     position: int | None = None  # in its ClusterQueue, from 1
     ahead: list[Peer] = []  # the first few
     notes: list[str] = []
+    worker: str | None = None  # that MultiKueue has sent it to
+    worker_notes: list[WorkerNote] = []

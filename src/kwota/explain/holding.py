@@ -16,6 +16,7 @@ from kwota.checks.provisioning.names import request_name
 from kwota.explain.answers import Cause, State
 from kwota.explain.nameless import ViewersInspector
 from kwota.explain.phrases import job_name, sentence, when
+from kwota.explain.workers import awaiting_worker, worker_notes
 from kwota.offline.wording import counted, some_of
 
 _MOST_TROUBLES = 5
@@ -80,6 +81,10 @@ class HoldingCauses:
             return self._unplaced(workload)
         if not open_checks:
             return not_acted_on("It has quota and has passed its checks, but the controller has not admitted it yet.")
+        if len(open_checks) == 1 and self._awaits_a_worker(workload, open_checks[0]):
+            cause = awaiting_worker(workload, self._inspector.now)
+            cause.details.append(_holdings(workload))
+            return cause
         details = []
         for check in open_checks:
             since = self._when(check.last_transition_time)
@@ -90,6 +95,11 @@ class HoldingCauses:
         summary = f"It has quota, and waits for AdmissionCheck {some_of([check.name for check in open_checks])}."
         remedy = f"It starts once each check is set to Ready by {', '.join(sorted(answerers))}."
         return Cause("AdmissionChecks", summary, [*details, _holdings(workload)], [remedy])
+
+    def _awaits_a_worker(self, workload: Workload, check: AdmissionCheckState) -> bool:
+        """A tenant may not be able to read whose check it is."""
+        is_dispatched = self._controllers.get(check.name) == keys.MULTIKUEUE_CONTROLLER or bool(worker_notes(workload))
+        return check.state == "Pending" and is_dispatched and not workload.status.cluster_name
 
     def _awaits_nodes(self, check: AdmissionCheckState) -> bool:
         return check.state == "Pending" and self._controllers.get(check.name) == keys.PROVISIONING_CONTROLLER
@@ -109,7 +119,7 @@ class HoldingCauses:
         readiness = workload.condition(PODS_READY)
         if readiness and readiness.holds:
             return None
-        if news:
+        if news and not workload.status.cluster_name:  # a manager has none of the pods that run
             cause = _unready_pods(news, admitted_pods(workload))
         elif readiness:
             cause = Cause(

@@ -36,6 +36,7 @@ from kwota.explain.phrases import is_stand_in, job_name, job_names, sentence, wh
 from kwota.explain.predecessors import with_names_looked_up
 from kwota.explain.rbac_gaps import RbacGaps
 from kwota.explain.shortfalls import NEVER_FITS
+from kwota.explain.workers import AWAITING_WORKER, whereabouts, worker_notes
 from kwota.offline.memory.driver import InMemoryDriver, without_retention
 from kwota.offline.wording import counted, some_of
 
@@ -145,6 +146,7 @@ class Inquiry:
         stored, is_draft = self._stored(key), key in self._drafts
         unstarted: State = "unsubmitted" if is_draft else "pending"
         state, cause = self._holding.cause(stored, news) or (unstarted, self._why_it_waits(view, stored))
+        cause.details[:0] = whereabouts(stored, self._state.now)
         if threat := self._line.windows.threat(view):
             cause.details.append(threat)
         if "QueueSpending" not in self._state.hidden:
@@ -165,6 +167,8 @@ class Inquiry:
             position=position,
             ahead=ahead,
             notes=list(self._state.notes),
+            worker=stored.status.cluster_name,
+            worker_notes=worker_notes(stored),
         )
 
     def _why_it_waits(self, view: WorkloadView, stored: Workload) -> Cause:
@@ -269,6 +273,8 @@ class Inquiry:
             why = "It cannot start unless the cycle is broken."
         elif cause.code == DEPENDENCY_MISSING:
             why = "Nothing says when the job that it waits for will come."
+        elif cause.code == AWAITING_WORKER:
+            why = "Only the workers can tell when they will have room."
         elif cause.code == ADMISSION_REFUSED:
             why = "Nothing says when the API server will take its admission."
         elif cause.code in (REPORTED, HIDDEN):

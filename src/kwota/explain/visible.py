@@ -9,6 +9,7 @@ from kwota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kwota.api.standings import Standing, without_repeats
 from kwota.api.viewer import Viewer
 from kwota.api.windows import queues_at
+from kwota.api.worker_loads import WorkerLoad, worker_loads
 from kwota.api.workload import Workload
 from kwota.explain.nameless import readable_part
 from kwota.explain.phrases import FOREIGN_JOB, job_name
@@ -40,6 +41,13 @@ def visible_roots(state: ClusterState) -> list[Branch]:
         return roots
     reached = {local.spec.cluster_queue for local in local_queues} | {each.key for each in stand_ins}
     return [root for root in roots if _has_any(root, reached)]
+
+
+def visible_loads(state: ClusterState) -> list[WorkerLoad]:
+    """They count everybody's jobs, as the statuses of the same ClusterQueues do."""
+    loads = worker_loads(state.of_type(Workload))
+    roots = visible_roots(state) if loads else []
+    return [each for each in loads if any(_has_any(root, [each.cluster_queue]) for root in roots)]
 
 
 def visible_standings(state: ClusterState) -> list[Standing]:

@@ -91,6 +91,7 @@ class RunView(HistoryView, kw_only=True):
     hours: dict[str, float]
     borrowed_hours: dict[str, float]
     eviction: EvictionView | None
+    worker: str = ""
 
 
 class WaitView(HistoryView, kw_only=True):
@@ -120,6 +121,7 @@ class JobView(HistoryView, kw_only=True):
     evictions: int  # some may lie in a gap, and have no run
     runs: list[RunView]
     waits: list[WaitView]
+    worker: str = ""  # of its last run
 
 
 class JobsAnswer(HistoryView, kw_only=True):

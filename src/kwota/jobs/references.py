@@ -25,6 +25,7 @@ from kwota.api.queues import (
     Topology,
     WorkloadPriorityClass,
 )
+from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.runtimes import ClusterTrainingRuntime, TrainingRuntime
 from kwota.api.unstructured import Doc, labels_of
 from kwota.api.workload import Workload
@@ -157,6 +158,10 @@ def _of_our_kind(obj: Object) -> Iterator[tuple[str, str, str]]:
         case AdmissionCheck():
             if (named := obj.spec.parameters) and named.api_group == keys.GROUP:
                 yield "spec.parameters.name", named.kind, named.name
+        case MultiKueueConfig() if obj.spec:
+            yield from (
+                (f"spec.clusters[{n}]", MultiKueueCluster.kind, name) for n, name in enumerate(obj.spec.clusters)
+            )
         case ResourceFlavor():
             yield "spec.topologyName", Topology.kind, obj.spec.topology_name
         case Workload():

@@ -21,6 +21,7 @@ from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, WorkloadP
 from kwota.api.selectors import NAMESPACE_NAME_LABEL
 from kwota.api.topology import HOSTNAME
 from kwota.api.unstructured import Doc, dig, labels_of, put
+from kwota.checks.multikueue.activity import dispatching_queues
 from kwota.checks.provisioning.activity import provisions
 from kwota.errors import KwotaError
 from kwota.jobs import webhooks
@@ -128,6 +129,11 @@ def build_setup(
         setup.notes.append(f"ClusterQueue {some_of(closed)}: no namespaceSelector means no namespace; {{}} means all")
     if checks := [check.key for check in setup.of_type(AdmissionCheck) if not (plays_autoscaler and provisions(check))]:
         setup.notes.append(f"Only a cluster can answer AdmissionCheck {some_of(checks)}: jobs that need one wait")
+    if managers := dispatching_queues(setup.objects):
+        setup.notes.append(
+            f"MultiKueue is not played, so no job starts in ClusterQueue {some_of(managers)}. Take its check off to "
+            "play the manager's quota alone, or give one worker's manifests"
+        )
     if unplaceable := _only_through_device_classes(setup):
         setup.notes.append(f"No Node has {some_of(unplaceable)} allocatable, so pods that request that find none")
     return setup

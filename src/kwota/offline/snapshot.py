@@ -17,7 +17,7 @@ from kwota.api.device_claims import claimed_templates
 from kwota.api.devices import DeviceClass, ResourceClaimTemplate
 from kwota.api.pods import PodTemplate
 from kwota.api.run_time import SERVING_KINDS
-from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put, true_condition
+from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, metadata_of, put, true_condition
 from kwota.api.users import USER
 from kwota.api.workload import ADMITTED, FINISHED
 from kwota.config_file import CONFIG_GROUP
@@ -69,6 +69,8 @@ def copy_workloads(workloads: Iterable[Doc], now: datetime, start: datetime | No
     notes += guess_notes(played)
     if growths or any(true_condition(each, slices.JOB_RUNNING) for each in kept):
         notes.append("Each size that an elastic job has had is a job of its own. A growth that still waits is left out")
+    if offers := sum(keys.ORIGIN in labels_of(each) and not _since(each, ADMITTED) for each in kept):
+        notes.append(f"Played here, though another worker may take them: {counted(offers, 'MultiKueue offer')}")
     if left_out := len(everything) - len(kept) - len(growths):
         notes.append(
             f"Left out {counted(left_out, 'workload')} that ended without running, are stopped or are malformed"

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from kwota.api import keys
@@ -35,7 +35,25 @@ def with_playable_checks(docs: list[Doc], workloads: Iterable[Doc]) -> tuple[lis
         if doc["kind"] != AdmissionCheck.kind or _name(doc) in configs:
             kept.append(doc)
     note = f"Admission checks are left out, as if they passed at once, in {some_of(unchecked)}" if unchecked else ""
-    return kept, [note + ", except those that provision nodes" * bool(configs)] if note else []
+    notes = [note + ", except those that provision nodes" * bool(configs)] if note else []
+    return kept, [*notes, *_fleet_notes(docs)]
+
+
+def _fleet_notes(docs: list[Doc]) -> Iterator[str]:
+    ours = {_name(doc) for doc in docs if dig(doc, "spec", "controllerName") == keys.MULTIKUEUE_CONTROLLER}
+    queues = [
+        doc for doc in docs if any(r["name"] in ours for r in dig(doc, *_STRATEGY, "admissionChecks", default=()))
+    ]
+    if not queues:
+        return
+    yield (
+        f"MultiKueue's workers are left out, so {some_of(list(map(_name, queues)))} is played as if a worker always "
+        "had room. A worker's own snapshot shows its limits"
+    )
+    groups = (group for doc in queues for group in dig(doc, "spec", "resourceGroups", default=()))
+    used = {flavor["name"] for group in groups for flavor in group["flavors"]}
+    if placed := [_name(doc) for doc in docs if dig(doc, "spec", "topologyName") and _name(doc) in used]:
+        yield f"The nodes of flavor {some_of(placed)} are on MultiKueue's workers, so its jobs never start"
 
 
 def _delays(workloads: Iterable[Doc], configs: Mapping[str, str]) -> dict[str, list[float]]:

@@ -19,7 +19,7 @@ from kwota.explain.answers import Explanation
 from kwota.explain.holding import PodNews
 from kwota.explain.outcomes import explain_outcomes
 from kwota.explain.submissions import Outcome, Submissions, is_job, without_workload
-from kwota.explain.visible import visible_roots, visible_standings
+from kwota.explain.visible import visible_loads, visible_roots, visible_standings
 from kwota.jobs.kind import MALFORMED
 from kwota.kube.access import User
 from kwota.kube.informer import Informer
@@ -59,7 +59,9 @@ class PresentAnswers:
             raise NotAllowed(f"{NOT_IN_ANY_NAMESPACE} that has a LocalQueue")
         state = replace(state, viewer=viewer)
         return await self._thread.run(
-            lambda: TopAnswer(list(map(BranchView.of, visible_roots(state))), visible_standings(state))
+            lambda: TopAnswer(
+                list(map(BranchView.of, visible_roots(state))), visible_standings(state), visible_loads(state)
+            )
         )
 
     async def explain(self, user: User, question: ExplainQuestion) -> ExplainAnswer:

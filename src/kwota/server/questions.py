@@ -8,6 +8,7 @@ import msgspec
 from kwota.api.cohort_tree import Branch
 from kwota.api.standings import Standing
 from kwota.api.unstructured import Doc
+from kwota.api.worker_loads import WorkerLoad
 from kwota.explain.answers import Explanation
 from kwota.install.aggregation import ANSWERS, SERVER_API
 from kwota.kube.resources import Resource
@@ -93,3 +94,4 @@ class BranchView(msgspec.Struct, kw_only=True, rename="camel"):
 class TopAnswer(msgspec.Struct):
     roots: list[BranchView]
     standings: list[Standing]
+    workers: list[WorkerLoad] = []

@@ -31,6 +31,7 @@ class _Row(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     job: str
     job_id: str
     cluster_queue: str
+    worker: str | None
 
 
 class RunningRow(_Row, frozen=True, kw_only=True):
@@ -86,6 +87,7 @@ def ended_jobs(shown: Sequence[EndedRow], recorded: Sequence[JobView]) -> list[E
             job=f"{job.namespace}/{job.name}",
             job_id=job.id,
             cluster_queue=job.cluster_queue,
+            worker=job.worker or None,
             outcome=job.state,
             ended=job.ended,
             queued_seconds=job.queued_seconds,
@@ -109,6 +111,7 @@ def _running(workload: Workload) -> RunningRow | None:
         job=job_name(workload),
         job_id=job_id(workload.metadata),
         cluster_queue=admission.cluster_queue,
+        worker=workload.status.cluster_name,
         holds=holds,
         since=admitted.last_transition_time,
         ends_by=run_deadline(workload),
@@ -123,6 +126,7 @@ def _ended(workload: Workload) -> EndedRow | None:
         job=job_name(workload),
         job_id=job_id(workload.metadata),
         cluster_queue=admission.cluster_queue if admission else "",
+        worker=workload.status.cluster_name,
         outcome=outcome_of(workload),
         ended=finished.last_transition_time,
     )

@@ -38,6 +38,7 @@ class JobFacts(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     priority: int | None
     submitted: datetime | None
     timeline: Timeline | None
+    worker: str | None = None
     answers: Sequence[JobRow] = ()  # as `kwota explain` gives them: two for an elastic job that grows, none once gone
 
 
@@ -100,6 +101,7 @@ def _queued(
         priority=last.spec.priority or 0,
         submitted=workloads[0].metadata.creation_timestamp,
         timeline=shown_timeline(workloads, state.now, name_of) if answers else None,
+        worker=next(filter(None, (each.status.cluster_name for each in reversed(workloads))), None),
         answers=answers,
     )
 
@@ -130,4 +132,5 @@ def _recorded(job: JobView, gaps: Sequence[GapView]) -> JobFacts:
         priority=job.priority,
         submitted=job.submitted,
         timeline=recorded_timeline(job, gaps),
+        worker=job.worker or None,
     )

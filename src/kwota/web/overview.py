@@ -15,7 +15,7 @@ from kwota.api.stored_messages import last_preemptor
 from kwota.api.unstructured import Doc
 from kwota.api.workload import PREEMPTED, Workload
 from kwota.explain.phrases import job_name
-from kwota.explain.visible import visible_notes, visible_roots, visible_standings
+from kwota.explain.visible import visible_loads, visible_notes, visible_roots, visible_standings
 from kwota.history.rules.lives import job_id
 from kwota.web.scope import Scope
 from kwota.web.waiting import EVERY_JOB, Choice, WaitingJobs
@@ -55,6 +55,7 @@ class Overview:
             **scope.heading(state.now, visible_notes(state)),
             "tree": [row for root in roots for row in _rows(root, 0, waiting)],
             "standings": list(standing_rows(visible_standings(state))),
+            "workers": visible_loads(state),
             "waitingCount": waiting.count,
             "outsideQueuesCount": waiting.count - sum(map(waiting.count_under, roots)),
             **waiting.listing(choice),

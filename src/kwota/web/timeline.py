@@ -40,7 +40,7 @@ def recorded_timeline(job: JobView, gaps: Sequence[GapView]) -> Timeline:
     steps = [_wait(wait.start, wait.end, wait.held, wait.causes) for wait in job.waits]
     for run in job.runs:
         sizes = [(each.start, each.flavors) for each in run.stretches]
-        steps.append(_run(run.start, run.end, run.cluster_queue, sizes))
+        steps.append(_run(run.start, run.end, run.cluster_queue, run.worker, sizes))
         if borrowed := [f"{hours:,.2f} {name}-hours" for name, hours in run.borrowed_hours.items() if hours >= 0.005]:
             steps[-1].lines.append(f"Borrowed from its cohort: {', '.join(borrowed)}.")
         if eviction := run.eviction:
@@ -66,7 +66,7 @@ def shown_timeline(
     steps = [_wait(as_time(wait.start), _end(wait.end), wait.held, wait.causes) for wait in life.waits]
     for run in life.runs:
         sizes = [(as_time(each.start), spelt(each.holdings)) for each in run.stretches]
-        steps.append(_run(as_time(run.start), _end(run.end), run.cluster_queue, sizes))
+        steps.append(_run(as_time(run.start), _end(run.end), run.cluster_queue, run.worker, sizes))
     for workload in workloads:
         if (evicted := workload.condition(EVICTED)) and evicted.holds:
             by = last_preemptor(workload)
@@ -125,14 +125,20 @@ def _cause_text(cause: WaitCause) -> str:
 
 
 def _run(
-    start: datetime, end: datetime | None, queue: str, sizes: Sequence[tuple[datetime, dict[str, dict[str, str]]]]
+    start: datetime,
+    end: datetime | None,
+    queue: str,
+    worker: str,
+    sizes: Sequence[tuple[datetime, dict[str, dict[str, str]]]],
 ) -> TimelineStep:
     def lines() -> Iterator[str]:
         for at, (since, flavors) in enumerate(sizes):
             if flavors:
                 yield f"{f'From {since:%Y-%m-%d %H:%M:%S} UTC: ' if at else ''}{amounts_text(flavors)}."
 
-    return TimelineStep("run", start, end, f"Running in ClusterQueue {queue}", list(lines()))
+    return TimelineStep(
+        "run", start, end, f"Running in ClusterQueue {queue}{worker and f', on worker {worker}'}", list(lines())
+    )
 
 
 def _eviction(at: datetime, reason: str, preemptor: str | None) -> TimelineStep:

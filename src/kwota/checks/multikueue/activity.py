@@ -1,12 +1,12 @@
 """Whether a worker and a MultiKueue check can be used, which their conditions `Active` show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from kwota.api import keys
-from kwota.api.meta import Condition, Conditions, holds, with_condition
-from kwota.api.queues import AdmissionCheck
+from kwota.api.meta import Condition, Conditions, Object, holds, with_condition
+from kwota.api.queues import AdmissionCheck, ClusterQueue
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 
 ACTIVE = "Active"
@@ -37,11 +37,23 @@ def _config_name(check: AdmissionCheck) -> str:
     return named.name if named and (named.api_group, named.kind) == (keys.GROUP, MultiKueueConfig.kind) else ""
 
 
+def parameters_problem(check: AdmissionCheck) -> str:
+    return "" if _config_name(check) else f"spec.parameters: must name a MultiKueueConfig of apiGroup {keys.GROUP}"
+
+
+def dispatching_queues(objects: Sequence[Object]) -> list[str]:
+    """The ClusterQueues among them whose jobs run on workers."""
+    ours = {obj.key for obj in objects if isinstance(obj, AdmissionCheck) and dispatches(obj)}
+    queues = (obj for obj in objects if isinstance(obj, ClusterQueue))
+    return [q.key for q in queues if any(r.name in ours for r in q.spec.admission_checks_strategy.admission_checks)]
+
+
 def check_activity(
     check: AdmissionCheck, configs: Mapping[str, MultiKueueConfig], clusters: Mapping[str, MultiKueueCluster]
 ) -> Activity:
-    if not (name := _config_name(check)):
-        return Activity(False, "BadConfig", f"spec.parameters: must name a MultiKueueConfig of apiGroup {keys.GROUP}")
+    if problem := parameters_problem(check):
+        return Activity(False, "BadConfig", problem)
+    name = _config_name(check)
     if not (workers := workers_of(check, configs)):
         return Activity(
             False, "BadConfig", f'MultiKueueConfig "{name}" {"has no spec" if name in configs else "not found"}'

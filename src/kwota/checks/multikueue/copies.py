@@ -27,7 +27,7 @@ from kwota.jobs.kinds.rayservice import RAY_SERVICE
 _SETTLED = frozenset(
     (
         *(AFTER, AFTER_ANY, USER, annotations.DEPENDENCIES, annotations.ARRAY_LIMIT),
-        *(annotations.DEFAULT_TIME_LIMIT, annotations.LIVE_PODS, annotations.PART_OF),
+        *(annotations.DEFAULT_TIME_LIMIT, annotations.LIVE_PODS, annotations.PART_OF, annotations.WORKER_NOTES),
     )
 )
 # By these a copy could delete itself before the manager has seen how it ended.

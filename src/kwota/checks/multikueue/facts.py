@@ -168,7 +168,12 @@ class FleetFacts:
         return next((state for state in known if dispatches(self.checks[state.name])), None)
 
     def lost_at(self, worker: str) -> datetime | None:
-        """When to give up on it. None while it is connected, or has yet to be tried since a start."""
+        """When to give up on it."""
+        since = self.unreachable_since(worker)
+        return after(since, self.config.multi_kueue.worker_lost_timeout) if since else None
+
+    def unreachable_since(self, worker: str) -> datetime | None:
+        """None while it is connected, or has yet to be tried since a start."""
         cluster = self.clusters.get(worker)
         since = self.unreachable.get(worker, None if cluster else self.started)
         if since is None or worker in self.connected:
@@ -176,4 +181,4 @@ class FleetFacts:
         stored = find_condition(cluster.status.conditions, ACTIVE) if cluster else None
         if stored and not stored.holds:  # so a restart does not begin the wait again
             since = min(since, stored.last_transition_time + _ROUNDING)
-        return after(since, self.config.multi_kueue.worker_lost_timeout)
+        return since

@@ -31,7 +31,7 @@ _GAPS = {
     "Expired": "the records have expired",
 }
 _MOST_GAPS_SHOWN = 5
-_JOB_COLUMNS = [name for name in JobView.__struct_encode_fields__ if name not in ("runs", "waits")]
+_JOB_COLUMNS = [name for name in JobView.__struct_encode_fields__ if name not in ("runs", "waits", "worker")]
 
 
 def print_jobs(answer: JobsAnswer, form: str | None) -> None:
@@ -39,10 +39,12 @@ def print_jobs(answer: JobsAnswer, form: str | None) -> None:
         _print_json(answer)
     elif form == "csv":
         rows = (msgspec.to_builtins(job) | {"resources": _resources(job)} for job in answer.jobs)
-        _print_csv([*_JOB_COLUMNS, "resources"], rows)
+        _print_csv([*_JOB_COLUMNS, "resources", "worker"], rows)
     elif answer.jobs:
         header = "NAMESPACE NAME USER QUEUE STATE SUBMITTED WAITED RAN EVICTIONS RESOURCES".split()  # noqa: SIM905
-        print_table(header, [_job_line(job) for job in answer.jobs])
+        has_workers = any(job.worker for job in answer.jobs)
+        lines = [_job_line(job) + [job.worker] * has_workers for job in answer.jobs]
+        print_table(header + ["WORKER"] * has_workers, lines)
     else:
         print("No jobs found.", file=sys.stderr)
     more = [f"These are the last {len(answer.jobs)} jobs; --limit shows more."] if answer.more else []

@@ -98,11 +98,15 @@ def logs(
     place: "Place",
     name: Annotated[str, typer.Argument(metavar="NAME", help="A job, or a whole array.")],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job has ended.")] = False,
+    worker_context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Your context for its MultiKueue worker, if that has another name."),
+    ] = None,
 ) -> None:
     """Print what a job has written."""
     from kwota.cli.everyday.logs import print_logs
 
-    print_logs(place, name, follow=follow)
+    print_logs(place, name, follow=follow, worker_contexts=worker_context or ())
 
 
 @placed

@@ -4,21 +4,33 @@ import asyncio
 import contextlib
 import os
 import sys
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from kwota.api.names import plain, subdomain_problem
 from kwota.api.unstructured import Doc, dig
+from kwota.api.workload import Workload
+from kwota.cli.everyday.on_workers import WorkerContexts, what_to_run
 from kwota.cli.everyday.progress import JobState, JobWatch, NoSuchJob, find_jobs, name_of, pods_of, uid_of
 from kwota.cli.kueuectl.session import Place, Session
+from kwota.errors import KwotaError
 from kwota.kube.errors import ApiError, Forbidden
 from kwota.kube.resources import PODS
 from kwota.local.log_files import MOST_BYTES_OF_A_LOG, LogReader, logs_of
 
 _POLL_SECONDS = 0.2
+_POLLS_FOR_A_COPY = 25  # it is made a moment after its worker is chosen
 
 
-def print_logs(place: Place, name: str, *, follow: bool) -> None:
-    place.run(lambda session: _print(session, name, follow))
+def print_logs(place: Place, name: str, *, follow: bool, worker_contexts: Sequence[str] = ()) -> None:
+    async def work(session: Session) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            await _print(
+                session, name, follow, WorkerContexts(place.kubeconfig, worker_contexts, session.namespace, stack)
+            )
+
+    place.run(work)
 
 
 class _Screen:
@@ -100,7 +112,49 @@ class _Pods:
             _tell(f"The log of {title} breaks off: {error}")
 
 
-async def _print(session: Session, name: str, follow: bool) -> None:
+class _PodsAnywhere:
+    """A Job that MultiKueue has dispatched has its pods on a worker, and on another after each move."""
+
+    def __init__(self, here: Session, workers: WorkerContexts, watch: JobWatch, screen: _Screen, follow: bool) -> None:
+        self._here, self._workers, self._watch, self._screen, self._follow = here, workers, watch, screen, follow
+        self._pods: dict[Session, _Pods] = {}
+        self._found: set[str] = set()
+        self._misses = Counter[str]()
+
+    async def catch_up(self, job: Doc) -> None:
+        workload = self._watch.workloads.get(uid_of(job))
+        if not (workload and (worker := workload.status.cluster_name)):
+            await self._on(self._here).catch_up(job)
+        elif found := await self._copy(job, workload, worker):
+            await self._on(found[0]).catch_up(found[1])
+
+    async def _copy(self, job: Doc, workload: Workload, worker: str) -> tuple[Session, Doc] | None:
+        uid = uid_of(job)
+        if self._watch.progress[uid].has_ended:
+            if uid not in self._found:
+                _tell(f"{name_of(job)} has ended, and its log on worker {worker} has gone with its copy.")
+            self._found.add(uid)
+            return None
+        if found := await self._workers.copy_of(job, workload, worker):
+            self._found.add(uid)
+            return found
+        self._misses[uid] += 1
+        absent = f"{what_to_run(job, worker)}. The context that was tried shows no copy of it, or none yet"
+        if not self._follow:
+            raise KwotaError(absent)
+        if self._misses[uid] == _POLLS_FOR_A_COPY:
+            _tell(f"{absent}.")
+        return None
+
+    def _on(self, session: Session) -> _Pods:
+        return self._pods.setdefault(session, _Pods(session, self._screen, self._follow))
+
+    async def finish(self) -> None:
+        for pods in self._pods.values():
+            await pods.finish()
+
+
+async def _print(session: Session, name: str, follow: bool, workers: WorkerContexts) -> None:
     try:
         jobs = await find_jobs(session, [name])
     except NoSuchJob:
@@ -115,7 +169,9 @@ async def _print(session: Session, name: str, follow: bool) -> None:
         return
     screen, watch = _Screen(heads_the_first=len(jobs) > 1), JobWatch(session, jobs)
     source = (
-        _Files(session.local.job_logs, session.namespace, screen) if session.local else _Pods(session, screen, follow)
+        _Files(session.local.job_logs, session.namespace, screen)
+        if session.local
+        else _PodsAnywhere(session, workers, watch, screen, follow)
     )
     async with watch.following():
         for job in jobs:
@@ -127,7 +183,7 @@ async def _print(session: Session, name: str, follow: bool) -> None:
     await source.finish()
 
 
-async def _follow(jobs: list[Doc], watch: JobWatch, source: _Files | _Pods) -> None:
+async def _follow(jobs: list[Doc], watch: JobWatch, source: _Files | _PodsAnywhere) -> None:
     """One that waits is still looked at, as its pods may be using their grace period."""
     seen_running = set()
     while jobs:

@@ -134,8 +134,8 @@ async def _news_of(session: Session, outcomes: Sequence[Outcome], notes: list[st
 
 
 def _may_be_starting(workload: Workload) -> bool:
-    """One without an owner has no pods that we could know."""
-    admitted = phase_of(workload) is Phase.ADMITTED
+    """One without an owner, or on a worker, has no pods that we could know."""
+    admitted = phase_of(workload) is Phase.ADMITTED and not workload.status.cluster_name
     return admitted and not workload.holds(PODS_READY) and bool(workload.metadata.owner_references)
 
 

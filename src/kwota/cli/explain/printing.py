@@ -37,6 +37,8 @@ def _headline(answer: Explanation, now: datetime) -> str:
         facts.append(f"LocalQueue {answer.local_queue}")
     if answer.cluster_queue:
         facts.append(f"ClusterQueue {answer.cluster_queue}")
+    if answer.worker:
+        facts.append(f"worker {answer.worker}")
     if answer.priority is not None:
         facts.append(f"priority {answer.priority}")
     if answer.created:

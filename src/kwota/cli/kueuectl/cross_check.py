@@ -15,6 +15,7 @@ from kwota.api.unusable_quota import unusable_quota
 from kwota.checks.provisioning.activity import reference_problem
 from kwota.cli.kueuectl.claim_check import uncountable_claims
 from kwota.cli.kueuectl.dependency_check import unmet_dependencies
+from kwota.cli.kueuectl.fleet_check import fleet_mistakes, queues_to_workers, why_undispatchable
 from kwota.cli.kueuectl.ignored_keys import ignored_keys
 from kwota.jobs.references import LEVEL, Names, Referent, references_of
 from kwota.jobs.run_time import RunTimeCheck
@@ -60,7 +61,11 @@ class CrossCheck:
         settings, objects = self._settings()
         yield from self._dangling(objects, config)
         yield from unmet_dependencies(self.sound, self.others, are_stored=self.where == THE_CLUSTER)
+        yield from (f"{settings[obj.kind, obj.key]}: {text}" for obj, text in fleet_mistakes(objects))
+        to_workers = queues_to_workers(objects)
         for job in _without_parts(self.sound):
+            if why := why_undispatchable(job.body, to_workers):
+                yield f"{job}: {why}"
             yield from (f"{job}: {line}" for line in ignored_keys(job.body, config if configured else None))
         if configured:
             yield from uncountable_claims(list(_without_parts(self.sound)), config)

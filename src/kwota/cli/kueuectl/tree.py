@@ -10,32 +10,42 @@ import msgspec
 
 from kwota.api.cohort_tree import Branch, cohort_tree
 from kwota.api.quantity import format_amount
-from kwota.api.queues import ClusterQueue, Cohort
+from kwota.api.queues import AdmissionCheck, ClusterQueue, Cohort
 from kwota.api.standings import Standing, by_rule
 from kwota.api.unstructured import Doc
 from kwota.api.windows import queues_at
+from kwota.api.worker_loads import WorkerLoad, worker_loads
+from kwota.api.workload import Workload
+from kwota.checks.multikueue.activity import dispatching_queues
 from kwota.cli.kueuectl.printing import print_data, print_notes, print_table
 from kwota.cli.kueuectl.session import Session
 from kwota.cli.kueuectl.standings import everybodys_standings, print_standings
 from kwota.cli.options import Format
 from kwota.cli.server_client import try_server
 from kwota.kube.errors import Forbidden
-from kwota.kube.resources import CLUSTER_QUEUES, COHORTS
+from kwota.kube.informer import Informer
+from kwota.kube.resources import ADMISSION_CHECKS, CLUSTER_QUEUES, COHORTS, WORKLOADS
 from kwota.server.questions import TopAnswer, TopQuestion
 from kwota.standings_reader import read_policies
 
 _HEADER = ("NAME", "WAITING", "ADMITTED", "FLAVOR", "RESOURCE", "USED", "QUOTA", "USE", "BORROWED")
+_WORKERS_HEADER = ("CLUSTERQUEUE", "WORKER", "ADMITTED", "OFFERED")
+
+_View = tuple[list[Branch], list[Standing], list[WorkerLoad]]
 
 
 async def show_tree(session: Session, form: Format | None) -> None:
-    roots, standings = await _best_view(session)
+    roots, standings, loads = await _best_view(session)
     if form:
         by_queue = defaultdict(list)
         for each in itertools.chain.from_iterable(by_rule(standings)):
             by_queue[each.cluster_queue].append(each)
-        print_data([_data(root, by_queue) for root in roots], form)
+        print_data([_data(root, by_queue, loads) for root in roots], form)
     elif roots:
         print_table(_HEADER, [row for root in roots for row in _rows(root, "", "")])
+        if loads:
+            print()
+            print_table(_WORKERS_HEADER, list(map(msgspec.structs.astuple, loads)))
         if standings:
             print()
             print_standings(standings)
@@ -43,13 +53,13 @@ async def show_tree(session: Session, form: Format | None) -> None:
         print("No resources found", file=sys.stderr)
 
 
-async def _best_view(session: Session) -> tuple[list[Branch], list[Standing]]:
+async def _best_view(session: Session) -> _View:
     """The server's, where something is hidden from the user."""
     notes: list[str] = []
     try:
         queues = await _queues_now(session, notes)
         roots = cohort_tree(await session.client.list(COHORTS.path(), Cohort), queues)
-        own = roots, await everybodys_standings(session, notes)
+        own = roots, await everybodys_standings(session, notes), await _loads(session, queues, notes)
     except Forbidden as error:
         if error.status != 401 and (told := await _servers_view(session)):
             return told
@@ -60,10 +70,10 @@ async def _best_view(session: Session) -> tuple[list[Branch], list[Standing]]:
     return own
 
 
-async def _servers_view(session: Session) -> tuple[list[Branch], list[Standing]] | None:
+async def _servers_view(session: Session) -> _View | None:
     answer, notes = await try_server(session.client, "top", TopQuestion(), TopAnswer)
     print_notes(notes)
-    return None if answer is None else ([root.branch() for root in answer.roots], answer.standings)
+    return None if answer is None else ([root.branch() for root in answer.roots], answer.standings, answer.workers)
 
 
 async def _queues_now(session: Session, notes: list[str]) -> list[ClusterQueue]:
@@ -73,6 +83,21 @@ async def _queues_now(session: Session, notes: list[str]) -> list[ClusterQueue]:
     except Forbidden:
         notes.append("QueuePolicies are hidden from you, so quotas are shown without their windows.")
         return queues
+
+
+async def _loads(session: Session, queues: list[ClusterQueue], notes: list[str]) -> list[WorkerLoad]:
+    """Only on a manager are the Workloads read."""
+    if not any(queue.spec.admission_checks_strategy.admission_checks for queue in queues):
+        return []
+    try:
+        if not dispatching_queues([*queues, *await session.client.list(ADMISSION_CHECKS.path(), AdmissionCheck)]):
+            return []
+        informer = Informer(session.client, WORKLOADS, Workload)  # one that is malformed hides no other
+        await informer.relist()
+    except Forbidden:
+        notes.append("AdmissionChecks or Workloads are hidden from you, so any MultiKueue workers are left out.")
+        return []
+    return worker_loads(informer.objects.values())
 
 
 def _keys(branch: Branch) -> list[tuple[str, str]]:
@@ -103,7 +128,7 @@ def _amount_cells(branch: Branch, key: tuple[str, str]) -> Sequence[str]:
     )
 
 
-def _data(branch: Branch, standings: Mapping[str, list[Standing]]) -> Doc:
+def _data(branch: Branch, standings: Mapping[str, list[Standing]], loads: Sequence[WorkerLoad]) -> Doc:
     resources = [
         {"flavor": key[0], "resource": key[1]}
         | {
@@ -116,7 +141,10 @@ def _data(branch: Branch, standings: Mapping[str, list[Standing]]) -> Doc:
         }
         for key in _keys(branch)
     ]
-    own = None if branch.is_cohort else standings.get(branch.name)
+    parts = {
+        "standings": standings.get(branch.name),
+        "workers": [each for each in loads if each.cluster_queue == branch.name],
+    }
     return {
         "kind": "Cohort" if branch.is_cohort else "ClusterQueue",
         "name": branch.name,
@@ -124,5 +152,5 @@ def _data(branch: Branch, standings: Mapping[str, list[Standing]]) -> Doc:
         "admitted": branch.admitted,
         "inactive": branch.trouble or None,
         "resources": resources,
-        "children": [_data(child, standings) for child in branch.children],
-    } | ({"standings": msgspec.to_builtins(own)} if own else {})
+        "children": [_data(child, standings, loads) for child in branch.children],
+    } | {name: msgspec.to_builtins(part) for name, part in parts.items() if part and not branch.is_cohort}

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from kwota.kube.resources import WORKLOADS, Resource
 from kwota.kube.throttle import backoff
 from kwota.kube.writer import Priority, Writer
 
+_ACCOUNT = re.compile(r"system:serviceaccount:[-.:\w]+")  # it names a namespace, and the job's owner reads refusals
 _LOOK_SECONDS = 0.5
 _PROBE_SECONDS = 10  # a link that drops packets ends no watch
 
@@ -146,7 +148,9 @@ class WorkerConnection:
                 is_lacking = isinstance(write, CreateOnWorker) and isinstance(error, NotFound | _NameTaken)
                 if isinstance(write, DeleteOnWorker) or not (is_lacking or is_refusal(error)):
                     raise
-                refusal = WorkerRefusal(str(error)[:300], datetime.now(UTC) + REFUSAL_LASTS)
+                refusal = WorkerRefusal(
+                    _ACCOUNT.sub("the manager", str(error))[:300], datetime.now(UTC) + REFUSAL_LASTS
+                )
                 self._facts.refusals.put(job, self._name, refusal)
                 self._listeners.jobs_changed([job])
                 return

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kwota.api import keys
+from kwota.api.annotations import WORKER_NOTES
 from kwota.api.config import Configuration
 from kwota.api.queues import AdmissionCheck
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
@@ -17,6 +18,7 @@ from kwota.checks.multikueue.activity import Activity, dispatches
 from kwota.checks.multikueue.facts import FleetFacts
 from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import DispatchedKind, dispatched_kinds
+from kwota.checks.multikueue.notes import NoteSteps
 from kwota.checks.multikueue.on_manager import ManagerSteps, ShowStatus
 from kwota.controller.fleet.connection import FleetListeners, resource_of
 from kwota.controller.fleet.forecasts import Forecasts
@@ -29,8 +31,10 @@ from kwota.kube.errors import ApiError, is_refusal
 from kwota.kube.informer import Informer
 from kwota.kube.manager import Manager
 from kwota.kube.pacing import paced
+from kwota.kube.patches import if_unchanged
 from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import ADMISSION_CHECKS, WORKLOADS, Resource
+from kwota.kube.writer import Priority
 
 _CLUSTERS, _CONFIGS = (Resource(k.api_version, k.kind, k.plural) for k in (MultiKueueCluster, MultiKueueConfig))
 
@@ -62,6 +66,7 @@ class FleetRunner:
         # Two, so that a status which is refused again and again delays no report.
         self._reconciler = Reconciler("multikueue", manager.writer, self._write, self._plan)
         self._statuses = Reconciler("multikueue statuses", manager.writer, self._write)
+        self._notes = Reconciler("multikueue notes", manager.writer, self._write_notes)
         self._timers: dict[JobKey, asyncio.TimerHandle] = {}
         self._is_informed = False
         self._fleet_changed = asyncio.Event()
@@ -184,12 +189,20 @@ class FleetRunner:
         for worker in [each for each in self._facts.refusals[job] if not view.refusal_by(each)]:
             self._facts.refusals.put(job, worker, None)
             self._mark([job])
+        notes = NoteSteps(view)
+        if notes.writes:
+            self._notes.mark(job, Priority.REASON)
         if timer := self._timers.pop(job, None):
             timer.cancel()
-        if steps.again_at:
-            seconds = (steps.again_at - now).total_seconds()
+        if again_at := min(filter(None, (steps.again_at, notes.again_at)), default=None):
+            seconds = (again_at - now).total_seconds()
             self._timers[job] = asyncio.get_running_loop().call_later(max(seconds, 0.01), self._mark, [job])
         return steps.writes
+
+    async def _write_notes(self, job: JobKey) -> None:
+        for workload, value in NoteSteps(FleetJob(job, self._facts, datetime.now(UTC))).writes:
+            patch = if_unchanged(workload, metadata={"annotations": {WORKER_NOTES: value}})
+            self._workloads.offer(await self._manager.client.merge(WORKLOADS.at(workload.key), patch))
 
     async def _write(self, job: JobKey) -> None:
         for write in self._decide(job):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kwota.api import keys
+from kwota.api.fleet_rules import misused_multikueue
 from kwota.api.meta import holds
 from kwota.api.queues import AdmissionCheck, ResourceFlavor, Topology
 from kwota.engine.blockers import Inactivity
@@ -35,7 +35,7 @@ def _causes(queue: ClusterQueueInfo, dependencies: Prerequisites) -> Iterator[tu
     if queue.bad_setting:
         yield MISCONFIGURED, f"has a bad setting ({queue.bad_setting})"
     yield from _missing_references(queue, dependencies)
-    yield from _misused_multikueue(queue, dependencies.checks)
+    yield from misused_multikueue(queue.spec, dependencies.checks)
     if cycle := dependencies.cycle:
         yield "CohortCycle", f"is below a cycle of Cohorts: {' > '.join([*cycle, cycle[0]])}"
     for name, setting in dependencies.bad_cohorts.items():  # its limits may protect any queue in the tree
@@ -56,21 +56,3 @@ def _missing_references(queue: ClusterQueueInfo, dependencies: Prerequisites) ->
         named = [flavors[name].spec.topology_name for name in queue.flavor_names if name in flavors]
         if missing := [name for name in named if name and name not in topologies]:
             yield "TopologyNotFound", f"references missing Topology(s): {','.join(missing)}"
-
-
-def _misused_multikueue(queue: ClusterQueueInfo, checks: Mapping[str, AdmissionCheck]) -> Iterator[tuple[str, str]]:
-    controllers = {name: checks[name].spec.controller_name for name in sorted(queue.check_names) if name in checks}
-    ours = [name for name, controller in controllers.items() if controller == keys.MULTIKUEUE_CONTROLLER]
-    if not ours:
-        return
-    if len(ours) > 1:
-        yield "MultipleMultiKueueAdmissionChecks", f"has more than one MultiKueue AdmissionCheck: {','.join(ours)}"
-    rules = queue.spec.admission_checks_strategy.admission_checks
-    if partial := [
-        r.name for r in rules if r.name in ours and r.on_flavors and set(queue.flavor_names) - {*r.on_flavors}
-    ]:
-        words = f"has a MultiKueue AdmissionCheck on only some of its flavors: {','.join(partial)}"
-        yield "MultiKueueAdmissionCheckAppliedPerFlavor", words
-    if others := [name for name, controller in controllers.items() if controller == keys.PROVISIONING_CONTROLLER]:
-        words = f"has a provisioning check beside MultiKueue, though it belongs on the workers: {','.join(others)}"
-        yield "MultiKueueWithProvisioningRequest", words

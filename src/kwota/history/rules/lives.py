@@ -212,6 +212,8 @@ class _Update:
                 current.sizes = [HeldSize(start, holdings_of(_before_any_pod_ended(self.workload), admission))]
         elif holdings != current.sizes[-1].holdings and holds_quota(self.workload):
             current.sizes.append(HeldSize(self._advance(self.seen.undated), holdings))
+        if worker := self.workload.status.cluster_name:  # it is cleared before the quota is released
+            current.worker = as_name(worker)
         if current.admitted is None and (admitted := self._true(ADMITTED)):
             current.admitted = max(current.start, self._time_of(admitted))
         if current.eviction is None and (evicted := self._true(EVICTED)):

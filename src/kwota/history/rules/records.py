@@ -60,6 +60,7 @@ class Reservation(Mutable):
     admitted: int | None = None
     eviction: Eviction | None = None
     pods: int = 1
+    worker: str = ""  # that MultiKueue sent it to
 
     @property
     def start(self) -> int:

@@ -37,6 +37,7 @@ class JobRun(NamedTuple):
     admitted: int | None
     eviction: Eviction | None
     pods: int  # the most that it was admitted with
+    worker: str = ""
 
 
 class Life(NamedTuple):
@@ -109,7 +110,9 @@ def _intervals(job: JobRecord) -> dict[tuple[int, str], int]:
 def _run_of(held: Reservation) -> JobRun:
     ends = [*(size.start for size in held.sizes[1:]), held.end]
     stretches = [RunStretch(size.start, end, size.holdings) for size, end in zip(held.sizes, ends, strict=True)]
-    return JobRun(held.start, held.end, held.cluster_queue, stretches, held.admitted, held.eviction, held.pods)
+    return JobRun(
+        held.start, held.end, held.cluster_queue, stretches, held.admitted, held.eviction, held.pods, held.worker
+    )
 
 
 def _overlapping(tracks: list[Track]) -> list[list[JobRun]]:
@@ -141,9 +144,10 @@ def _joined(parts: list[JobRun]) -> JobRun:
         stretches.append(RunStretch(start, end, largest))
     first, last = parts[0], max(reversed(parts), key=lambda part: part.end)
     admitted = min((part.admitted for part in parts if part.admitted is not None), default=None)
+    worker = next((part.worker for part in parts if part.worker), "")
     pods = max(part.pods for part in parts)
     return JobRun(
-        first.start, last.end, first.cluster_queue, stretches or last.stretches, admitted, last.eviction, pods
+        first.start, last.end, first.cluster_queue, stretches or last.stretches, admitted, last.eviction, pods, worker
     )
 
 

@@ -112,6 +112,7 @@ class _Viewer:
             held_seconds=sum(self._seconds(wait.start, wait.end) for wait in life.waits if wait.held),
             run_seconds=sum(self._seconds(run.start, run.end) for run in life.runs),
             evictions=max(counted, sum(run.eviction is not None for run in life.runs)),
+            worker=life.runs[-1].worker if life.runs else "",
             runs=list(map(self._run, life.runs)),
             waits=[
                 views.WaitView(start=as_time(wait.start), end=_end(wait.end), held=wait.held, causes=wait.causes)
@@ -146,6 +147,7 @@ class _Viewer:
             hours=dict(hours),
             borrowed_hours=dict(borrowed),
             eviction=self._eviction(run.eviction) if run.eviction else None,
+            worker=run.worker,
         )
 
     def _curves_of(self, day: int, queue: str) -> dict[tuple[str, str], Curve]:

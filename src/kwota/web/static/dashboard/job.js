@@ -19,6 +19,7 @@ function factsOf(job) {
     User: job.user,
     LocalQueue: job.localQueue,
     ClusterQueue: job.clusterQueue,
+    Worker: job.worker,
     Priority: job.priority,
     "Place in line": job.answers.at(-1)?.position,
     Submitted: job.submitted && moment(job.submitted),

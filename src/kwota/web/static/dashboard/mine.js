@@ -1,17 +1,18 @@
 // The page of the reader's own jobs, limits and budgets.
 
 const spanCell = (seconds) => number(seconds === null ? "" : span(seconds));
+const queueCell = ({ clusterQueue, worker }) => text(clusterQueue, worker ? made("span", "tag", `on ${worker}`) : "");
 
 function runningRow(job, now) {
   const left = job.endsBy ? number(since(now, job.endsBy)) : made("td", "number unknown", "no limit");
-  const cells = [text(jobLink(job)), text(job.clusterQueue), text(job.holds), number(since(job.since, now)), left];
+  const cells = [text(jobLink(job)), queueCell(job), text(job.holds), number(since(job.since, now)), left];
   return keyed(job.jobId, made("tr", "", ...cells));
 }
 
 function endedRow(job, now) {
   const outcome = made("td", job.outcome === "Failed" ? "text never" : "text", job.outcome);
   const times = [spanCell(job.queuedSeconds), spanCell(job.runSeconds), number(`${since(job.ended, now)} ago`)];
-  return keyed(job.jobId, made("tr", "", text(jobLink(job)), text(job.clusterQueue), outcome, ...times));
+  return keyed(job.jobId, made("tr", "", text(jobLink(job)), queueCell(job), outcome, ...times));
 }
 
 function drawMine(page) {

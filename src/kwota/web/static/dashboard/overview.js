@@ -3,10 +3,12 @@
 const TYPING_MILLISECONDS = 250;
 const choiceQuery = () => queryOf(["queue", "search", "stuck"]);
 
-function drawQueues({ namespaces, tree, standings, preemptions, now }) {
+function drawQueues({ namespaces, tree, workers, standings, preemptions, now }) {
   const whose = namespaces?.length === 1 ? `namespace ${namespaces[0]}` : "your namespaces";
   say("scope", namespaces && `Waiting counts only the jobs of ${whose}. A ClusterQueue's other figures count everybody's.`);
   fillTable("tree", tree.flatMap(treeRows), "There are no queues.");
+  fillTable("workers", workers.map(workerRow), "");
+  byId("fleet").hidden = !workers.length;
   fillTable("standings", standings.map(standingRow), "");
   byId("allowances").hidden = !standings.length;
   fillTable("preemptions", preemptions.map((each) => preemptionRow(each, now)), "None that the Workloads show.");

@@ -29,6 +29,10 @@ function treeRows(branch) {
   });
 }
 
+function workerRow({ clusterQueue, worker, admitted, offered }) {
+  return keyed(`${clusterQueue} ${worker}`, made("tr", "", text(clusterQueue), text(worker), number(admitted), number(offered)));
+}
+
 function standingRow({ queue, rule, account, share, summary }) {
   const use = share === null ? "" : bar(share < 1 ? { own: share, over: 0 } : { own: 0, over: 1 });
   const cells = [text(queue), text(rule), text(account), made("td", "text gauge", use), text(summary)];
