@@ -34,6 +34,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.simulate
 	$(BIN)/python -m benchmarks.dependencies
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.dispatcher
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

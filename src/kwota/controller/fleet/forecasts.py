@@ -48,7 +48,10 @@ class Forecasts:
                 self._asked.clear()
             self._spent = 0
             if questions := [each for each in taken if self._is_open(each)]:
-                await self._answer(questions)
+                try:
+                    await self._answer(questions)
+                except Exception:  # they ask again when they are next looked at
+                    log.exception("cannot choose workers", jobs=len(questions))
             await asyncio.sleep(self._spent)
 
     def _is_open(self, question: WorkerQuestion) -> bool:
