@@ -12,8 +12,8 @@ from kwota.api.config import Configuration
 from kwota.api.workload import Workload
 from kwota.checks.multikueue.copies import offer_for
 from kwota.checks.multikueue.soonest.contents import WorkerExtract
+from kwota.checks.multikueue.soonest.played_worker import Pausing, PlayedWorker
 from kwota.checks.multikueue.soonest.ranking import Prospect, StartEstimate, ranked
-from kwota.checks.multikueue.soonest.stand_in import Pausing, WorkerStandIn
 
 _HORIZON = timedelta(days=30)  # windows come round for ever
 _UNKNOWN = StartEstimate(Prospect.UNKNOWN)
@@ -61,14 +61,14 @@ class FleetForecast:
         self._estimates = {key: dict.fromkeys(each.candidates, _UNKNOWN) for key, each in self._open.items()}
         self._sent = Counter({name: worker.sent for name, worker in workers.items()})
         self._offers: dict[str, Workload] = {}
-        self._stand_ins: dict[str, WorkerStandIn] = {}
+        self._played: dict[str, PlayedWorker] = {}
         self._choices: dict[str, str] = {}
 
     def run(self) -> Pausing:
         for name, worker in self._workers.items():
             if worker.extract:
-                self._stand_ins[name] = WorkerStandIn(worker.extract, self._now, self._has_time)
-                yield from self._stand_ins[name].load(worker.just_sent)
+                self._played[name] = PlayedWorker(worker.extract, self._now, self._has_time)
+                yield from self._played[name].load(worker.just_sent)
         for question in list(self._open.values()):
             yield from self._try_now(question)
         yield from self._play_forward()
@@ -85,8 +85,8 @@ class FleetForecast:
         return self._choices
 
     def clear(self) -> Pausing:
-        for stand_in in self._stand_ins.values():
-            yield from stand_in.clear()
+        for played in self._played.values():
+            yield from played.clear()
 
     def _best(self, key: str) -> str:
         return ranked(self._estimates[key], self._sent)[0]
@@ -102,31 +102,31 @@ class FleetForecast:
         offer = self._offers[key] = as_offered(question.workload, self._config, self._now)
         estimates = self._estimates[key]
         for name in ranked(estimates, self._sent):
-            if stand_in := self._stand_ins.get(name):
-                estimates[name] = yield from stand_in.trial(offer)
+            if played := self._played.get(name):
+                estimates[name] = yield from played.attempt(offer)
                 if estimates[name] == StartEstimate(Prospect.STARTS, self._now):  # no later one can rank above it
                     break
         if estimates[self._best(key)].prospect is Prospect.STARTS:
-            yield from self._stand_ins[self._choose(key)].add([offer])
+            yield from self._played[self._choose(key)].add([offer])
 
     def _play_forward(self) -> Pausing:
         """Each job waits on all of its workers, until the first has given it quota."""
         lines = {
             name: {key: None for key in self._open if self._estimates[key].get(name, _UNKNOWN)[0] is Prospect.WAITS}
-            for name, stand_in in self._stand_ins.items()
-            if stand_in.is_whole
+            for name, played in self._played.items()
+            if played.is_whole
         }
         for name, line in lines.items():
-            yield from self._stand_ins[name].add(self._offers[key] for key in line)
+            yield from self._played[name].add(self._offers[key] for key in line)
         while due := [
             (moment, self._sent[name], name)
             for name, line in lines.items()
-            if line and (moment := self._stand_ins[name].next_instant()) and moment < self._now + _HORIZON
+            if line and (moment := self._played[name].next_instant()) and moment < self._now + _HORIZON
         ]:
             moment, _, name = min(due)
-            stand_in = self._stand_ins[name]
-            yield from stand_in.advance(moment)
-            started = [key for key in dict.fromkeys(stand_in.take_started()) if key in lines[name]]
+            played = self._played[name]
+            yield from played.advance(moment)
+            started = [key for key in dict.fromkeys(played.take_started()) if key in lines[name]]
             for key in started:
                 self._estimates[key][name] = StartEstimate(Prospect.STARTS, moment)
                 self._choose(key)
@@ -134,4 +134,4 @@ class FleetForecast:
             for other, line in lines.items():
                 if taken := [key for key in started if key in line]:
                     lines[other] = {key: None for key in line if key in self._open}
-                    yield from self._stand_ins[other].remove(taken)
+                    yield from self._played[other].remove(taken)

@@ -19,7 +19,7 @@ from kwota.engine.messages import Deactivate, Decision, Deleted, Event, Observed
 Pausing = Generator[None, None, None]
 
 
-class WorkerStandIn:
+class PlayedWorker:
     """Its generators yield whenever `has_time` says no. It goes by quota alone, since the manager reads no nodes."""
 
     def __init__(self, extract: WorkerExtract, now: datetime, has_time: Callable[[], bool]) -> None:
@@ -64,7 +64,7 @@ class WorkerStandIn:
         started, self._started = self._started, []
         return started
 
-    def trial(self, offer: Workload) -> Generator[None, None, StartEstimate]:
+    def attempt(self, offer: Workload) -> Generator[None, None, StartEstimate]:
         """What would come of it now. Nothing is saved, so the engine takes all of its decisions back."""
         decisions = yield from self._step([Observed(offer)])
         others = [each.workload for each in decisions if isinstance(each, Save) and each.workload.key != offer.key]
