@@ -10,6 +10,7 @@ from functools import partial
 from tests.cluster.budgets import BudgetSimulation
 from tests.cluster.dependencies import DependencySimulation
 from tests.cluster.elastic import ElasticSimulation
+from tests.cluster.fleet.simulation import FleetSimulation
 from tests.cluster.limits import LimitSimulation
 from tests.cluster.optional_gates import GatedSimulation
 from tests.cluster.policies import PolicySimulation
@@ -25,6 +26,7 @@ SORTS = {
     "--limits": (LimitSimulation, "give every queue limits, and some a default run time"),
     "--windows": (WindowSimulation, "have windows lower and raise quota"),
     "--policies": (PolicySimulation, "budgets, dependencies, limits and windows together"),
+    "--fleet": (FleetSimulation, "a MultiKueue manager and three workers, with cut links"),
 }
 
 

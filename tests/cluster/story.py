@@ -7,14 +7,15 @@ from tests.cluster.reading import charge
 
 
 class Story:
-    def __init__(self, driver, is_told):
-        self.lines, self._driver, self._is_told = [], driver, is_told
+    def __init__(self, driver, is_told, place="", lines=None):
+        """The clusters of a fleet share their `lines`."""
+        self.lines, self._driver, self._is_told, self._place = [] if lines is None else lines, driver, is_told, place
         if is_told:
             driver.watch(self._tell_change)
 
     def tell(self, line):
         if self._is_told:
-            self.lines.append(f"{self._driver.now:%H:%M:%S} {line}")
+            self.lines.append(f"{self._driver.now:%H:%M:%S} {self._place}{line}")
 
     def tell_setup(self, setup):
         if self._is_told:
@@ -46,5 +47,6 @@ def _summary(workload):
     words += [f"[{c.message}]" for c in workload.status.conditions if (c.type, c.status) == ("QuotaReserved", "False")]
     words += [f"{check.name}={check.state}" for check in workload.status.admission_checks]
     words += [f"{'/'.join(account)}={amount}" for account, amount in charge(workload).items()]
+    words += [f"on {name}" for name in [workload.status.cluster_name] if name]
     words += ["inactive"] * (not workload.spec.active) + ["deleted"] * bool(workload.metadata.deletion_timestamp)
     return " ".join(words) or "pending"

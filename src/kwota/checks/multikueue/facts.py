@@ -13,7 +13,7 @@ from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.status import after, dispatch_of, holds_quota
 from kwota.api.unstructured import annotations_of
 from kwota.api.workload import AdmissionCheckState, Workload
-from kwota.checks.multikueue.activity import ACTIVE, dispatches
+from kwota.checks.multikueue.activity import ACTIVE, Activity, dispatches
 from kwota.checks.multikueue.kinds import PODS_SORT, DispatchedKind, job_of_object, job_of_workload
 from kwota.jobs.framework.stored import POD_GROUP, JobKey, ReverseIndex, Stored
 
@@ -135,6 +135,18 @@ class FleetFacts:
                 self.copies.put((job, worker), stored.key, kept)
                 self._holders.put(job, worker, bool(self.copies[job, worker]) or None)
         return jobs
+
+    def note_activity(self, worker: str, activity: Activity, now: datetime) -> bool:
+        """Whether that is news for the jobs `under_way`."""
+        if activity.is_active:
+            self.connected.add(worker)
+            self.unreachable.pop(worker, None)
+        elif worker in self.unreachable:
+            return False
+        else:
+            self.connected.discard(worker)
+            self.unreachable[worker] = now
+        return True
 
     def _is_an_aliases(self, worker: str, annotations: Mapping[str, str]) -> bool:
         """Two MultiKueueClusters may lead to one cluster. Note its objects again when one of them is deleted."""

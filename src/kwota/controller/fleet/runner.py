@@ -151,15 +151,8 @@ class FleetRunner:
         self._conditions.mark_checks()
 
     def _activity_changed(self, worker: str, activity: Activity) -> None:
-        facts = self._facts
         self._conditions.note(worker, activity)
-        if activity.is_active:
-            facts.connected.add(worker)
-            facts.unreachable.pop(worker, None)
-            self._fleet_changed.set()
-        elif worker not in facts.unreachable:
-            facts.connected.discard(worker)
-            facts.unreachable[worker] = datetime.now(UTC)
+        if self._facts.note_activity(worker, activity, datetime.now(UTC)):
             self._fleet_changed.set()
 
     def _cannot_estimate(self, worker: str, why: str) -> None:
