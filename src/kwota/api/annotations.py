@@ -207,7 +207,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     USER: ((_ANY_JOB,), str),
     AFTER: ((_ANY_JOB,), partial(check_names, key=AFTER)),
     AFTER_ANY: ((_ANY_JOB,), partial(check_names, key=AFTER_ANY)),
-    DISPATCH: (("Workload",), str),
+    DISPATCH: ((_ANY_JOB,), str),
     WORKER: ((_ANY_JOB,), str),
     WORKER_NOTES: (("Workload",), str),
     DEPENDENCIES: (("Workload",), str),

@@ -224,7 +224,7 @@ class Directory:
         if workload is None or not self._pods.was_a_groups(workload):
             return []
         if self._pods.awaits_new_pods(workload):
-            return awaiting_pods(workload)
+            return [] if self.cluster.is_on_a_worker(workload) else awaiting_pods(workload)
         return abandon(workload, self.cluster)
 
     def _plan_workload(self, key: str) -> list[Action]:

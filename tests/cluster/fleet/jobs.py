@@ -4,6 +4,7 @@ import dataclasses
 
 from tests.cluster import gated_kinds, suspended_kinds
 from tests.cluster.elastic import ElasticJob, ElasticRayCluster
+from tests.cluster.layered_kinds import LeaderWorkerSet
 from tests.cluster.operators import slot_of
 from tests.cluster.reading import is_deleted, name_of
 
@@ -24,6 +25,8 @@ class OnAWorker:
             self._parallelism = spec["parallelism"]
         elif isinstance(self, ElasticRayCluster):
             self.roles["workers"] = spec["workerGroupSpecs"][0]["replicas"], self.roles["workers"][1]
+        elif isinstance(self, LeaderWorkerSet):
+            self._replicas = spec["replicas"]
         super().work()
 
     def make_pod(self, slot, template):
@@ -40,7 +43,15 @@ class PodGroup(gated_kinds.PodGroup):
 
 
 Pod, StatefulSet, Job = gated_kinds.Pod, gated_kinds.StatefulSet, suspended_kinds.Job
-_COPIED = (Job, ElasticJob, ElasticRayCluster, suspended_kinds.JobSet, suspended_kinds.PyTorchJob, StatefulSet)
+_COPIED = (
+    Job,
+    ElasticJob,
+    ElasticRayCluster,
+    suspended_kinds.JobSet,
+    suspended_kinds.PyTorchJob,
+    StatefulSet,
+    LeaderWorkerSet,
+)
 KINDS = (*_COPIED, Job, ElasticJob, Pod, PodGroup, PodGroup)
 _ON_A_WORKER = {kind: type(kind.__name__, (OnAWorker, kind), {}) for kind in _COPIED}
 

@@ -1,5 +1,6 @@
-"""Holds MultiKueue to its promises, by the pods that exist and the fields of stored objects. It runs none of its code."""
+"""Holds MultiKueue to its promises, by the pods that exist and what is stored. It runs none of its code."""
 
+import json
 from collections import Counter
 
 from kwota.api.workload import Workload
@@ -10,7 +11,6 @@ from tests.cluster.fleet.links import is_ours
 from tests.cluster.fleet.setups import LOST_AFTER
 from tests.cluster.reading import (
     K,
-    charge,
     condition,
     has_ended,
     has_quota,
@@ -18,13 +18,24 @@ from tests.cluster.reading import (
     job_name_in,
     keeps_quota,
     name_of,
+    pods_left,
     requests_of,
     require,
     takes_room,
     uid_of,
 )
 
+_OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"
 _SLICE_NAME, _ORIGIN_UID = K + "workload-slice-name", K + "multikueue-origin-uid"
+
+
+def paid_by(workload):
+    """CPUs. Between the two writes of a shrink, an annotation says how many pods it pays for."""
+    left = Counter(pods_left(workload)) | Counter(
+        json.loads(workload.metadata.annotations.get("kwota/live-pods", "{}"))
+    )
+    granted = (each for each in workload.status.admission.pod_set_assignments if each.count)
+    return sum(int(each.resource_usage["cpu"]) // each.count * min(each.count, left[each.name]) for each in granted)
 
 
 def charges(workloads):
@@ -32,7 +43,7 @@ def charges(workloads):
     cpus = Counter()
     for each in filter(has_quota, workloads):
         name = each.metadata.annotations.get(_SLICE_NAME, each.metadata.name)
-        cpus[name] = max(cpus[name], sum(charge(each).values()))
+        cpus[name] = max(cpus[name], paid_by(each))
     return cpus
 
 
@@ -113,7 +124,7 @@ class FleetJudge:
     def _workload_changed(self, before, after):
         name = job_name_in((after or before).key)
         was_on, is_on = (has_quota(each) and each.status.cluster_name for each in (before, after))
-        if was_on and was_on not in self.homes_of(name):
+        if was_on and not is_on and not self._is_replaced(before):
             self.on[was_on].is_left_by(name)
         if is_on and not was_on:
             self.on[is_on].given_up.discard(name)
@@ -125,6 +136,11 @@ class FleetJudge:
             self.excuse(name)  # its worker may have let the growth take over already
         if has_quota(before):
             self.check_pays()
+
+    def _is_replaced(self, workload):
+        return any(
+            predecessor_of(each) == workload.key and runs(each) for each in self.manager.driver.workloads.values()
+        )
 
     def engine_decides(self, before, after):
         was, now = charges(before.values()), charges(after.values())
@@ -139,7 +155,7 @@ class FleetJudge:
         for key, workload in after.items():
             evicted, worker = condition(workload, "Evicted"), before[key].status.cluster_name
             if evicted and worker and not condition(before[key], "Evicted"):
-                is_the_managers_own = evicted.reason in ("Preempted", "Deactivated", "QueuePolicy")
+                is_the_managers_own = evicted.reason in ("Preempted", "Deactivated", "QueuePolicy", _OUT_OF_TIME)
                 has_cause = is_the_managers_own or self.on[worker].gives_cause(job_name_in(key))
                 require(has_cause, "a job is evicted needlessly", f"{key}: {evicted.message}")
 
@@ -164,7 +180,7 @@ class FleetJudge:
         require(operators and job.doc, "quota is held for nothing", workload.key)
         [operator], spec = operators, job.doc["spec"]
         asked = spec["parallelism"] if "parallelism" in spec else len(job.slots)
-        paid, pods = sum(charge(workload).values()), sum(map(takes_room, operator.pods))
+        paid, pods = paid_by(workload), sum(map(takes_room, operator.pods))
         require(paid <= asked, "quota is held for nothing", f"{job.name} pays for {paid} of {asked}")
         is_in_full = pods == min(asked, len(operator.slots) - len(operator.done))
         require(is_in_full or live[1:], "a growth is not asked for", f"{job.name} has {pods} of {asked}")
@@ -257,7 +273,8 @@ class WorkerJudge:
 
     def _changed(self, before, after):
         if isinstance(after, Workload):
-            if condition(after, "Preempted") and is_ours(after):
+            evicted = condition(after, "Evicted")
+            if evicted and evicted.reason in ("Preempted", "PodsReadyTimeout", _OUT_OF_TIME):
                 self.disturbed.add(job_name_in(after.key))
         elif isinstance(after, dict) and is_ours(after) and not owner_uid(after):
             origin = self._origins[uid_of(after)] = after["metadata"]["annotations"][_ORIGIN_UID]
@@ -307,7 +324,8 @@ class WorkerJudge:
         waiting = [each.key for each in workloads if has_quota(each) and not keeps_quota(each)]
         require(not waiting, "an eviction never ends on a worker", waiting)
         if self._whole.fleet.links[self._worker.name].is_connected:
-            stale = [name_of(pod) for pod in self.sent_pods() if self.is_given_up(pod)]
+            away = {name for name in self.given_up if self._worker.name not in self._whole.homes_of(name)}
+            stale = [name_of(pod) for pod in self.sent_pods() if job_name_in(name_of(pod)) in away]
             require(not stale, "a stale copy runs on", stale)
             self.given_up.clear()
 

@@ -30,9 +30,15 @@ class FleetPeople:
             "meddling": {self.delete_on_a_worker: 3},
             "namesakes": {self.add_namesakes: 2},
             "failures": {self.fail_a_pod: 1.5, self.fail_a_job: 1.5, self.drain_a_pod: 2},
-            "deletions": {self.delete_a_job: 1.5, self.delete_a_workload: 1.5, self.submit_again: 1.5},
+            "deletions": {
+                self.delete_a_job: 1.5,
+                self.delete_a_workload: 1.5,
+                self.submit_again: 1.5,
+                self.delete_a_pod: 1.5,
+            },
+            "retired workers": {self.retire_workers: 2},
             "deactivation": {self.deactivate: 3},
-            "edits": {self.edit: 3, self.change_priority: 1.5},
+            "edits": {self.edit: 3, self.scale_groups: 2, self.change_priority: 1.5},
         }
         self._odds = {self.submit: 5, self.succeed_a_pod: 5, self.wait: 0.7}
         for feature in filter(setup.has, by_feature):
@@ -76,6 +82,7 @@ class FleetPeople:
         if len(roles) == 1 and not is_elastic:
             roles = [pick.choice([(1, {"cpu": 3}), (2, {"cpu": 2}), (3, {"cpu": 1}), (4, {"cpu": 1})])]
         order = Order(name, "q", pick.choice(PRIORITIES), roles, is_partial=pick.random() < 0.2)
+        order.time_limit = pick.choice([None, 150]) if self._setup.has("time limits") else None
         self._manager.story.tell(f"submit {kind.__name__} {order}: {roles}")
         job = self._fleet.jobs[name] = kind(self._manager, order, pick)
         job.submit()
@@ -94,6 +101,16 @@ class FleetPeople:
             self._manager.story.tell(f"delete {workload.key}")
             self._manager.delete_workload(workload)
             self._fleet.jobs[job_name_in(workload.key)].workload_is_deleted()
+
+    def delete_a_pod(self):
+        if pod := self._any(filter(is_live, self._manager.pods())):
+            self._manager.story.tell(f"delete {name_of(pod)}")
+            self._manager.delete(uid_of(pod))
+
+    def retire_workers(self):
+        workers = self._pick.sample(WORKERS, self._pick.randint(1, 3))
+        self._manager.story.tell(f"send jobs only to {workers}")
+        self._fleet.runner.send_jobs_to(workers)
 
     def deactivate(self):
         if workload := self._any_workload():
@@ -114,6 +131,12 @@ class FleetPeople:
             self._manager.story.tell(f"scale {job.name} to {count}")
             self._manager.patch(job.doc, spec={"parallelism": count}) if type(job) is jobs.Job else job.scale(count)
 
+    def scale_groups(self):
+        if job := self._any_job(lambda job: type(job) is jobs.LeaderWorkerSet):
+            self._judge.excuse(job.name)
+            self._manager.story.tell(f"scale {job.name} to {(count := self._pick.randint(0, 3))} groups")
+            job.scale(count)
+
     def change_priority(self):
         if job := self._any_job(lambda job: job.is_suspendable):
             name = f"p{self._pick.choice(PRIORITIES)}"
@@ -128,13 +151,8 @@ class FleetPeople:
                 names = WORKERS if self._fleet.is_healed else status.nominated_cluster_names
                 if not names or (share < 1 and self._pick.random() < 0.1):
                     names = tuple(self._pick.sample(WORKERS, self._pick.randint(1, 3)))
-                is_growth = K + "workload-slice-replacement-for" in workload.metadata.annotations
-                if names != status.nominated_cluster_names and not (is_growth and self._runs(job_name_in(workload.key))):
+                if names != status.nominated_cluster_names and not self._judge.homes_of(job_name_in(workload.key)):
                     self._manager.edit_workload(workload, "status", nominated_cluster_names=names)
-
-    def _runs(self, name):
-        slices = (each for each in self._manager.driver.workloads.values() if job_name_in(each.key) == name)
-        return any(has_quota(each) and each.status.cluster_name for each in slices)
 
     # On the workers
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.workload import Workload
 from kwota.checks.multikueue.activity import check_activity, showing
 from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
@@ -11,18 +12,21 @@ from kwota.checks.multikueue.on_manager import ManagerSteps
 from kwota.checks.multikueue.on_worker import worker_writes
 from kwota.jobs.framework.stored import Stored
 from tests.cluster.fleet.servers import version_of
+from tests.support import objects
 
 
 class Runner:
     """It shares the manager's caches with the life cycle, so it sees that cluster as it is."""
 
-    def __init__(self, manager, links, check, config, clusters, pick):
+    def __init__(self, manager, links, check, pick):
         self._manager, self._links, self._pick = manager, links, pick
-        self._checks, self._configs, self.clusters = {check.key: check}, {config.key: config}, clusters
+        self._checks, self._configs = {check.key: check}, {}
+        self.clusters = {name: objects.build(MultiKueueCluster, name) for name in links}
         self.moves = 0
         manager.watchers.append(self._note)
         manager.on_restart = self.start
         self.start()
+        self.send_jobs_to(list(links))
 
     @property
     def _now(self):
@@ -61,6 +65,10 @@ class Runner:
             self._manager.story.tell(f"  {worker}: {activity.message}")
             self.moves += 1
             self.mark(list(self.facts.under_way.values()))
+
+    def send_jobs_to(self, workers):
+        self._configs["fleet"] = objects.build(MultiKueueConfig, "fleet", spec={"clusters": workers})
+        self.mark(list(self.facts.under_way.values()))
 
     def note_refusal(self, job, worker):
         self.facts.refusals.put(job, worker, WorkerRefusal("the name is taken", self._now + REFUSAL_LASTS))
@@ -106,10 +114,10 @@ class Runner:
     def write_conditions(self, share):
         for worker in [worker for worker in self._activities if self._pick.random() < share]:
             self.clusters[worker] = self._showing(self._activities.pop(worker), self.clusters[worker])
-            for key, check in self._checks.items():
-                self._checks[key] = self._showing(check_activity(check, self._configs, self.clusters), check)
-                if self._checks[key] is not check:
-                    self._manager.driver.apply(self._checks[key])
+        for key, check in self._checks.items():
+            self._checks[key] = self._showing(check_activity(check, self._configs, self.clusters), check)
+            if self._checks[key] is not check:
+                self._manager.driver.apply(self._checks[key])
 
     def _showing(self, activity, obj):
         conditions = showing(activity, obj, self._now)

@@ -2,8 +2,18 @@
 
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from kwota.api import keys
-from kwota.api.config import Configuration, IncrementalDispatcherConfig, Integrations, MultiKueueSettings
+from kwota.api.config import (
+    Configuration,
+    IncrementalDispatcherConfig,
+    Integrations,
+    MultiKueueSettings,
+    RetentionPolicies,
+    WaitForPodsReady,
+    WorkloadRetention,
+)
 from kwota.api.queues import WorkloadPriorityClass
 from kwota.checks.multikueue.dispatchers import DISPATCHERS
 from tests.cluster.fleet.jobs import KINDS
@@ -14,7 +24,7 @@ WORKERS = ("east", "west", "north")
 LOST_AFTER = timedelta(seconds=200)
 EXTERNAL = "example.com/dispatcher"
 _FRAMEWORKS = (
-    *("batch/job", "pod", "statefulset"),
+    *("batch/job", "pod", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"),
     *("jobset.x-k8s.io/jobset", "kubeflow.org/pytorchjob", "ray.io/raycluster"),
 )
 
@@ -36,6 +46,11 @@ FEATURES = {
     "deletions": 0.3,
     "deactivation": 0.3,
     "edits": 0.3,
+    "retired workers": 0.15,
+    "pods ready": 0.3,
+    "time limits": 0.15,
+    "no retention": 0.2,
+    "no reclaimable pods": 0.1,
     "limits": 0.2,
     "budgets": 0.15,
 }
@@ -57,8 +72,15 @@ class FleetSetup:
             dispatcher_name=self.dispatcher,
             incremental_dispatcher_config=IncrementalDispatcherConfig(step_size=pick.choice([1, 2])),
         )
-        integrations = Integrations(frameworks=_FRAMEWORKS)
-        self.config = Configuration(integrations=integrations, multi_kueue=settings, wait_for_pods_ready=None)
+        patience = LOST_AFTER / 2
+        self.config = Configuration(
+            integrations=Integrations(frameworks=_FRAMEWORKS),
+            multi_kueue=settings,
+            wait_for_pods_ready=WaitForPodsReady(timeout=patience) if self.has("pods ready") else None,
+            feature_gates={"ReclaimablePods": not self.has("no reclaimable pods")},
+        )
+        retention = WorkloadRetention(after_finished=timedelta(0) if self.has("no retention") else None)
+        self.worker_config = replace(self.config, object_retention_policies=RetentionPolicies(workloads=retention))
 
     def has(self, feature):
         return feature in self.features

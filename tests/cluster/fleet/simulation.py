@@ -6,7 +6,6 @@ from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
 
-from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from tests.cluster.fleet import jobs
 from tests.cluster.fleet.judge import FleetJudge
 from tests.cluster.fleet.links import Link, is_ours
@@ -16,7 +15,6 @@ from tests.cluster.fleet.servers import MANAGER, ManagerServer, WorkerServer
 from tests.cluster.fleet.setups import WORKERS, FleetSetup
 from tests.cluster.reading import K, Violation, is_ready, job_name_in, name_of, require
 from tests.cluster.server import Crash
-from tests.support import objects
 from tests.support.fleet import CHECKS, dispatching_check
 
 MOST_ROUNDS = 120
@@ -31,14 +29,13 @@ class FleetSimulation:
         self.story = SimpleNamespace(lines=[] if is_told else None)
         self.manager = ManagerServer(MANAGER, setup.config, pick, self.story.lines)
         self.manager.facts.dispatches = True
-        self.workers = {name: WorkerServer(name, setup.config, pick, self.story.lines) for name in WORKERS}
+        self.workers = {name: WorkerServer(name, setup.worker_config, pick, self.story.lines) for name in WORKERS}
         self._servers = [self.manager, *self.workers.values()]
         self.jobs, self.jobs_by_uid, self.is_healed = {}, {}, False  # the latest of each name, and all
         self.judge = FleetJudge(self, setup)
         self.links = {name: Link(worker, pick) for name, worker in self.workers.items()}
-        self._check, config = dispatching_check(), objects.build(MultiKueueConfig, "fleet", spec={"clusters": WORKERS})
-        clusters = {name: objects.build(MultiKueueCluster, name) for name in WORKERS}
-        self.runner = Runner(self.manager, self.links, self._check, config, clusters, pick)
+        self._check = dispatching_check()
+        self.runner = Runner(self.manager, self.links, self._check, pick)
         self._people = FleetPeople(self, setup, pick)
         self._actors, self._stalls = self._cast(), Counter()
 
@@ -99,7 +96,7 @@ class FleetSimulation:
             server.driver.now += span
 
     def _round(self, is_prompt):
-        """Unless `is_prompt`, the turns come in any order, and the slow do a part of their work or stall for a while."""
+        """Unless `is_prompt`, the turns come in any order, and the slow do a part of their work or stall."""
         self.advance(_SECOND)
         pick, turns = self._pick, list(enumerate(self._actors))
         for server in self._servers:
@@ -143,6 +140,7 @@ class FleetSimulation:
         self._come_to_rest()
         self.manager.story.tell("the faults stop")
         self._set_faults(False)
+        self.runner.send_jobs_to(WORKERS)
         self.is_healed, self.judge.has_policy = True, False
         self.manager.driver.delete(self._setup.policy())
 

@@ -1,6 +1,6 @@
 """What is made on a worker, and which later edits follow it there. The conventions are Kueue's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from kwota.jobs.framework.suspendable import SuspendableJob
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET
 from kwota.jobs.kinds.pod import POD
-from kwota.jobs.kinds.ray import RAY_CLUSTER, RAY_JOB
+from kwota.jobs.kinds.ray import RAY_JOB
 from kwota.jobs.kinds.rayservice import RAY_SERVICE
 
 # The manager has acted on these. A worker would wait for jobs that it has never heard of, or apply a limit twice.
@@ -35,6 +35,7 @@ _SELF_DELETION: tuple[Path, ...] = (
     ("spec", "ttlSecondsAfterFinished"),
     ("spec", "runPolicy", "ttlSecondsAfterFinished"),
 )
+_DISPATCH = ("metadata", "annotations", annotations.DISPATCH)
 _JOBS_OWN_LABELS = (*JOB.identity_labels, "batch.kubernetes.io/job-name")
 
 
@@ -44,12 +45,10 @@ def offer_for(workload: Workload, config: Configuration) -> Doc:
     labels = {key: value for key, value in meta.labels.items() if key != keys.JOB_UID}
     notes = {**meta.annotations, annotations.DISPATCH: dispatch_of(workload)}
     spec = replace(workload.spec, pod_sets=_as_admitted(workload), maximum_execution_time_seconds=own_limit(workload))
-    return {
-        "apiVersion": Workload.api_version,
-        "kind": Workload.kind,
-        "metadata": _metadata(meta.namespace, meta.name, labels, notes, config),
-        "spec": _plain(spec),
-    }
+    metadata = _metadata(meta.namespace, meta.name, labels, notes, config)
+    if keys.SLICE_REPLACEMENT_FOR in notes:  # once admitted it pays for pods that run, before any copy names it
+        metadata["finalizers"] = [keys.IN_USE]
+    return {"apiVersion": Workload.api_version, "kind": Workload.kind, "metadata": metadata, "spec": _plain(spec)}
 
 
 def _as_admitted(workload: Workload) -> tuple[PodSet, ...]:
@@ -79,12 +78,11 @@ def _metadata(
     }
 
 
-def offer_edits(workload: Workload, offer: Workload) -> Doc:
+def offer_edits(workload: Workload, offer: Workload, counts: Mapping[str, int]) -> Doc:
     """A merge patch for its spec: a new priority, or the fewer pods of an elastic job."""
     ours, theirs, patch = workload.spec, offer.spec, {}
     if (ours.priority, ours.priority_class_ref) != (theirs.priority, theirs.priority_class_ref):
         patch = {"priority": ours.priority, "priorityClassRef": msgspec.to_builtins(ours.priority_class_ref)}
-    counts = {each.name: each.count for each in ours.pod_sets}
     if any(counts.get(each.name, each.count) < each.count for each in theirs.pod_sets):
         patch["podSets"] = [
             _plain(
@@ -126,14 +124,16 @@ def _left_behind(kind: DispatchedKind, doc: Doc) -> list[Path]:
 
 
 def _naming(copy: Doc, workload: Workload, config: Configuration) -> Doc:
-    name = workload.metadata.name
+    name, copy = workload.metadata.name, put(copy, _DISPATCH, dispatch_of(workload))
     as_label = not config.enabled("WorkloadIdentifierAnnotations") and not label_value_problem(name)
     return put(copy, ("metadata", "labels" if as_label else "annotations", keys.PREBUILT_WORKLOAD), name)
 
 
-def copy_edits(kind: DispatchedKind, original: Doc, copy: Doc, workload: Workload, config: Configuration) -> Doc:
+def copy_edits(
+    kind: DispatchedKind, original: Doc, copy: Doc, workload: Workload, sizes: Sequence[Path], config: Configuration
+) -> Doc:
     """A merge patch. `workload` is the one that the job now runs under."""
-    edited, paths = copy, list[Path]()
+    edited, paths = copy, list(sizes)
     if keys.PRIORITY_CLASS in labels_of(copy) and keys.PRIORITY_CLASS in labels_of(original):
         paths.append(("metadata", "labels", keys.PRIORITY_CLASS))
     if kind.built_in is LEADER_WORKER_SET:  # a new group stays gated until its own offer is admitted
@@ -142,22 +142,8 @@ def copy_edits(kind: DispatchedKind, original: Doc, copy: Doc, workload: Workloa
         paths.append(("spec", "serveConfigV2"))
     if slices.is_marked_elastic(workload.metadata):
         edited = _naming(copy, workload, config)
-        paths += _sizes(kind, original, copy, workload)
+    elif dig(copy, *_DISPATCH):  # one that was sent for an earlier dispatch, and came late, has never started
+        edited = put(copy, _DISPATCH, dispatch_of(workload))
     for path in paths:
         edited = put(edited, path, dig(original, *path))
     return merge_patch(copy, edited)
-
-
-def _sizes(kind: DispatchedKind, original: Doc, copy: Doc, workload: Workload) -> list[Path]:
-    """The fields that hold its size, once its slice pays for that."""
-    if kind.adapter is None or kind.adapter not in (JOB, RAY_CLUSTER):
-        return []
-    paid, roles = {each.name: each.count for each in workload.spec.pod_sets}, kind.adapter.roles(original)
-    has_same_roles = [role.name for role in roles] == [role.name for role in kind.adapter.roles(copy)]
-    if not has_same_roles or any(role.count > paid.get(role.name, 0) for role in roles):
-        return []
-    if kind.adapter is JOB:
-        return [("spec", "parallelism"), ("spec", "completions")]
-    groups = range(len(dig(original, "spec", "workerGroupSpecs", default=())))
-    fields = "replicas", "minReplicas", "maxReplicas", "numOfHosts"
-    return [("spec", "workerGroupSpecs", index, field) for index in groups for field in fields]

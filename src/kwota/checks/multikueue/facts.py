@@ -102,7 +102,7 @@ class FleetFacts:
         was_under_way = self.under_way.pop(key, None)
         if after and holds_quota(after) and (after.status.cluster_name or self.check_of(after)):
             self.under_way[key] = job
-        elif not (was_under_way or self.offers[key] or self._holders[job]):
+        elif not (was_under_way or self.offers[key] or self._holders[job] or self.refusals[job]):
             return []
         return [*jobs, *map(job_of_workload, self.offers[key].values() if after is None else ())]
 

@@ -5,16 +5,18 @@ from functools import cached_property
 
 from kwota.api import keys, slices
 from kwota.api.annotations import DISPATCH
-from kwota.api.status import Phase, dispatch_of, holds_quota, phase_of
+from kwota.api.status import END_OF_TIME, Phase, dispatch_of, holds_quota, phase_of
 from kwota.api.unstructured import Doc, annotations_of, dig, true_condition
-from kwota.api.workload import FINISHED, Workload
+from kwota.api.workload import FINISHED, QUOTA_RESERVED, Workload
 from kwota.checks.multikueue.activity import workers_of
-from kwota.checks.multikueue.facts import FleetFacts, WorkerRefusal
+from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
 from kwota.jobs.framework.actions import TERMINATION_TARGET
 from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP, JobKey
 from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET, groups_of
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import STATEFUL_SET, replicas_of
+
+_MOST_REFUSALS = 32
 
 
 def is_leaving(doc: Doc) -> bool:
@@ -43,6 +45,11 @@ class FleetJob:
     def copies_on(self, worker: str) -> dict[str, Doc]:
         return {key: stored.read() for key, stored in self.facts.copies[self.key, worker].items()}
 
+    def lacking_on(self, worker: str) -> dict[str, Doc]:
+        """The originals that have yet to run, and have no copy there."""
+        kind, copies = self.kind, self.facts.copies[self.key, worker]
+        return {key: doc for key, doc in self.originals.items() if kind and not (key in copies or kind.has_ended(doc))}
+
     def original_of(self, key: str, copy: Doc) -> Doc | None:
         """Not a later object of the same name. Kueue notes the original's UID only on the copy of a set."""
         original = self.originals.get(key)
@@ -54,9 +61,9 @@ class FleetJob:
         has_quota = phase_of(workload) in (Phase.QUOTA_RESERVED, Phase.ADMITTED)
         if not has_quota or workload.metadata.deletion_timestamp:
             return False
-        if self.kind is None:  # its kind has been turned off, which is no cause to stop it
-            return True
-        if (doc := next(iter(self.originals.values()), None)) is None:
+        if self.kind is None:  # its kind has been turned off, which is no cause to stop it; or it is an orphan
+            return self.key.sort != LONE_WORKLOAD or keys.JOB_UID not in workload.metadata.labels
+        if (doc := next(iter(self.originals.values()), None)) is None or self.has_ended:
             return False
         owner = workload.metadata.controller
         uid = owner.uid if owner else workload.metadata.labels.get(keys.JOB_UID)
@@ -95,7 +102,21 @@ class FleetJob:
 
     def refusal_by(self, worker: str) -> WorkerRefusal | None:
         refusal = self.facts.refusals[self.key].get(worker)
-        return refusal if refusal and refusal.until > self.now else None
+        if refusal is None:
+            return None
+        until = max(refusal.until, self._others_go_first_until or refusal.until)
+        return refusal._replace(until=until) if until > self.now else None
+
+    @cached_property
+    def _others_go_first_until(self) -> datetime | None:
+        """A refusal outlasts the back-off, or a worker that admits the job and refuses its copy would always win."""
+        first = min((each for each in self.workloads if not each.holds(FINISHED)), key=group_number, default=None)
+        if first is None or self.home:
+            return None
+        reserved, check = first.condition(QUOTA_RESERVED), self.facts.check_of(first)
+        if reserved is None or check is None or phase_of(first) is not Phase.QUOTA_RESERVED:
+            return END_OF_TIME
+        return reserved.last_transition_time + min(2 ** (check.retry_count or 0), _MOST_REFUSALS) * REFUSAL_LASTS
 
     def speaks_for_its_original(self, worker: str, copy: Doc) -> bool:
         """Whether its status is the job's. How a copy ends once it is told to stop says nothing of the job."""
@@ -114,15 +135,19 @@ class FleetJob:
             if (original := self.original_of(key, copy))
         )
 
-    @property
+    @cached_property
     def has_ended(self) -> bool:
-        """By the manager's own objects, so its life cycle is about to finish it. A pod group may get new pods."""
+        """By the manager's own objects. A pod group may get new pods."""
         kind = None if self.key.sort == POD_GROUP else self.kind
         return kind is not None and bool(self.originals) and all(map(kind.has_ended, self.originals.values()))
 
+    def offers_on(self, worker: str) -> list[Workload]:
+        """Of any dispatch."""
+        return [offer for each in self.workloads if (offer := self.facts.offers[each.key].get(worker))]
+
     @property
     def has_stale_copies(self) -> bool:
-        """On a worker that can be reached. They go before the job is offered anywhere."""
+        """On a worker that can be reached. They go before the job is offered or copied anywhere."""
         return any(worker != self.home and worker in self.facts.connected for worker in self.facts.holders_of(self.key))
 
     @property

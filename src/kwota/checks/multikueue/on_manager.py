@@ -13,21 +13,22 @@ from kwota.api.reports import (
     CheckAnswered,
     DispatchFailed,
     JobFinished,
+    PodsReclaimed,
     Report,
     WorkerChosen,
     WorkerLeft,
     WorkersNominated,
 )
-from kwota.api.status import Phase, dispatch_of, holds_quota, phase_of
+from kwota.api.status import END_OF_TIME, Phase, dispatch_of, holds_quota, phase_of
 from kwota.api.unstructured import Doc, dig, merge_patch
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, AdmissionCheckState, Workload
 from kwota.checks.multikueue.dispatchers import DISPATCHERS
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.checks.multikueue.on_worker import is_admitted, is_done
+from kwota.checks.multikueue.sizes import spare_pods
 from kwota.checks.multikueue.soonest.forecast import WorkerQuestion
 from kwota.checks.multikueue.statuses import idle, mirrored
-from kwota.jobs.kinds.pod import POD
 
 _OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"
 
@@ -58,7 +59,8 @@ class ManagerSteps:
         if job.kind and job.kind.shows_status:
             self._show_statuses(job.kind)
         for refusal in filter(None, map(job.refusal_by, self._facts.refusals[job.key])):
-            self._wake(refusal.until)
+            if refusal.until < END_OF_TIME:
+                self._wake(refusal.until)
 
     def _wake(self, moment: datetime) -> None:
         self.again_at = min(moment, self.again_at or moment)
@@ -101,7 +103,8 @@ class ManagerSteps:
         if self._job.home:
             wanted = set(allowed)
         elif dispatcher := DISPATCHERS.get(self._facts.config.multi_kueue.dispatcher_name):
-            asked = dispatcher(self._job, workload, [each for each in allowed if each in self._facts.connected])
+            willing = [each for each in allowed if each in self._facts.connected and not self._job.refusal_by(each)]
+            asked = dispatcher(self._job, workload, willing)
             wanted = {*asked.workers, *nominated} & {*allowed}
             if asked.question:
                 self.questions.append(asked.question)
@@ -125,7 +128,11 @@ class ManagerSteps:
         is_lost = lost_at is not None and lost_at <= job.now
         if lost_at and not is_lost:
             self._wake(lost_at)
-        if job.has_ended or job.has_unsaved_ending(worker) or not (is_lost or worker in facts.connected):
+        if job.has_unsaved_ending(worker) or not (is_lost or worker in facts.connected):
+            return
+        if job.has_ended:
+            if is_lost or not any(map(holds_quota, job.offers_on(worker))):
+                self._finish(workload)
             return
         if not is_lost and self._finish_by_offer(workload, worker):
             return
@@ -140,6 +147,13 @@ class ManagerSteps:
         elif not any(each.status.cluster_name for each in job.successors_of(workload)):
             self._supervise(workload, worker)
 
+    def _finish(self, workload: Workload) -> None:
+        """The worker has freed its quota, so the pods have gone. A pod's own life cycle can tell that by its phase."""
+        kind, [original] = self._job.kind, self._job.originals.values()
+        if kind and kind.adapter and (outcome := kind.adapter.outcome(original)):
+            reason = "Succeeded" if outcome.succeeded else "Failed"
+            self.reports.append(JobFinished(workload.key, reason, outcome.message))
+
     def _finish_by_offer(self, workload: Workload, worker: str) -> bool:
         """Where no status can tell of the ending: the kind is unknown, or somebody has deleted the copy since."""
         kind, offer = self._job.kind, self._job.offer_of(workload, worker)
@@ -147,7 +161,7 @@ class ManagerSteps:
             return False
         if kind and kind.built_in:
             is_gone = all(map(is_leaving, self._job.copies_on(worker).values()))
-            if not is_gone or kind.built_in is POD or finished.reason != "Succeeded":  # a stopped pod may exit with 0
+            if not is_gone or kind.adapter is None:  # a stopped pod may exit with 0
                 return False
         self.reports.append(JobFinished(workload.key, finished.reason, finished.message))
         return True
@@ -166,8 +180,12 @@ class ManagerSteps:
                 self._fail(workload, f'Its Workload on "{worker}" ended as {finished.reason}: {finished.message}')
         elif not is_admitted(offer):
             self._fail(workload, f'Its Workload on "{worker}" is no longer admitted')
-        elif not copies and (refusal := job.refusal_by(worker)):
+        elif (refusal := job.refusal_by(worker)) and job.lacking_on(worker):
             self._fail(workload, f'"{worker}" refuses it: {refusal.message}')
+        elif job.kind and job.kind.adapter:
+            spare = spare_pods(workload, offer, self._facts.config)
+            if spare != workload.status.reclaimable_pods:
+                self.reports.append(PodsReclaimed(workload.key, spare))
 
     def _show_statuses(self, kind: DispatchedKind) -> None:
         job, statuses = self._job, {}

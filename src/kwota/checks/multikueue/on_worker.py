@@ -3,6 +3,7 @@
 A driver carries the list out in order, drops the rest if one fails, and then asks again.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kwota.api.annotations import WORKER
@@ -12,6 +13,7 @@ from kwota.api.workload import FINISHED, Workload
 from kwota.checks.multikueue.copies import copy_edits, copy_of, in_a_smaller_group, offer_edits, offer_for
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
+from kwota.checks.multikueue.sizes import counts_to_offer, is_paid_for, sizes_to_forward
 from kwota.checks.multikueue.statuses import mirrored
 from kwota.jobs.kinds.pod import POD
 
@@ -84,31 +86,39 @@ def is_done(offer: Workload) -> bool:
 
 
 def _for_copies(job: FleetJob, kind: DispatchedKind, worker: str) -> list[WorkerWrite]:
-    copies, config = job.copies_on(worker), job.facts.config
     here = [each for each in job.running if each.status.cluster_name == worker == job.home]
     current = next((each for each in here if not any(other in here for other in job.successors_of(each))), None)
+    offer = job.offer_of(current, worker) if current else None
+    may_write = current and offer and is_admitted(offer) and is_paid_for(offer, current) and not job.refusal_by(worker)
     writes: list[WorkerWrite] = []
-    for key, copy in copies.items():
+    for key, copy in job.copies_on(worker).items():
         if is_leaving(copy):
             continue
         meta, original = metadata_of(copy), job.original_of(key, copy)
         if current is None or original is None:
             writes.append(DeleteOnWorker(kind, key, meta.uid, meta.resource_version))
-        elif not job.refusal_by(worker) and (patch := copy_edits(kind, original, copy, current, config)):
-            writes.append(PatchOnWorker(kind, key, meta.resource_version, patch))
-    offer = job.offer_of(current, worker) if current else None
-    if current and offer and is_admitted(offer) and not job.refusal_by(worker):
-        # An offer that has the owner has had its copy. Whoever deleted that may have let it do its work first.
-        had = {owner.name for owner in offer.metadata.owner_references if owner.kind == kind.kind}
-        done_elsewhere = sum(
-            dig(doc, "status", "phase") == "Succeeded" for key, doc in job.originals.items() if key not in copies
-        )
-        for key, original in job.originals.items():
-            is_new = original["metadata"]["name"] not in had or (kind.built_in is POD and not offer.metadata.controller)
-            if key not in copies and is_new and not kind.has_ended(original):
-                copy = in_a_smaller_group(copy_of(kind, original, current, config), done_elsewhere)
-                writes.append(_create(kind, key, copy, worker))
+        elif may_write:
+            sizes = sizes_to_forward(kind, original, copy, current, job.offers_on(worker))
+            if patch := copy_edits(kind, original, copy, current, sizes, job.facts.config):
+                writes.append(PatchOnWorker(kind, key, meta.resource_version, patch))
+    if current and offer and may_write and not job.has_stale_copies:
+        writes += _new_copies(job, kind, current, offer, worker)
     return writes
+
+
+def _new_copies(
+    job: FleetJob, kind: DispatchedKind, workload: Workload, offer: Workload, worker: str
+) -> Iterator[CreateOnWorker]:
+    # An offer that has the owner has had its copy. Whoever deleted that may have let it do its work first.
+    had = {owner.name for owner in offer.metadata.owner_references if owner.kind == kind.kind}
+    copies = job.facts.copies[job.key, worker]
+    done_elsewhere = sum(
+        dig(doc, "status", "phase") == "Succeeded" for key, doc in job.originals.items() if key not in copies
+    )
+    for key, original in job.lacking_on(worker).items():
+        if original["metadata"]["name"] not in had or (kind.built_in is POD and not offer.metadata.controller):
+            copy = in_a_smaller_group(copy_of(kind, original, workload, job.facts.config), done_elsewhere)
+            yield _create(kind, key, copy, worker)
 
 
 def is_admitted(offer: Workload) -> bool:
@@ -125,14 +135,15 @@ def _for_offer(job: FleetJob, workload: Workload, worker: str, in_use: set[str])
         return [_create(None, workload.key, offer_for(workload, job.facts.config), worker)] if may_ask else []
     if not is_wanted or job.offer_of(workload, worker) is None:
         return [] if workload.metadata.name in in_use else _withdraw(found)
-    # Having no job, one that is evicted would never give its quota back.
+    # Having no job, one that is evicted on a Kueue worker would never give its quota back.
     if not is_chosen and (
         phase_of(found) in (Phase.STOPPING, Phase.FINISHED) or worker not in job.workers_allowed(workload)
     ):
         return _withdraw(found)
-    if not job.refusal_by(worker) and not found.holds(FINISHED) and (patch := offer_edits(workload, found)):
-        return [PatchOnWorker(None, found.key, found.metadata.resource_version, {"spec": patch})]
-    return []
+    if job.refusal_by(worker) or found.holds(FINISHED):
+        return []
+    patch = offer_edits(workload, found, counts_to_offer(job, workload, found))
+    return [PatchOnWorker(None, found.key, found.metadata.resource_version, {"spec": patch})] if patch else []
 
 
 def _create(kind: DispatchedKind | None, key: str, manifest: Doc, worker: str) -> CreateOnWorker:

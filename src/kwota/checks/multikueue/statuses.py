@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from kwota.api.unstructured import Doc, dig, put
+from kwota.api import keys
+from kwota.api.unstructured import Doc, annotations_of, dig, put
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.pod import POD
+from kwota.jobs.pods.single import QueuedPod
 
 _SCHEDULED = "PodScheduled"
 _POD_COUNTS = ("active", "ready", "terminating")
@@ -21,7 +23,11 @@ def mirrored(kind: DispatchedKind, original: Doc, copy: Doc) -> Doc:
         return own
     if kind.built_in is JOB:
         return _of_a_job(own, status)
-    return _of_a_pod(own, status) if kind.built_in is POD else status
+    if kind.built_in is not POD:
+        return status
+    # A member that is drained may exit with 0, but its group needs another in its place.
+    was_stopped = keys.GROUP_SIZE in annotations_of(copy) and not QueuedPod(copy).ended_by_itself
+    return _of_a_pod(own, status | {"phase": "Failed"} if was_stopped and kind.has_ended(copy) else status)
 
 
 def _of_a_job(own: Doc, status: Doc) -> Doc:

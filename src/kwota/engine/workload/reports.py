@@ -49,7 +49,8 @@ def apply_report(draft: Draft, report: Report, config: Configuration) -> None:
             if config.wait_for_pods_ready:
                 draft.set_readiness(_readiness(draft, report.ready))
         case PodsReclaimed():
-            if config.enabled("ReclaimablePods") and report.pods != draft.status.reclaimable_pods:
+            is_heeded = config.enabled("ReclaimablePods") or draft.status.cluster_name  # so a worker tells of a shrink
+            if is_heeded and report.pods != draft.status.reclaimable_pods:
                 draft.change(reclaimable_pods=report.pods)
         case JobOnHold(held=True):
             if not is_on_hold(draft.result()):

@@ -52,6 +52,8 @@ def sizes_of(job: Job, workload: Workload) -> dict[str, Size]:
     live = despite_a_shrink(live, workload) if done else live
     pods = [pod for pod in job.cluster.job_pods.of(workload) if not pod.gated]
     ungated, ready = Counter(pod.pod_set for pod in pods), Counter(pod.pod_set for pod in pods if pod.ready)
+    if job.cluster.is_on_a_worker(workload):  # which reports those that have gone as reclaimable
+        ungated = Counter(live)
     sizes = {}
     for pod_set in workload.spec.pod_sets:
         name, asked, needed = pod_set.name, pod_set.count, live[pod_set.name]

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from kwota.api import keys
+from kwota.api.annotations import DISPATCH
 from kwota.api.config import Configuration
 from kwota.api.job_names import dependency_annotations
 from kwota.api.meta import ObjectMeta, OwnerReference
@@ -140,6 +141,22 @@ class Job(ABC):
     def is_left_to_multikueue(self) -> bool:
         """Its operator ignores it, so it can be started and still makes no pod here."""
         return False
+
+    @property
+    def is_dispatched(self) -> bool:
+        """Its status is that of its copies, one after another, and does not tell how much quota it needs."""
+        return self.cluster.dispatches and self.is_left_to_multikueue
+
+    @property
+    def shrinks_its_offer(self) -> bool:
+        """It is the copy of an elastic job, whose manager waits to hear that its pods have gone."""
+        return False
+
+    def is_for_another_dispatch(self, workload: Workload) -> bool:
+        """A copy that has come late must not start on the next offer, for which its worker may not be chosen."""
+        if DISPATCH not in self.metadata.annotations or workload.metadata.owner_references:
+            return False
+        return workload.metadata.annotations.get(DISPATCH) not in (None, self.metadata.annotations[DISPATCH])
 
     @property
     def is_elastic(self) -> bool:

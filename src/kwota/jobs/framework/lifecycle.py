@@ -52,8 +52,9 @@ def _stop_unreadable(job: Job, workloads: Sequence[Workload], message: str) -> l
         own = [workload for workload in workloads if job.owns(workload)]
         if not job.halted:
             return job.stop(None, "NotAdmitted", message) if own or job.managed else []
-        gone = [each for each in own if not job.cluster.job_pods.has_any(each)]
-        return [action for each in gone for action in discard(each)] if not job.prebuilt and not job.active else []
+        gone = [each for each in own if not _has_pods(job, each)]
+        evictions = [_leave_its_worker(each, message) for each in own if job.cluster.is_on_a_worker(each)]
+        return [] if job.prebuilt else [*evictions, *(action for each in gone for action in discard(each))]
     except MALFORMED:
         return []
 
@@ -67,7 +68,7 @@ def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -
 
 
 def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
-    own = [workload for workload in workloads if job.owns(workload)]
+    own = [workload for workload in workloads if job.owns(workload) and not job.is_for_another_dispatch(workload)]
     if job.is_elastic and all(is_marked_elastic(workload.metadata) for workload in own):
         return _reconcile_elastic(job, own)
     if (ending := _end(job, own)) is not None:
@@ -78,7 +79,7 @@ def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
         own.sort(key=lambda each: _worth_keeping_first(job, each))
         if discards := [action for extra in own[1:] for action in _discard(job, extra)]:
             return discards
-    return _with_workload(job, own[0])
+    return _with_slice(job, own[0]) if job.shrinks_its_offer else _with_workload(job, own[0])
 
 
 def _reconcile_elastic(job: Job, own: Sequence[Workload]) -> list[Action]:
@@ -93,10 +94,14 @@ def _reconcile_elastic(job: Job, own: Sequence[Workload]) -> list[Action]:
         return _without_workload(job, lambda: first_slice(job, chain.names), name_taken=False) + tidying
     if job.halted and (smaller := resizing.shrink(job, current)):
         return smaller  # or after an eviction it could preempt for what it no longer asks for
+    return _with_slice(job, current) + resizing.grow(job, chain) + tidying
+
+
+def _with_slice(job: Job, current: Workload) -> list[Action]:
     actions = _with_workload(job, current)
     if not any(isinstance(action, UpdateWorkload) for action in actions):  # a second would conflict with it
         actions += resizing.shrink(job, current) or resizing.end_shrink(job, current)
-    return actions + resizing.delete_surplus(job, current) + resizing.grow(job, chain) + tidying
+    return actions + resizing.delete_surplus(job, current)
 
 
 def _end(job: Job, own: Sequence[Workload]) -> list[Action] | None:
@@ -110,8 +115,9 @@ def _end(job: Job, own: Sequence[Workload]) -> list[Action] | None:
     return None
 
 
-def _worth_keeping_first(job: Job, workload: Workload) -> tuple[bool, bool, bool, str]:
-    return workload.holds(FINISHED), workload.status.admission is None, not job.fits(workload), workload.metadata.name
+def _worth_keeping_first(job: Job, workload: Workload) -> tuple[bool, bool, bool, bool, str]:
+    name, lacks_quota = workload.metadata.name, workload.status.admission is None
+    return workload.holds(FINISHED), lacks_quota, not job.fits(workload), name != job.prebuilt, name
 
 
 def _leave(job: Job, workload: Workload) -> list[Action]:
@@ -126,8 +132,9 @@ def _leave(job: Job, workload: Workload) -> list[Action]:
 
 
 def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
-    is_the_workers_word = job.cluster.is_on_a_worker(workload)
-    if not is_the_workers_word and (waiting := await_pods(workload, job.cluster)) is not None:
+    """A job may end before its pods do. If those are on a worker, MultiKueue finishes it once they have gone."""
+    shows_its_pods = job.cluster.is_on_a_worker(workload) and not job.is_dispatched
+    if not shows_its_pods and (waiting := await_pods(workload, job.cluster)) is not None:
         return waiting
     if workload.holds(FINISHED) or workload.metadata.deletion_timestamp:
         return _let_go(job, workload)
@@ -226,8 +233,8 @@ def _replace(job: Job, workload: Workload) -> list[Action]:
     """The job has changed. It stops, and keeps its quota until its pods are gone; then it queues as it now is."""
     if job.running:
         return job.stop(workload, "NoMatchingWorkload", "The job no longer matches its Workload")
-    if job.cluster.is_on_a_worker(workload):  # which MultiKueue has to be told to leave
-        return [DispatchFailed(workload.key, dispatch_of(workload), "", "The job no longer matches its Workload")]
+    if job.cluster.is_on_a_worker(workload):
+        return [_leave_its_worker(workload, "The job no longer matches its Workload")]
     if workload.status.admission and _has_pods(job, workload):
         return []
     if job.prebuilt:
@@ -240,6 +247,10 @@ def _replace(job: Job, workload: Workload) -> list[Action]:
         return rebuild(job, workload)
     except CannotQueue:
         return _discard(job, workload)
+
+
+def _leave_its_worker(workload: Workload, message: str) -> Action:
+    return DispatchFailed(workload.key, dispatch_of(workload), "", message)
 
 
 def _step(job: Job, workload: Workload) -> list[Action]:
@@ -288,8 +299,8 @@ def _is_ready(job: Job, workload: Workload) -> bool:
 
 def _reclaimed(job: Job, workload: Workload) -> list[Action]:
     reclaimable = sizes.reclaimable(job, workload) if job.is_resizable(workload) else job.reclaimable(workload)
-    if job.is_left_to_multikueue and workload.status.scheduling_stats:
-        reclaimable = {}  # a new copy starts over, whatever the job's status has counted
+    if job.is_dispatched:  # its worker says which pods are done, and a new copy starts over
+        reclaimable = None if job.cluster.is_on_a_worker(workload) else {}
     if reclaimable is None or not (reclaimable or workload.status.reclaimable_pods):
         return []
     if not job.cluster.config.enabled("ReclaimablePods"):

@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.annotations import PART_OF, PartOf
+from kwota.api.annotations import DISPATCH, PART_OF, PartOf
 from kwota.api.run_time import own_limit
-from kwota.api.slices import is_elastic, is_elastic_copy, is_marked_elastic
+from kwota.api.slices import FOLLOWS_PODS, is_elastic, is_elastic_copy, is_marked_elastic
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
 from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload, WorkloadStatus
@@ -71,10 +71,21 @@ class SuspendableJob(Job):
     def is_left_to_multikueue(self) -> bool:
         return self._adapter.is_left_to_multikueue(self._doc)
 
+    @property
+    def shrinks_its_offer(self) -> bool:
+        """A Kueue manager, which names no dispatch, would withdraw an offer that has been edited."""
+        return DISPATCH in self.metadata.annotations and is_elastic_copy(self.metadata, self.cluster.config)
+
+    @property
+    def workload_labels(self) -> dict[str, str]:
+        return super().workload_labels | ({FOLLOWS_PODS: "true"} if self.shrinks_its_offer else {})
+
     @cached_property
     def elastic_roles(self) -> Sequence[Role]:
-        if not (self.is_elastic and (elastic := self._adapter.elastic)):
+        if not ((self.is_elastic or self.shrinks_its_offer) and (elastic := self._adapter.elastic)):
             return ()
+        if self.is_dispatched:
+            return [replace(role, done=0) for role in self._roles]
         counts: Counter[str] = Counter()
         if elastic.through and not self.halted:
             for part in self.parts:

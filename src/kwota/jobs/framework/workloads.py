@@ -215,7 +215,19 @@ def abandon(workload: Workload, cluster: ClusterFacts) -> list[Action]:
 def ownerless(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     """For a Workload with no owner references: one made by hand, or left by `kubectl delete --cascade=orphan`."""
     meta = workload.metadata
+    if keys.ORIGIN in meta.labels and keys.JOB_UID not in meta.labels:
+        return _without_a_copy(workload, cluster)
     if meta.deletion_timestamp or keys.JOB_UID in meta.labels:
         return abandon(workload, cluster)
     deactivated = not workload.spec.active and phase_of(workload) is Phase.STOPPING
-    return [JobStopped(workload.key)] if deactivated else []  # it has no job to wait for
+    return [JobStopped(workload.key)] if deactivated and not cluster.is_on_a_worker(workload) else []  # it has no job
+
+
+def _without_a_copy(offer: Workload, cluster: ClusterFacts) -> list[Action]:
+    """Its quota must not wait for a manager, which may be out of reach. A growth has its predecessor's pods."""
+    if not offer.metadata.deletion_timestamp and phase_of(offer) is not Phase.STOPPING:
+        return []
+    pods = [pod for pod in cluster.job_pods.of(offer) if not pod.gated]
+    if pods and holds_quota(offer) and offer.holds(ADMITTED):
+        return delete_pods(pods, "NotAdmitted", "Its Workload has been evicted or deleted")
+    return drop_finalizer(offer) if offer.metadata.deletion_timestamp else [JobStopped(offer.key)]
