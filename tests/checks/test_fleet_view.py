@@ -76,7 +76,7 @@ def test_each_worker_has_its_reason(limits):
     two = MultiKueueSettings(
         dispatcher_name=keys.INCREMENTAL, incremental_dispatcher_config=IncrementalDispatcherConfig(step_size=2)
     )
-    fleet = NotingFleet({"cut": 9, "small": 1, "strict": 1, "spare": 9}, multi_kueue=two)
+    fleet = NotingFleet({"cut": 9, "small": 1, "strict": 1, "next": 1, "spare": 9}, multi_kueue=two)
     fleet.cut("cut")
     fleet.submit(job("train", cpu=2))
     workload, now = fleet.manager.workload("train"), fleet.manager.sim.now
@@ -85,8 +85,8 @@ def test_each_worker_has_its_reason(limits):
     fleet.advance(10)
     answer = fleet.explain(**limits)
     assert (answer.cause.code, answer.estimate.start, fleet.noted) == ("AwaitingWorker", None, 1)
-    assert [each.state for each in answer.worker_notes] == ["Unreachable", "Pending", "Refused", "NotAsked"]
-    cut, small, strict, spare = answer.cause.details[:4]
+    assert [each.state for each in answer.worker_notes] == ["Unreachable", "Pending", "Refused", "Pending", "NotAsked"]
+    cut, small, strict, _, spare = answer.cause.details[:5]
     assert cut.startswith("Worker cut has been unreachable since 00:00:0")
     assert small.startswith("Worker small has no quota for it: ")
     assert "cpu" in small

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.workload import Workload
 from kwota.checks.multikueue.activity import check_activity, showing
-from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
+from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerAdvice, WorkerRefusal
 from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import dispatched_kinds, sort_of
 from kwota.checks.multikueue.on_manager import ManagerSteps
 from kwota.checks.multikueue.on_worker import worker_writes
+from kwota.checks.multikueue.soonest.contents import SETTINGS, WorkerContents
+from kwota.checks.multikueue.soonest.forecast import FleetForecast, SeenWorker
 from kwota.jobs.framework.stored import Stored
 from tests.cluster.fleet.servers import version_of
 from tests.support import objects
@@ -91,6 +93,9 @@ class Runner:
             for report in steps.reports:
                 self._manager.story.tell(f"  {report}")
                 self._manager.driver.send(report)
+            for question in steps.questions:
+                self._forecast(question)
+                self.mark([job])
             for worker in [each for each in self.facts.refusals[job] if not view.refusal_by(each)]:
                 self.facts.refusals.put(job, worker, None)
                 self.mark([job])
@@ -98,6 +103,19 @@ class Runner:
             if steps.again_at:
                 self._timers[job] = steps.again_at
             self._statuses = [each for each in self._statuses if each[0] != job] + [(job, w) for w in steps.writes]
+
+    def _forecast(self, question):
+        workload, seen = question.workload, {}
+        for name in question.candidates:
+            driver, contents = self._links[name].worker.driver, WorkerContents()
+            for each in driver.workloads.values():
+                if each.key != workload.key:
+                    contents.note(None, each)
+            settings = [obj for obj in driver.objects.values() if isinstance(obj, SETTINGS)]
+            seen[name] = SeenWorker(contents.extract(driver.config, settings, [workload]))
+        forecast = FleetForecast([question], seen, self.facts.config, self._now, lambda: True)
+        list(forecast.run())
+        self.facts.advice[workload.key] = WorkerAdvice.of(workload, forecast.choices()[workload.key])
 
     def write_statuses(self, share):
         manager = self._manager
