@@ -130,8 +130,7 @@ class FleetJudge:
             self.on[is_on].given_up.discard(name)
         if has_quota(after) and not has_quota(before) and not self.homes_of(name):
             for judge in self.on.values():
-                judge.disturbed.discard(name)
-                judge.lost.discard(name)
+                judge.note_new_dispatch(name)
         if before and predecessor_of(before) and has_quota(before) and not runs(before) and not has_quota(after):
             self.excuse(name)  # its worker may have let the growth take over already
         if has_quota(before):
@@ -153,7 +152,7 @@ class FleetJudge:
                 is_spent = self.setup.cpu_seconds and self._cpu_seconds > self.setup.cpu_seconds
                 require(not is_spent, "admitted beyond a budget", self._cpu_seconds)
         for key, workload in after.items():
-            evicted, worker = condition(workload, "Evicted"), before[key].status.cluster_name
+            evicted, worker = condition(workload, "Evicted"), workload.status.cluster_name
             if evicted and worker and not condition(before[key], "Evicted"):
                 is_the_managers_own = evicted.reason in ("Preempted", "Deactivated", "QueuePolicy", _OUT_OF_TIME)
                 has_cause = is_the_managers_own or self.on[worker].gives_cause(job_name_in(key))
@@ -202,7 +201,7 @@ class WorkerJudge:
         self.given_up = set()  # and the manager has let go of them since. This is the stated window.
         self.ended, self.ever_ended = {}, set()  # by the UID of the original: the copy that must be its last
         self._origins, self._seen, self._foreign = {}, set(), {}  # all by UID
-        self._outage = None
+        self._finished, self._outage = set(), None
         worker.judge = self
         worker.watchers.append(self._changed)
 
@@ -216,7 +215,13 @@ class WorkerJudge:
         return job_name_in(name_of(doc)) in self.given_up
 
     def gives_cause(self, name):
-        return name in self.disturbed or name in self.lost or name in self._foreign.values()
+        """Once a job is deleted, or all of its group has ended here, an eviction stops nothing."""
+        is_over = self._whole.fleet.jobs[name].is_deleted or name in self._finished
+        return is_over or name in self.disturbed or name in self.lost or name in self._foreign.values()
+
+    def note_new_dispatch(self, name):
+        for names in (self.disturbed, self.lost, self._finished):
+            names.discard(name)
 
     # What people and the manager do
 
@@ -276,6 +281,8 @@ class WorkerJudge:
             evicted = condition(after, "Evicted")
             if evicted and evicted.reason in ("Preempted", "PodsReadyTimeout", _OUT_OF_TIME):
                 self.disturbed.add(job_name_in(after.key))
+            elif condition(after, "Finished") and after.metadata.name == job_name_in(after.key):
+                self._finished.add(job_name_in(after.key))
         elif isinstance(after, dict) and is_ours(after) and not owner_uid(after):
             origin = self._origins[uid_of(after)] = after["metadata"]["annotations"][_ORIGIN_UID]
             if ending_of(after) is not None and not is_deleted(after) and not self.is_given_up(after):

@@ -11,7 +11,7 @@ from kwota.api.job_names import AFTER, AFTER_ANY
 from kwota.api.names import label_value_problem
 from kwota.api.run_time import own_limit
 from kwota.api.status import admitted_count, dispatch_of
-from kwota.api.unstructured import Doc, Path, annotations_of, dig, labels_of, merge_patch, parse_count, put
+from kwota.api.unstructured import Doc, Path, annotations_of, dig, labels_of, merge_patch, put
 from kwota.api.users import USER
 from kwota.api.workload import PodSet, Workload
 from kwota.checks.multikueue.kinds import DispatchedKind
@@ -104,12 +104,6 @@ def copy_of(kind: DispatchedKind, original: Doc, workload: Workload, config: Con
     metadata = _metadata(meta["namespace"], meta["name"], labels_of(doc), notes, config)
     copy = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": doc.get("spec", {})}
     return copy if kind.built_in is LEADER_WORKER_SET else _naming(copy, workload, config)
-
-
-def in_a_smaller_group(copy: Doc, done: int) -> Doc:
-    """A pod group's worker must not wait for the pods that succeeded in an earlier dispatch."""
-    size = parse_count(annotations_of(copy).get(keys.GROUP_SIZE, "")) or 0
-    return put(copy, ("metadata", "annotations", keys.GROUP_SIZE), str(size - done)) if 0 < done < size else copy
 
 
 def _left_behind(kind: DispatchedKind, doc: Doc) -> list[Path]:

@@ -86,6 +86,12 @@ class FleetJob:
         """The one worker on which a copy may run."""
         return self.running[0].status.cluster_name if self.running else None
 
+    @cached_property
+    def _first(self) -> Workload | None:
+        """Of those that wait for a worker. The manager may have no quota left for a set's first group."""
+        waiting = (each for each in self.workloads if phase_of(each) is Phase.QUOTA_RESERVED and self.is_wanted(each))
+        return min(waiting, key=group_number, default=None)
+
     def successors_of(self, workload: Workload) -> list[Workload]:
         if not slices.is_marked_elastic(workload.metadata):
             return []
@@ -110,11 +116,11 @@ class FleetJob:
     @cached_property
     def _others_go_first_until(self) -> datetime | None:
         """A refusal outlasts the back-off, or a worker that admits the job and refuses its copy would always win."""
-        first = min((each for each in self.workloads if not each.holds(FINISHED)), key=group_number, default=None)
-        if first is None or self.home:
+        if self.home or all(each.holds(FINISHED) for each in self.workloads):
             return None
-        reserved, check = first.condition(QUOTA_RESERVED), self.facts.check_of(first)
-        if reserved is None or check is None or phase_of(first) is not Phase.QUOTA_RESERVED:
+        first = self._first
+        reserved, check = first and first.condition(QUOTA_RESERVED), first and self.facts.check_of(first)
+        if reserved is None or check is None:
             return END_OF_TIME
         return reserved.last_transition_time + min(2 ** (check.retry_count or 0), _MOST_REFUSALS) * REFUSAL_LASTS
 
@@ -177,6 +183,6 @@ class FleetJob:
             return (self.home,)
         check = self.facts.check_of(workload)
         is_still_somewhere = any(each.status.cluster_name and holds_quota(each) for each in self.workloads)
-        if check is None or is_still_somewhere or group_number(workload):
+        if check is None or is_still_somewhere or workload is not self._first:
             return ()
         return workers_of(self.facts.checks[check.name], self.facts.configs)

@@ -26,6 +26,7 @@ from kwota.checks.multikueue.dispatchers import DISPATCHERS
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.checks.multikueue.on_worker import is_admitted, is_done
+from kwota.checks.multikueue.pod_groups import done_in_vain
 from kwota.checks.multikueue.sizes import spare_pods
 from kwota.checks.multikueue.soonest.forecast import WorkerQuestion
 from kwota.checks.multikueue.statuses import idle, mirrored
@@ -175,7 +176,8 @@ class ManagerSteps:
         elif evicted and evicted.holds:
             self._fail(workload, f'Evicted on "{worker}": {evicted.message}', for_good=evicted.reason == _OUT_OF_TIME)
         elif finished and finished.holds:
-            status_follows = is_done(offer) and not all(map(is_leaving, copies.values()))
+            has_copy = not all(map(is_leaving, copies.values()))
+            status_follows = is_done(offer) and has_copy and not done_in_vain(job, worker, offer)
             if not status_follows and not (slices.was_replaced(offer) and job.successors_of(workload)):
                 self._fail(workload, f'Its Workload on "{worker}" ended as {finished.reason}: {finished.message}')
         elif not is_admitted(offer):

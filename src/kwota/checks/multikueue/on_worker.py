@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from kwota.api.annotations import WORKER
 from kwota.api.status import Phase, holds_quota, phase_of
-from kwota.api.unstructured import Doc, dig, metadata_of, put
-from kwota.api.workload import FINISHED, Workload
-from kwota.checks.multikueue.copies import copy_edits, copy_of, in_a_smaller_group, offer_edits, offer_for
+from kwota.api.unstructured import Doc, metadata_of, put
+from kwota.api.workload import EVICTED, FINISHED, Workload
+from kwota.checks.multikueue.copies import copy_edits, copy_of, offer_edits, offer_for
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
+from kwota.checks.multikueue.pod_groups import members_to_send
 from kwota.checks.multikueue.sizes import counts_to_offer, is_paid_for, sizes_to_forward
 from kwota.checks.multikueue.statuses import mirrored
-from kwota.jobs.kinds.pod import POD
+from kwota.jobs.framework.stored import POD_GROUP
 
 
 class CreateOnWorker(NamedTuple):
@@ -111,14 +112,11 @@ def _new_copies(
 ) -> Iterator[CreateOnWorker]:
     # An offer that has the owner has had its copy. Whoever deleted that may have let it do its work first.
     had = {owner.name for owner in offer.metadata.owner_references if owner.kind == kind.kind}
-    copies = job.facts.copies[job.key, worker]
-    done_elsewhere = sum(
-        dig(doc, "status", "phase") == "Succeeded" for key, doc in job.originals.items() if key not in copies
-    )
-    for key, original in job.lacking_on(worker).items():
-        if original["metadata"]["name"] not in had or (kind.built_in is POD and not offer.metadata.controller):
-            copy = in_a_smaller_group(copy_of(kind, original, workload, job.facts.config), done_elsewhere)
-            yield _create(kind, key, copy, worker)
+    is_a_group = job.key.sort == POD_GROUP
+    originals = members_to_send(job, worker, workload, offer) if is_a_group else job.lacking_on(worker)
+    for key, original in originals.items():
+        if original["metadata"]["name"] not in had or is_a_group:
+            yield _create(kind, key, copy_of(kind, original, workload, job.facts.config), worker)
 
 
 def is_admitted(offer: Workload) -> bool:
@@ -135,10 +133,9 @@ def _for_offer(job: FleetJob, workload: Workload, worker: str, in_use: set[str])
         return [_create(None, workload.key, offer_for(workload, job.facts.config), worker)] if may_ask else []
     if not is_wanted or job.offer_of(workload, worker) is None:
         return [] if workload.metadata.name in in_use else _withdraw(found)
-    # Having no job, one that is evicted on a Kueue worker would never give its quota back.
-    if not is_chosen and (
-        phase_of(found) in (Phase.STOPPING, Phase.FINISHED) or worker not in job.workers_allowed(workload)
-    ):
+    # One that was evicted may have been deactivated too, and on a Kueue worker it would never give its quota back.
+    is_spent = found.holds(EVICTED) or found.holds(FINISHED)
+    if not is_chosen and (is_spent or worker not in job.workers_allowed(workload)):
         return _withdraw(found)
     if job.refusal_by(worker) or found.holds(FINISHED):
         return []

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from kwota.api import keys
 from kwota.api.concurrent_admission import is_variant
 from kwota.api.config import Configuration, WaitForPodsReady
 from kwota.api.status import after, awaits_placement, readiness_deadline, run_deadline, time_left
@@ -79,6 +80,8 @@ class Lifecycle:
         return moment <= self._draft.now
 
     def _expire(self, kind: str, retention: timedelta | None) -> None:
+        if keys.ORIGIN in self._draft.workload.metadata.labels:  # its manager has yet to read it, and deletes it then
+            return
         since = self._draft.conditions[kind].last_transition_time
         self.expired = retention is not None and self._reached(after(since, retention))
 

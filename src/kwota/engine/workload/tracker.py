@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from itertools import count
 
 from kwota.api.quantity import format_amounts
-from kwota.api.reports import PodsLarger, PodsReclaimed, Report
+from kwota.api.reports import PodsLarger, PodsReclaimed, Report, WorkerLeft
 from kwota.api.status import (
     END_OF_TIME,
     holds_quota,
@@ -144,6 +144,8 @@ class WorkloadTracker:
             apply_report(draft, report, self._config)
             if info.reservation and _needs_more(report, info.workload, draft):
                 self._growth.follow(info.reservation, draft, isinstance(report, PodsLarger) and report.running)
+            if isinstance(report, WorkerLeft):  # its pods are not late: its job is about to let go of it
+                info.excused_until = self._clock.now + _REPORT_AWAITED
             if draft.is_edited:
                 self.update(info, draft)
 

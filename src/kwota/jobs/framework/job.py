@@ -152,11 +152,14 @@ class Job(ABC):
         """It is the copy of an elastic job, whose manager waits to hear that its pods have gone."""
         return False
 
-    def is_for_another_dispatch(self, workload: Workload) -> bool:
-        """A copy that has come late must not start on the next offer, for which its worker may not be chosen."""
-        if DISPATCH not in self.metadata.annotations or workload.metadata.owner_references:
+    def is_anothers_offer(self, workload: Workload) -> bool:
+        """A copy may come late or outlast its offer. It must not take the next one, or a stranger's of that name."""
+        ours, theirs = self.metadata, workload.metadata
+        if keys.ORIGIN not in ours.labels or not self.prebuilt:
             return False
-        return workload.metadata.annotations.get(DISPATCH) not in (None, self.metadata.annotations[DISPATCH])
+        dispatches = {ours.annotations.get(DISPATCH), theirs.annotations.get(DISPATCH)} - {None}
+        is_for_another_dispatch = len(dispatches) > 1 and not theirs.owner_references
+        return is_for_another_dispatch or theirs.labels.get(keys.ORIGIN) != ours.labels[keys.ORIGIN]
 
     @property
     def is_elastic(self) -> bool:

@@ -102,7 +102,7 @@ def oldest_first(docs: Iterable[Doc]) -> list[QueuedPod]:
     return sorted(map(QueuedPod, docs), key=lambda pod: (str(pod.metadata.creation_timestamp), pod.metadata.name))
 
 
-def _done_with_their_work(members: list[QueuedPod], workload: Workload | None) -> set[QueuedPod]:
+def done_with_their_work(members: list[QueuedPod], workload: Workload | None) -> set[QueuedPod]:
     """A pod that is told to stop may exit with 0 too. In doubt, it was done only if it has given its quota back."""
     succeeded = [pod for pod in members if pod.succeeded]
     done = {pod for pod in succeeded if pod.ended_by_itself}
@@ -136,7 +136,7 @@ class LabelledPodGroup(PodGroup):
         self._size = parse_count(annotations.get(keys.GROUP_SIZE, "")) or 0
         self._fast = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
-        self._succeeded = set() if self._serving else _done_with_their_work(members, workload)
+        self._succeeded = set() if self._serving else done_with_their_work(members, workload)
 
     @property
     def owners(self) -> list[OwnerReference]:
