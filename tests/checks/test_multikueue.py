@@ -15,6 +15,7 @@ from kwota.api.unstructured import dig, patched
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY
 from kwota.checks.multikueue.on_worker import CreateOnWorker, DeleteOnWorker
 from tests.jobs.world import job, member, metadata, owned_by, pod, pod_spec, serving
+from tests.jobs.wrapped import TRAINER, conditions, make, replicated, runtime, train_job
 from tests.support import objects
 from tests.support.fleet import Fleet, dispatching_check
 
@@ -253,6 +254,37 @@ def test_each_kind_starts_on_its_worker_and_shows_its_status(doc):
     fleet["west"].patch("train", status={"note": "hello"})
     fleet.settle()
     assert (fleet.manager["train"]["status"]["note"], evictions(fleet)) == ("hello", 0)
+
+
+def test_a_train_job_takes_its_runtime_from_the_worker():
+    fleet = Fleet()
+    for world in (fleet.manager, *fleet.workers.values()):
+        world.apply(runtime(replicated("node", cpu=6, labels=TRAINER)))
+    fleet.submit(train_job("train"))
+    spec = fleet["west"]["train"]["spec"]
+    assert (fleet.manager["train"]["spec"]["managedBy"], spec.get("managedBy")) == (keys.MULTIKUEUE_CONTROLLER, None)
+    assert not spec["suspend"]
+    assert "'pool': 'green'" in str(spec)
+    assert "'site'" not in str(spec)
+    fleet["west"].patch("train", status=conditions("Complete"))
+    fleet.settle()
+    assert (fleet.manager.state("train"), fleet.holders("train")) == ("Succeeded", [])
+
+
+def test_each_pod_of_a_deployment_finds_a_worker_of_its_own():
+    fleet = Fleet({"east": 3, "west": 3})
+    fleet.submit(serving("Deployment", "web", cpu=3))
+    deployment = fleet.manager["web"]
+    fleet.submit(make("apps/v1", "ReplicaSet", "web-1", {"queue": None, "ownerReferences": owned_by(deployment)}))
+    for name in ("a", "b"):
+        own = {"name": name, "ownerReferences": owned_by(fleet.manager["web-1"])}
+        fleet.submit(patched(deployment["spec"]["template"], {"apiVersion": "v1", "kind": "Pod", "metadata": own}))
+    assert [list(world.docs) for world in fleet.workers.values()] == [["a"], ["b"]]
+    assert (fleet.manager.gated("b"), fleet["west"].gated("b")) == (True, False)
+    fleet["west"].run_pod("b")
+    fleet.manager.delete("a")
+    fleet.settle()
+    assert (fleet.holders("a"), fleet.manager["b"]["status"]["phase"]) == ([], "Running")
 
 
 def test_a_ray_services_serving_config_follows():

@@ -5,6 +5,7 @@ import pytest
 from kwota.checks.multikueue import on_worker
 from kwota.checks.multikueue.facts import FleetFacts
 from kwota.checks.multikueue.job import FleetJob
+from kwota.checks.multikueue.on_manager import ManagerSteps
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.job_pods import JobPodIndex
 from tests.cluster.fleet import links, runner
@@ -36,22 +37,22 @@ def never_deletes_a_stale_copy(job, worker):
 
 # For each promise: a seed at which to begin the search, and what to break.
 BREAKS = {
-    "a job runs twice": (0, runner, "worker_writes", copy_before_the_choice),
-    "a job runs again": (0, FleetJob, "speaks_for_its_original", lambda job, worker, copy: False),
-    "a stale copy runs on": (0, runner, "worker_writes", never_deletes_a_stale_copy),
-    "a job is evicted needlessly": (0, FleetFacts, "lost_at", FleetFacts.unreachable_since),
+    "a job runs twice": (5, runner, "worker_writes", copy_before_the_choice),
+    "a job runs again": (19, FleetJob, "speaks_for_its_original", lambda job, worker, copy: False),
+    "a stale copy runs on": (63, runner, "worker_writes", never_deletes_a_stale_copy),
+    "a job is evicted needlessly": (2, FleetFacts, "lost_at", FleetFacts.unreachable_since),
     "a pod runs uncharged on the manager": (0, ClusterFacts, "is_on_a_worker", lambda facts, workload: False),
-    "admitted beyond quota on a worker": (0, JobPodIndex, "of", lambda index, workload: []),
-    "admitted beyond a limit": (0, FleetSetup, "policy", without_a_policy),
-    "admitted beyond a budget": (0, FleetSetup, "policy", without_a_policy),
+    "admitted beyond quota on a worker": (42, JobPodIndex, "of", lambda index, workload: []),
+    "admitted beyond a limit": (2, FleetSetup, "policy", without_a_policy),
+    "admitted beyond a budget": (10, FleetSetup, "policy", without_a_policy),
     "something foreign is touched": (
-        0,
+        1,
         links,
         "is_ours",
         lambda obj: not isinstance(obj, dict) or "labels" in obj["metadata"],
     ),
-    "a job is stranded": (0, FleetJob, "_others_go_first_until", None),
-    "a copy is left": (0, FleetFacts, "orphans_of", lambda facts, job: []),
+    "a job is stranded": (0, ManagerSteps, "_first_to_admit", lambda steps, workload, allowed: None),
+    "a copy is left": (14, FleetFacts, "orphans_of", lambda facts, job: []),
 }
 
 

@@ -1,7 +1,9 @@
 """A manager and a worker on real control planes, with no more rights than the printed RBAC."""
 
 import base64
+import re
 
+import aiohttp
 import pytest
 import yaml
 
@@ -43,6 +45,11 @@ def connect(manager, worker, token):
         ),
     ]
     manager.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(objects))
+
+
+async def metrics_of(controller, plane):
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {plane.token}"}) as session:
+        return await (await session.get(f"https://127.0.0.1:{controller.metrics_port}/metrics", ssl=False)).text()
 
 
 async def is_gone(client, path):
@@ -87,6 +94,11 @@ async def test_a_job_through_a_new_token_a_restart_and_a_name_that_is_taken(tmp_
             assert not await here.list(PODS.path("team"), dict)
             assert token not in controller.output()
             assert "an-outdated-token" not in controller.output()
+
+            counted = await metrics_of(controller, manager)
+            for name in ("dispatched", "admitted"):
+                labels = 'cluster="fleet",cluster_queue="team"'
+                assert re.search(rf"^multikueue_workloads_{name}_total{{{labels}.*}} 1.0$", counted, re.MULTILINE)
 
             controller.stop()
             controller.start()

@@ -50,6 +50,12 @@ class FleetJob:
         kind, copies = self.kind, self.facts.copies[self.key, worker]
         return {key: doc for key, doc in self.originals.items() if kind and not (key in copies or kind.has_ended(doc))}
 
+    def has_run_under(self, offer: Workload, worker: str) -> bool:
+        """All that has yet to end here has a copy there, which the offer has paid for and which can tell its ending."""
+        owners, copies = {owner.uid for owner in offer.metadata.owner_references}, self.copies_on(worker)
+        awaited = (copies.get(key) for key, doc in self.originals.items() if self.kind and not self.kind.has_ended(doc))
+        return all(copy and copy["metadata"]["uid"] in owners and not is_leaving(copy) for copy in awaited)
+
     def original_of(self, key: str, copy: Doc) -> Doc | None:
         """Not a later object of the same name. Kueue notes the original's UID only on the copy of a set."""
         original = self.originals.get(key)

@@ -26,7 +26,6 @@ from kwota.checks.multikueue.dispatchers import DISPATCHERS
 from kwota.checks.multikueue.job import FleetJob, is_leaving
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.checks.multikueue.on_worker import is_admitted, is_done
-from kwota.checks.multikueue.pod_groups import done_in_vain
 from kwota.checks.multikueue.sizes import spare_pods
 from kwota.checks.multikueue.soonest.forecast import WorkerQuestion
 from kwota.checks.multikueue.statuses import idle, mirrored
@@ -169,15 +168,14 @@ class ManagerSteps:
 
     def _supervise(self, workload: Workload, worker: str) -> None:
         job = self._job
-        offer, copies = job.offer_of(workload, worker), job.copies_on(worker)
+        offer = job.offer_of(workload, worker)
         evicted, finished = (offer.condition(kind) if offer else None for kind in (EVICTED, FINISHED))
         if offer is None or offer.metadata.deletion_timestamp:
             self._fail(workload, f'Its Workload on "{worker}" has been deleted')
         elif evicted and evicted.holds:
             self._fail(workload, f'Evicted on "{worker}": {evicted.message}', for_good=evicted.reason == _OUT_OF_TIME)
         elif finished and finished.holds:
-            has_copy = not all(map(is_leaving, copies.values()))
-            status_follows = is_done(offer) and has_copy and not done_in_vain(job, worker, offer)
+            status_follows = is_done(offer) and job.has_run_under(offer, worker)
             if not status_follows and not (slices.was_replaced(offer) and job.successors_of(workload)):
                 self._fail(workload, f'Its Workload on "{worker}" ended as {finished.reason}: {finished.message}')
         elif not is_admitted(offer):

@@ -6,7 +6,6 @@ from kwota.api import keys
 from kwota.api.unstructured import Doc, annotations_of, parse_count, put
 from kwota.api.workload import Workload
 from kwota.checks.multikueue.job import FleetJob
-from kwota.jobs.framework.stored import POD_GROUP
 from kwota.jobs.pods.groups import done_with_their_work
 from kwota.jobs.pods.single import QueuedPod
 
@@ -22,10 +21,8 @@ def _count_as_done(pods: list[QueuedPod], workload: Workload) -> set[QueuedPod]:
     return done_with_their_work([p for p in pods if p.metadata.annotations.get(keys.GROUP_SERVING) != "true"], workload)
 
 
-def done_in_vain(job: FleetJob, worker: str, offer: Workload) -> Counter[str]:
+def _done_in_vain(job: FleetJob, worker: str, offer: Workload) -> Counter[str]:
     """By role, the pods that are done on the worker but never will be on the manager, where they were deleted first."""
-    if job.key.sort != POD_GROUP:
-        return Counter()
     counting = {pod.metadata.uid for pod in _on_the_manager(job) if pod.live or pod.succeeded}
     done = _count_as_done([QueuedPod(copy) for copy in job.copies_on(worker).values()], offer)
     # Kueue notes no UID on the copy of a pod.
@@ -34,10 +31,10 @@ def done_in_vain(job: FleetJob, worker: str, offer: Workload) -> Counter[str]:
 
 
 def members_to_send(job: FleetJob, worker: str, workload: Workload, offer: Workload) -> dict[str, Doc]:
-    """The successor of a pod that is `done_in_vain` finds no place there, and waits for the next dispatch."""
+    """The successor of a pod that is done in vain finds no place there, and waits for the next dispatch."""
     if not (lacking := job.lacking_on(worker)):
         return {}
-    copies, taken = job.facts.copies[job.key, worker], done_in_vain(job, worker, offer)
+    copies, taken = job.facts.copies[job.key, worker], _done_in_vain(job, worker, offer)
     done = _count_as_done(_on_the_manager(job), workload)
     done_elsewhere = sum(f"{job.key.namespace}/{pod.metadata.name}" not in copies for pod in done)
     members = {}

@@ -1,0 +1,68 @@
+"""The manager's connection to a worker, which here is the one control plane."""
+
+import asyncio
+import base64
+from datetime import UTC, datetime
+
+import pytest
+
+from kwota.api import keys
+from kwota.api.config import Configuration, MultiKueueSettings
+from kwota.api.remote import MultiKueueCluster
+from kwota.checks.multikueue.facts import FleetFacts
+from kwota.controller.fleet.connection import FleetListeners
+from kwota.controller.fleet.workers import WorkerPool
+from kwota.kube.manager import Manager
+from kwota.kube.resources import WORKLOADS
+from tests.controller.objects import template
+from tests.support import objects
+from tests.support.controller import eventually
+
+
+class Pool:
+    """It has no Workloads, so it deletes any offer of its origin. `asked` counts the looks at the Lease."""
+
+    def __init__(self, client, tasks, origin, path):
+        source = {"clusterSource": {"kubeConfig": {"locationType": "Path", "location": str(path)}}}
+        clusters = {"east": objects.build(MultiKueueCluster, "east", spec=source)}
+        config = Configuration(multi_kueue=MultiKueueSettings(origin=origin))
+        self._facts = FleetFacts(config, {}, {}, {}, clusters, {}, datetime.now(UTC))
+        self.reason, self.lease_left, self.asked = "", 0, 0
+        listeners = FleetListeners(self._mark, self._activity_changed, print, print)
+        self.pool = WorkerPool(Manager(client, tasks), self._facts, listeners, self._look_at_the_lease)
+        self.pool.add("east")
+
+    def _look_at_the_lease(self):
+        self.asked += 1
+        return self.lease_left
+
+    def _mark(self, jobs):
+        for job in jobs:
+            self.pool.connections["east"].reconciler.mark(job)
+
+    def _activity_changed(self, worker, activity):
+        self.reason = activity.reason
+        self._facts.note_activity(worker, activity, datetime.now(UTC))
+
+
+@pytest.mark.usefixtures("controller")
+async def test_a_kubeconfig_in_a_file_is_untrusted_and_no_write_outlasts_the_lease(control_plane, client, namespace):
+    meta = {"name": "offer", "labels": {keys.ORIGIN: namespace}}
+    offer = {"metadata": meta, "spec": {"podSets": [{"name": "main", "count": 1, "template": template(1)}]}}
+    await client.create(WORKLOADS.path(namespace), {"apiVersion": WORKLOADS.api_version, "kind": "Workload", **offer})
+
+    async def is_gone():
+        return not await client.list(WORKLOADS.path(namespace), dict)
+
+    async with asyncio.TaskGroup() as tasks:
+        manager = Pool(client, tasks, namespace, control_plane.folder / f"{namespace}.kubeconfig")
+        await eventually(lambda: manager.reason == "BadKubeConfig")
+        control_plane.write_kubeconfig(namespace)  # which names the file of its certificate authority
+        await eventually(lambda: manager.reason == "InsecureKubeConfig")
+        trust = {"certificate-authority-data": base64.b64encode(control_plane.ca.read_bytes()).decode()}
+        control_plane.write_kubeconfig(namespace, cluster={"certificate-authority": None} | trust)
+        await eventually(lambda: manager.asked > 1)
+        assert (manager.reason, await is_gone()) == ("Active", False)
+        manager.lease_left = 10
+        await eventually(is_gone)
+        manager.pool.stop()
