@@ -200,6 +200,7 @@ def test_an_offer_gives_way_on_a_worker_that_its_manager_cannot_reach():
 def test_an_offer_that_has_run_out_of_time_unchosen_is_made_again():
     fleet = offered_and_cut_off(labels={keys.MAX_EXEC_TIME: "60"})
     fleet.advance(61)
+    fleet["west"].settle()
     fleet.mend("west")
     assert (fleet.holders("train"), evictions(fleet)) == (["west"], 0)
 

@@ -14,8 +14,17 @@ from tests.cluster.fleet.simulation import FleetSimulation
 from tests.cluster.simulation import verdict
 from tests.support import objects
 
+# A change to what the simulation draws at random gives these seeds other stories.
+ONCE_FAILED = {
+    43: "a worker's retention deletes the slice that a growth has just replaced",
+    180: "the manager has quota only for the second group of a set",
+    246: "a member of a group is deleted on the manager as it ends on the worker",
+    656: "a stranger's Workload takes the name of an offer",
+    888: "a group ends on the worker while the manager has a new member for it",
+}
 
-@pytest.mark.parametrize("seed", range(40))
+
+@pytest.mark.parametrize("seed", sorted({*range(30), *ONCE_FAILED}))
 def test_the_fleets_promises_hold_whatever_happens(seed):
     FleetSimulation(seed).run()
 

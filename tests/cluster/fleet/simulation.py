@@ -10,10 +10,11 @@ from tests.cluster.fleet import jobs
 from tests.cluster.fleet.judge import FleetJudge
 from tests.cluster.fleet.links import Link, is_ours
 from tests.cluster.fleet.people import FleetPeople
+from tests.cluster.fleet.reading import ORIGIN_UID
 from tests.cluster.fleet.runner import Runner
 from tests.cluster.fleet.servers import MANAGER, ManagerServer, WorkerServer
 from tests.cluster.fleet.setups import WORKERS, FleetSetup
-from tests.cluster.reading import K, Violation, is_ready, job_name_in, name_of, require
+from tests.cluster.reading import Violation, is_ready, job_name_in, name_of, require
 from tests.cluster.server import Crash
 from tests.support.fleet import CHECKS, dispatching_check
 
@@ -87,7 +88,7 @@ class FleetSimulation:
 
     def _start_an_operator(self, worker, before, after):
         if before is None and isinstance(after, dict) and after["kind"] != "Pod" and is_ours(after):
-            job = self.jobs_by_uid[after["metadata"]["annotations"][K + "multikueue-origin-uid"]]
+            job = self.jobs_by_uid[after["metadata"]["annotations"][ORIGIN_UID]]
             jobs.take_up(worker, after, job, self._pick)
 
     def advance(self, span):
