@@ -313,6 +313,7 @@ def test_a_pod_that_has_succeeded_does_not_run_again_with_its_group():
     fleet["west"].edit_workload("crew", "spec", active=False)
     fleet.settle()
     assert (fleet.holders("a"), fleet.holders("b")) == ([], ["west"])
+    assert fleet["west"].workload("crew").spec.pod_sets[0].count == 1, "as the manager pays for"
     fleet["west"].run_pod("b")
     assert fleet["west"].workload("crew").holds(PODS_READY)
 

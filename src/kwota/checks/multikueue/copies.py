@@ -14,8 +14,9 @@ from kwota.api.status import admitted_count, dispatch_of
 from kwota.api.unstructured import Doc, Path, annotations_of, dig, labels_of, merge_patch, put
 from kwota.api.users import USER
 from kwota.api.workload import PodSet, Workload
-from kwota.checks.multikueue.kinds import DispatchedKind
+from kwota.checks.multikueue.kinds import DispatchedKind, job_of_workload
 from kwota.jobs.framework.cluster import ClusterFacts
+from kwota.jobs.framework.stored import POD_GROUP
 from kwota.jobs.framework.suspendable import SuspendableJob
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET
@@ -55,9 +56,11 @@ def _as_admitted(workload: Workload) -> tuple[PodSet, ...]:
     """A worker gets no more pods than the manager has charged for."""
     assignments = workload.status.admission.pod_set_assignments if workload.status.admission else ()
     granted = {given.name: admitted_count(workload, given) for given in assignments}
+    is_a_group = job_of_workload(workload).sort == POD_GROUP  # any other job starts over in full
+    done = {pods.name: pods.count for pods in workload.status.reclaimable_pods if is_a_group}
     pod_sets = []
     for each in workload.spec.pod_sets:
-        count = each.count if each.min_count is None else granted.get(each.name, each.count)
+        count = each.count - done.get(each.name, 0) if each.min_count is None else granted.get(each.name, each.count)
         least = each.min_count if each.min_count and each.min_count < count else None
         pod_sets.append(replace(each, count=count, min_count=least, template=msgspec.Raw(each.template_json)))
     return tuple(pod_sets)

@@ -125,8 +125,7 @@ class FleetJob:
         if self.home or all(each.holds(FINISHED) for each in self.workloads):
             return None
         first = self._first
-        reserved, check = first and first.condition(QUOTA_RESERVED), first and self.facts.check_of(first)
-        if reserved is None or check is None:
+        if not (first and (reserved := first.condition(QUOTA_RESERVED)) and (check := self.facts.check_of(first))):
             return END_OF_TIME
         return reserved.last_transition_time + min(2 ** (check.retry_count or 0), _MOST_REFUSALS) * REFUSAL_LASTS
 
