@@ -312,10 +312,10 @@ def test_a_pod_that_has_succeeded_does_not_run_again_with_its_group():
     fleet.settle()
     fleet["west"].edit_workload("crew", "spec", active=False)
     fleet.settle()
-    assert (fleet.holders("a"), fleet.holders("b")) == ([], ["west"])
-    assert fleet["west"].workload("crew").spec.pod_sets[0].count == 1, "as the manager pays for"
-    fleet["west"].run_pod("b")
-    assert fleet["west"].workload("crew").holds(PODS_READY)
+    assert (fleet.holders("a"), fleet.holders("b")) == ([], ["east"])
+    assert fleet["east"].workload("crew").spec.pod_sets[0].count == 1, "as the manager pays for"
+    fleet["east"].run_pod("b")
+    assert fleet["east"].workload("crew").holds(PODS_READY)
 
 
 def test_a_worker_leaves_the_spec_of_a_kueue_managers_workload_alone():
