@@ -273,6 +273,17 @@ def test_a_later_group_of_a_set_does_not_wait_for_a_first_that_has_no_quota():
     assert [each.holds(ADMITTED) for each in fleet.manager.workloads.values()] == [False, True]
 
 
+def test_a_sets_further_group_starts_only_once_its_worker_is_stored():
+    group = {"size": 2, "workerTemplate": {"spec": pod_spec(3)}}
+    fleet = Fleet({"west": 12}, manager_cpu=12)
+    fleet.submit(custom("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", replicas=1, leaderWorkerTemplate=group))
+    fleet.manager.patch("train", spec={"replicas": 2})
+    while fleet.step():
+        taken = [key for key, offer in fleet["west"].workloads.items() if offer.metadata.owner_references]
+        assert all(fleet.manager.workloads[key].status.cluster_name for key in taken)
+    assert len(taken) == 2
+
+
 def test_a_set_that_is_scaled_to_zero_does_not_time_out_as_it_leaves_its_worker():
     fleet = running(serving("StatefulSet", "train", replicas=2, cpu=3))
     fleet.manager.sim.advance(3600)

@@ -21,6 +21,7 @@ ONCE_FAILED = {
     246: "a member of a group is deleted on the manager as it ends on the worker",
     656: "a stranger's Workload takes the name of an offer",
     888: "a group ends on the worker while the manager has a new member for it",
+    3293: "a set's second group starts on its worker before that is chosen for it",
 }
 
 

@@ -1,4 +1,7 @@
-"""A manager and its workers in memory. The facts are gathered afresh before every write, as after a restart."""
+"""A manager and its workers in memory. The facts are gathered afresh before every write, as after a restart.
+
+Every write succeeds, and every watch is prompt. `tests.cluster.fleet` has the faults.
+"""
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +30,14 @@ def dispatching_check(name="fleet", controller=keys.MULTIKUEUE_CONTROLLER):
     parameters = {"apiGroup": keys.GROUP, "kind": "MultiKueueConfig", "name": "fleet"}
     spec = {"controllerName": controller, "parameters": parameters}
     return replace(objects.build(AdmissionCheck, name, spec=spec), status=objects.admission_check(name).status)
+
+
+def as_workload(doc):
+    return msgspec.json.decode(msgspec.json.encode(doc), type=Workload)
+
+
+def patched_offer(offer, patch):
+    return as_workload(patched(msgspec.json.decode(msgspec.json.encode(offer)), patch))
 
 
 class Fleet:
@@ -128,17 +139,13 @@ class Fleet:
         world, name = self[worker], write.key.partition("/")[2]
         match write:
             case CreateOnWorker(None):
-                offer = msgspec.json.decode(msgspec.json.encode(write.manifest), type=Workload)
-                world.sim.driver.create(offer)
+                world.sim.driver.create(as_workload(write.manifest))
             case CreateOnWorker() if name in world.docs:
                 self.refusals[job, worker] = WorkerRefusal("the name is taken", world.sim.now + REFUSAL_LASTS)
             case CreateOnWorker():
                 world.submit(write.manifest)
             case PatchOnWorker(None):
-                offer = world.workloads[write.key]
-                spec = patched(msgspec.json.decode(msgspec.json.encode(offer.spec)), write.patch["spec"])
-                spec = msgspec.json.decode(msgspec.json.encode(spec), type=type(offer.spec))
-                world.sim.driver.update(replace(offer, spec=spec))
+                world.sim.driver.update(patched_offer(world.workloads[write.key], write.patch))
             case PatchOnWorker():
                 assert webhooks.validate(patched(world[name], write.patch), world[name], world.sim.config, False) == []
                 world.patch(name, **write.patch)

@@ -34,6 +34,10 @@ DISPATCH = "kwota/dispatch"
 WORKER = "kwota/worker"
 WORKER_NOTES = "kwota/worker-notes"
 
+# Labels of an offer.
+FOLLOWS_PODS = "kwota/follows-pods"  # its worker makes it smaller as the pods go
+UNCHOSEN = "kwota/unchosen"  # its set may have a copy there already, and must not start this group yet
+
 NEVER = timedelta.max
 # Keeps a time plus a duration within what a datetime holds.
 _LONGEST = timedelta(days=36500)

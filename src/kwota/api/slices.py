@@ -11,7 +11,6 @@ from kwota.api.workload import ADMITTED, FINISHED, Workload
 REPLACED = "WorkloadSliceReplaced"  # a reason of Finished
 # A condition of a slice: true since its job was started under an earlier one, and false once its own run has stopped.
 JOB_RUNNING = "JobRunning"
-FOLLOWS_PODS = "kwota/follows-pods"  # a label of an offer: its worker makes it smaller as the pods go
 
 
 def are_enabled(config: Configuration) -> bool:

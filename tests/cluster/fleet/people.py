@@ -111,6 +111,9 @@ class FleetPeople:
         workers = self._pick.sample(WORKERS, self._pick.randint(1, 3))
         self._manager.story.tell(f"send jobs only to {workers}")
         self._fleet.runner.send_jobs_to(workers)
+        for name in self._fleet.jobs:
+            if not self._judge.homes_of(name):  # the choice of a retired worker may be on its way
+                self._judge.excuse(name)
 
     def deactivate(self):
         if workload := self._any_workload():

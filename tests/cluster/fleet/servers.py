@@ -2,7 +2,6 @@
 
 import itertools
 
-import msgspec
 from msgspec.structs import replace
 
 from kwota.api.unstructured import patched
@@ -15,6 +14,7 @@ from tests.cluster.kubernetes import FOREGROUND, GarbageCollector, Kubelet
 from tests.cluster.reading import has_ended, is_deleted, name_of, require, uid_of
 from tests.cluster.server import LateDriver, Server
 from tests.cluster.story import Story
+from tests.support.fleet import as_workload, patched_offer
 from tests.support.sim import START
 
 MANAGER = "manager"
@@ -124,7 +124,7 @@ class WorkerServer(FleetServer):
 
     def _create(self, kind, manifest):
         if kind is None:
-            self.driver.create(_as_workload(patched(manifest, {"metadata": {"uid": next(self._serials)}})))
+            self.driver.create(as_workload(patched(manifest, {"metadata": {"uid": next(self._serials)}})))
         else:
             self.create(patched(manifest, {"status": {"phase": "Pending"}} if kind == "Pod" else {}))
 
@@ -135,13 +135,8 @@ class WorkerServer(FleetServer):
         self.store(new)
 
     def _patch_offer(self, old, patch):
-        spec = _as_workload(patched(msgspec.json.decode(msgspec.json.encode(old)), patch)).spec
-        self._validate(new := replace(self.driver.workloads[old.key], spec=spec))
+        self._validate(new := patched_offer(self.driver.workloads[old.key], patch))
         self.driver.update(new)
-
-
-def _as_workload(doc):
-    return msgspec.json.decode(msgspec.json.encode(doc), type=Workload)
 
 
 def version_of(obj):

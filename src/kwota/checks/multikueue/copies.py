@@ -44,6 +44,8 @@ def offer_for(workload: Workload, config: Configuration) -> Doc:
     """The Workload that asks a worker for quota. It has no job there, so its admission starts nothing."""
     meta = workload.metadata
     labels = {key: value for key, value in meta.labels.items() if key != keys.JOB_UID}
+    if keys.COMPONENT_INDEX in meta.annotations:
+        labels[annotations.UNCHOSEN] = "true"
     notes = {**meta.annotations, annotations.DISPATCH: dispatch_of(workload)}
     spec = replace(workload.spec, pod_sets=_as_admitted(workload), maximum_execution_time_seconds=own_limit(workload))
     metadata = _metadata(meta.namespace, meta.name, labels, notes, config)

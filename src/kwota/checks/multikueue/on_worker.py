@@ -6,7 +6,7 @@ A driver carries the list out in order, drops the rest if one fails, and then as
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kwota.api.annotations import WORKER
+from kwota.api.annotations import UNCHOSEN, WORKER
 from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.api.unstructured import Doc, metadata_of, put
 from kwota.api.workload import EVICTED, FINISHED, Workload
@@ -139,8 +139,10 @@ def _for_offer(job: FleetJob, workload: Workload, worker: str, in_use: set[str])
         return _withdraw(found)
     if job.refusal_by(worker) or found.holds(FINISHED):
         return []
-    patch = offer_edits(workload, found, counts_to_offer(job, workload, found))
-    return [PatchOnWorker(None, found.key, found.metadata.resource_version, {"spec": patch})] if patch else []
+    patch: Doc = {"spec": spec} if (spec := offer_edits(workload, found, counts_to_offer(job, workload, found))) else {}
+    if UNCHOSEN in found.metadata.labels and worker == job.home and is_chosen and phase_of(workload) is Phase.ADMITTED:
+        patch["metadata"] = {"labels": {UNCHOSEN: None}}
+    return [PatchOnWorker(None, found.key, found.metadata.resource_version, patch)] if patch else []
 
 
 def _create(kind: DispatchedKind | None, key: str, manifest: Doc, worker: str) -> CreateOnWorker:

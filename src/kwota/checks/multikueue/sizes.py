@@ -7,6 +7,7 @@ offer has lost as reclaimable, and by that the life cycle makes the slice smalle
 from collections.abc import Iterable
 
 from kwota.api import slices
+from kwota.api.annotations import FOLLOWS_PODS
 from kwota.api.config import Configuration
 from kwota.api.unstructured import Doc, Path
 from kwota.api.workload import ReclaimablePod, Workload
@@ -22,7 +23,7 @@ def _counts(workload: Workload) -> dict[str, int]:
 
 
 def _follows_its_pods(offer: Workload) -> bool:
-    return slices.FOLLOWS_PODS in offer.metadata.labels
+    return FOLLOWS_PODS in offer.metadata.labels
 
 
 def is_paid_for(offer: Workload, workload: Workload) -> bool:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from kwota.api import keys
-from kwota.api.annotations import DISPATCH
+from kwota.api.annotations import DISPATCH, UNCHOSEN
 from kwota.api.config import Configuration
 from kwota.api.job_names import dependency_annotations
 from kwota.api.meta import ObjectMeta, OwnerReference
@@ -152,14 +152,14 @@ class Job(ABC):
         """It is the copy of an elastic job, whose manager waits to hear that its pods have gone."""
         return False
 
-    def is_anothers_offer(self, workload: Workload) -> bool:
-        """A copy may come late or outlast its offer. It must not take the next one, or a stranger's of that name."""
+    def must_not_take(self, workload: Workload) -> bool:
+        """A copy may come late or outlast its offer. The next of that name may be unchosen, or a stranger's."""
         ours, theirs = self.metadata, workload.metadata
         if keys.ORIGIN not in ours.labels or not self.prebuilt:
             return False
         dispatches = {ours.annotations.get(DISPATCH), theirs.annotations.get(DISPATCH)} - {None}
-        is_for_another_dispatch = len(dispatches) > 1 and not theirs.owner_references
-        return is_for_another_dispatch or theirs.labels.get(keys.ORIGIN) != ours.labels[keys.ORIGIN]
+        is_unchosen = UNCHOSEN in theirs.labels or (len(dispatches) > 1 and not theirs.owner_references)
+        return is_unchosen or theirs.labels.get(keys.ORIGIN) != ours.labels[keys.ORIGIN]
 
     @property
     def is_elastic(self) -> bool:

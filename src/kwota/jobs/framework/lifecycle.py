@@ -68,7 +68,8 @@ def reconcile_child(job: SuspendableJob, owners_workloads: Sequence[Workload]) -
 
 
 def _reconcile(job: Job, workloads: Sequence[Workload]) -> list[Action]:
-    own = [workload for workload in workloads if job.owns(workload) and not job.is_anothers_offer(workload)]
+    workloads = [workload for workload in workloads if not job.must_not_take(workload)]
+    own = [workload for workload in workloads if job.owns(workload)]
     if job.is_elastic and all(is_marked_elastic(workload.metadata) for workload in own):
         return _reconcile_elastic(job, own)
     if (ending := _end(job, own)) is not None:

@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kwota.api import keys
-from kwota.api.annotations import DISPATCH, PART_OF, PartOf
+from kwota.api.annotations import DISPATCH, FOLLOWS_PODS, PART_OF, PartOf
 from kwota.api.run_time import own_limit
-from kwota.api.slices import FOLLOWS_PODS, is_elastic, is_elastic_copy, is_marked_elastic
+from kwota.api.slices import is_elastic, is_elastic_copy, is_marked_elastic
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc, annotations_of, dig, labels_of, merge_patch, metadata_of, put
 from kwota.api.workload import ADMITTED, FINISHED, PodSet, Workload, WorkloadStatus
