@@ -127,7 +127,7 @@ async def test_no_route_names_what_is_another_s(tenants, answer_routes):
 async def test_a_tenant_s_own_dashboard_gets_the_history_from_the_server(tenants):
     zebra = tenants.zebra
     async with dashboard(zebra.kubeconfig, zebra.namespace) as url, aiohttp.ClientSession() as http:
-        job_page = await (await http.get(f"{url}job.json?namespace={zebra.namespace}&name=zebra-later")).json()
+        job_page = await (await http.get(f"{url}job.json?namespace={zebra.namespace}&name=zebra-big")).json()
         charts = await (await http.get(f"{url}usage.json?by=user&period=1h")).json()
     assert (job_page["isRecorded"], charts["noHistory"]) == (True, "")
     assert zebra.user in [group["name"] for group in charts["series"]["groups"]]

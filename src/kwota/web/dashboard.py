@@ -12,7 +12,7 @@ from kwota.errors import KwotaError
 from kwota.kube.loopback import only_as_loopback
 from kwota.web.feed import Feed
 from kwota.web.live_cluster import LiveCluster
-from kwota.web.past import Past
+from kwota.web.past import PastReader
 from kwota.web.routes import dashboard_routes
 
 _LOOPBACK = "127.0.0.1"
@@ -34,7 +34,7 @@ def at_a_secret_address(feed: Feed, user: str, command: str) -> tuple[web.Applic
 
 
 async def serve_dashboard(
-    cluster: LiveCluster, past: Past, user: str, port: int, announce: Callable[[str], None]
+    cluster: LiveCluster, past: PastReader, user: str, port: int, announce: Callable[[str], None]
 ) -> None:
     """Until it is cancelled."""
     try:

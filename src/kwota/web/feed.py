@@ -23,7 +23,7 @@ from kwota.web.live_cluster import LiveCluster
 from kwota.web.my_jobs import ENDED_STATES, MOST_ENDED, RECENT, ended_jobs, own_jobs
 from kwota.web.one_job import JobAddress, job_page, present_jobs
 from kwota.web.overview import Overview
-from kwota.web.past import Past
+from kwota.web.past import PastReader
 from kwota.web.scope import Scope
 from kwota.web.sharing import SharedAnswers
 from kwota.web.waiting import Choice
@@ -53,7 +53,7 @@ class Feed:
     def __init__(
         self,
         cluster: LiveCluster,
-        past: Past,
+        past: PastReader,
         tasks: asyncio.TaskGroup,
         describe: Callable[[KwotaError], str] = str,
     ) -> None:
@@ -69,7 +69,7 @@ class Feed:
         return await self._from_cluster(viewer, ("overview", choice), work)
 
     async def job(self, viewer: Viewer, address: JobAddress) -> object:
-        async def recorded(past: Past) -> JobsAnswer | None:
+        async def recorded(past: PastReader) -> JobsAnswer | None:
             if not (address.namespace and address.name and self._scope(viewer).covers(address.namespace)):
                 return None
             question = JobsQuestion(namespace=address.namespace, name=address.name, limit=_MOST_NAMESAKES)
@@ -124,7 +124,7 @@ class Feed:
         return await self._of_cluster.get(viewer, question, answer)
 
     async def _from_history(
-        self, viewer: Viewer, question: Hashable, ask: Callable[[Past], Awaitable[T]]
+        self, viewer: Viewer, question: Hashable, ask: Callable[[PastReader], Awaitable[T]]
     ) -> tuple[T | None, str]:
         """The answer, or else a sentence on why there is none."""
         try:

@@ -6,7 +6,7 @@ from kwota.history.questions import JobsAnswer, JobsQuestion, Readable
 from kwota.history.series import SeriesAnswer, SeriesQuestion
 
 
-class Past(Protocol):
+class PastReader(Protocol):
     """Its methods raise KwotaError if the history cannot be read."""
 
     async def jobs(self, readable: Readable, question: JobsQuestion) -> JobsAnswer: ...

@@ -24,7 +24,8 @@ def stored_setups(connection: Connection) -> Setups:
 
 def tally(connection: Connection, known: Setups, since: int, until: int) -> PeriodTally:
     """From the jobs themselves."""
-    records = connection.scalars(select(jobs.c.record).where(jobs.c.ended >= since, jobs.c.submitted < until))
+    # The sum makes SQLite go by the index of ends. By the other, each recent hour would cost a walk over all jobs.
+    records = connection.scalars(select(jobs.c.record).where(jobs.c.ended >= since, jobs.c.submitted + 0 < until))
     return PeriodTally(map(msgspec.json.Decoder(JobRecord).decode, records), known, since, until)
 
 
