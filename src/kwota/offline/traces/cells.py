@@ -25,7 +25,7 @@ _OTHER_DATE = re.compile(r"\d\.\d\d?\.\d+ +\d+:|(?i:jan|feb|mar|apr|may|jun|jul|
 _TIME_WORDS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d", "millisecond": "ms"}
 # How programs spell a value that they do not have.
 UNKNOWN = frozenset(("", "-", "none", "unknown", "invalid", "null", "nan", "nat", "na", "n/a", "<na>"))
-ENDLESS = frozenset(("unlimited", "infinite", "inf", "partition_limit"))
+NO_LENGTH = UNKNOWN | {"unlimited", "infinite", "inf", "partition_limit"}
 
 
 def plain(text: str, decimal_commas: bool) -> str:
@@ -79,7 +79,8 @@ def resource_unit(text: str) -> Fraction:
 
 def seconds(text: str, decimal_commas: bool = False, unit: float = 1) -> float:
     """`unit` is that of a bare number."""
-    value = float(text) * unit if text.isdecimal() else _length(plain(text, decimal_commas), unit)
+    is_simple = text.isdecimal() or (not decimal_commas and text.replace(".", "", 1).isdecimal())
+    value = float(text) * unit if is_simple else _length(plain(text, decimal_commas), unit)
     if not 0 <= value <= MAX_SECONDS:
         hint = "; if it is not in seconds, give a --unit, as in time=ms" if value > 0 and unit == 1 else ""
         raise ValueError(f"{text[:40]!r} is not between 0 seconds and 100 years{hint}")

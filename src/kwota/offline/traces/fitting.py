@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -25,11 +24,14 @@ def as_name(text: str) -> str:
 
 def fitted(source: str, trace: Trace, vocabulary: Vocabulary, queue: str | None, overruns: Overruns) -> Trace:
     """The rows are changed in place. `queue` takes all the jobs."""
-    counts = Counter(map(attrgetter("shape"), trace.rows))
-    router, shapes = _Router(source, vocabulary, queue), {}
+    alike: dict[int, list[Row]] = defaultdict(list)  # by the shape that they share, which is slow to hash
+    for row in trace.rows:
+        alike[id(row.shape)].append(row)
+    router, shapes = _Router(source, vocabulary, queue), dict[JobShape, JobShape]()
     respelt: Counter[str] = Counter()
     uncovered: Counter[str] = Counter()
-    for shape, count in counts.items():
+    for rows in alike.values():
+        shape, count = rows[0].shape, len(rows)
         namespace, name = router.route(shape.namespace, shape.queue)
         if not queue and shape.queue not in ("", name):
             respelt[f"{shape.queue[:63]} as {name}"] += count
@@ -39,9 +41,10 @@ def fitted(source: str, trace: Trace, vocabulary: Vocabulary, queue: str | None,
         for resource, _ in shape.requests if len(allowed) < len(shape.requests) else ():
             uncovered[resource] += count * (not vocabulary.allows(resource))
         requests = allowed if trace.is_export else shape.requests
-        shapes[shape] = JobShape(namespace, name, shape.priority, shape.pods, requests)
-    for row in trace.rows:
-        row.shape = shapes[row.shape]
+        shape = JobShape(namespace, name, shape.priority, shape.pods, requests)
+        shape = shapes.setdefault(shape, shape)
+        for row in rows:
+            row.shape = shape
 
     remarks = [f"read {some_of(list(respelt))}, for {counted(respelt.total(), 'job')}"] if respelt else []
     if lacking := [f"{name} ({counted(count, 'job')})" for name, count in uncovered.items() if count]:

@@ -46,10 +46,10 @@ def read_dump(source: str, text: str, request: TraceRequest, vocabulary: Vocabul
                 remarks.add("left out {} of other kinds than Job and Workload", place)
                 continue
             doc = put(without_nulls(doc), ("metadata", "namespace"), dig(doc, "metadata", "namespace") or "default")
-            if not metadata_of(doc).creation_timestamp or not metadata_of(doc).name:
-                raise KwotaError(
-                    f"{source}: {place}: it has no creationTimestamp; a job that is yet to run is a manifest"
-                )
+            if not (meta := metadata_of(doc)).name:
+                raise ValueError("metadata.name: is required")
+            if not meta.creation_timestamp:
+                raise ValueError("metadata.creationTimestamp: is required; give a job that is yet to run as a manifest")
             times.append(latest_time(doc))
             everything.append(doc)
     docs = [doc for doc in without_twins(everything) if not is_variant(metadata_of(doc))]

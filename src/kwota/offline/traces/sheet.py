@@ -63,7 +63,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 def _filled(records: Records, titles: list[str]) -> Records:
     """Without empty rows and comments, nor the header again, as in exports that were joined."""
     for line, cells in records:
-        record = [cell.strip() for cell in cells]
+        record = list(map(str.strip, cells))
         if any(record) and record != titles and not (record[0].startswith("#") and not any(record[1:])):
             yield line, record
 

@@ -16,7 +16,7 @@ NODES = "node"
 
 def length(text: str, unit: float = 1) -> float | None:
     """[DD-[HH:]]MM:SS, or a bare number of `unit`. None if there is none."""
-    if text.lower() in cells.UNKNOWN or text.lower() in cells.ENDLESS:
+    if text.lower() in cells.NO_LENGTH:
         return None
     if short := _MINUTES.fullmatch(text):
         days, minutes, rest = short.groups("0")

@@ -27,10 +27,10 @@ def read_swf(source: str, lines: Iterable[str]) -> Trace:
     shapes: dict[int, JobShape] = {}
     skipped = parts = 0
     for number, line in enumerate(lines, 1):
-        fields = line.partition(";")[0].split()
+        fields = (line.partition(";")[0] if ";" in line else line).split()
         if not fields:
             continue
-        submit, duration, allocated, requested, limit = _numbers(f"{source}, line {number}", fields)
+        submit, duration, allocated, requested, limit = _numbers(source, number, fields)
         if fields[_STATUS_COLUMN - 1] in _PART_OF_A_RUN:
             parts += 1
             continue
@@ -51,9 +51,10 @@ def read_swf(source: str, lines: Iterable[str]) -> Trace:
     return Trace(rows, [f"{source}: left out {counted(count, noun)} {why}" for count, noun, why in left_out if count])
 
 
-def _numbers(place: str, fields: list[str]) -> list[float]:
+def _numbers(source: str, line: int, fields: list[str]) -> list[float]:
     if len(fields) != _FIELD_COUNT:
-        raise KwotaError(f"{place}: {len(fields)} columns, where the Standard Workload Format has {_FIELD_COUNT}")
+        problem = f"{len(fields)} columns, where the Standard Workload Format has {_FIELD_COUNT}"
+        raise KwotaError(f"{source}, line {line}: {problem}")
     numbers = []
     for column, name, largest in _READ:
         try:
@@ -62,6 +63,6 @@ def _numbers(place: str, fields: list[str]) -> list[float]:
             value = math.nan
         if not abs(value) <= largest:
             problem = f"{fields[column - 1][:40]!r} is not a number up to {largest:,}"
-            raise KwotaError(f"{place}, column {column} ({name}): {problem}")
+            raise KwotaError(f"{source}, line {line}, column {column} ({name}): {problem}")
         numbers.append(value)
     return numbers

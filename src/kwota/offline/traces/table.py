@@ -75,10 +75,8 @@ class _Table:
 
     def add(self, line: int, record: list[str]) -> None:
         self._line, self._record = line, record
-        record += [""] * (self._width - len(record))
-        for position in (*self._untitled, *range(self._width, len(record))):
-            if record[position]:
-                raise self._error(str(position + 1), f"{record[position][:40]!r} stands under no column title")
+        if len(record) != self._width or self._untitled:
+            self._fit_to_titles(record)
         if not self._selection.keeps(record):
             return
         duration = self._read("duration", self._duration) if "duration" in self._columns else self._run_length()
@@ -90,7 +88,8 @@ class _Table:
         if is_one_pod:
             self._remarks.add(ONE_POD, line)
         limit = self._read("limit", self._limit)
-        user, after = self._read("user", sys.intern), self._read("after", self._after)
+        user = self._read("user", sys.intern)
+        after = self._read("after", self._after) if "after" in self._columns else ()
         name, submit = self._read("name", str) or f"line-{line}", self._read("submit", self._submit)
         if not self._rows:
             self._bare_times = {each for each in TIMES if self._read(each, cells.is_number)}
@@ -115,6 +114,12 @@ class _Table:
             remarks.append("column submit is read as seconds; if it holds dates, save them as 2025-03-31 14:05")
         notes = [*self._selection.notes(), *self._remarks.notes("line {}")]
         return Trace(rows, notes + [f"{self._source}: {remark}" for remark in remarks], start, is_mapped)
+
+    def _fit_to_titles(self, record: list[str]) -> None:
+        record += [""] * (self._width - len(record))
+        for position in (*self._untitled, *range(self._width, len(record))):
+            if record[position]:
+                raise self._error(str(position + 1), f"{record[position][:40]!r} stands under no column title")
 
     def _has_unit(self, field: str) -> bool:
         return self._request.time_unit(field) is not None
@@ -173,7 +178,7 @@ class _Table:
         return moment
 
     def _limit(self, text: str) -> int | None:
-        if not text or text.lower() in cells.UNKNOWN or text.lower() in cells.ENDLESS:
+        if text.lower() in cells.NO_LENGTH:
             return None
         return math.ceil(cells.seconds(text, self._decimal_commas, self._units["limit"])) or None
 
