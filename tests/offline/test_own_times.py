@@ -178,6 +178,14 @@ def test_a_recovery_is_not_taken_for_start_up(tmp_path):
     assert noted(result, "1 Workload for part of the run")
 
 
+def test_jobs_of_one_second_keep_the_order_in_which_they_started(tmp_path):
+    workloads = [workload("a", 0, Admitted=10, Finished=30), workload("b", 0, Admitted=0, Finished=10)]
+    queues, dump = save(tmp_path / "queues.yaml", *queue()), save(tmp_path / "dump.yaml", *workloads)
+    snapshot, _ = replayed(tmp_path, workloads, 50)
+    for result in (snapshot, kwota.simulate(queues, dump), kwota.simulate(queues, trace=dump)):
+        assert [(each.name, each.started) for each in result.jobs] == [("b", 0), ("a", 10)]
+
+
 def test_failures_are_replayed(tmp_path):
     spent = {"accumulatedPastExecutionTimeSeconds": 100}
     workloads = [

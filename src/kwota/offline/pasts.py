@@ -14,6 +14,7 @@ from kwota.api.annotations import DURATION, READY_AFTER, Ends
 from kwota.api.dependencies import Ending, ending_of
 from kwota.api.meta import Condition, Model, ObjectMeta
 from kwota.api.names import decoding_problem
+from kwota.api.status import END_OF_TIME
 from kwota.api.unstructured import Doc, dig, labels_of, metadata_of, parse_count
 from kwota.api.workload import (
     ADMITTED,
@@ -103,6 +104,14 @@ def _moments(stored: _Stored) -> list[datetime]:
 def latest_time(doc: Doc) -> datetime | None:
     """That it bears. An export was taken no earlier."""
     return max(_moments(_stored(doc)), default=None)
+
+
+def arrival_order(doc: Doc) -> tuple[datetime, datetime]:
+    """Creation times are whole seconds. Within one, the job that started first is taken to have come first."""
+    stored = _stored(doc)
+    created = stored.metadata.creation_timestamp or END_OF_TIME
+    has_run_before = any(each.type == EVICTED for each in stored.status.conditions)
+    return created, created if has_run_before else stored.since(ADMITTED) or stored.status.start_time or END_OF_TIME
 
 
 def limit_of(doc: Doc) -> int | None:

@@ -21,7 +21,7 @@ from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put, t
 from kwota.api.users import USER
 from kwota.api.workload import ADMITTED, FINISHED
 from kwota.config_file import CONFIG_GROUP
-from kwota.offline.pasts import Durations, Past, guess_notes, past_of
+from kwota.offline.pasts import Durations, Past, arrival_order, guess_notes, past_of
 from kwota.offline.snapshot_checks import with_playable_checks
 from kwota.offline.snapshot_dependencies import with_dependencies
 from kwota.offline.wording import counted, some_of
@@ -47,7 +47,7 @@ def copy_setup(objects: Iterable[Doc], workloads: Iterable[Doc] = ()) -> Copies:
 
 def copy_workloads(workloads: Iterable[Doc], now: datetime, start: datetime | None = None) -> Copies:
     """With no `start`, the first is at second 0."""
-    everything = sorted(workloads, key=_created)
+    everything = sorted(workloads, key=arrival_order)
     running = {_key(each) for each in everything if not true_condition(each, FINISHED)}
     growths = {_key(each) for each in everything if _predecessor(each) in running and not _since(each, ADMITTED)}
     known = [(each, past_of(each, now)) for each in everything if _is_sound(each) and _key(each) not in growths]

@@ -13,7 +13,16 @@ from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put
 from kwota.api.workload import Workload
 from kwota.jobs.kinds.batch import JOB
 from kwota.manifests import Manifest
-from kwota.offline.pasts import Durations, guess_notes, latest_time, limit_of, naming, past_of, without_twins
+from kwota.offline.pasts import (
+    Durations,
+    arrival_order,
+    guess_notes,
+    latest_time,
+    limit_of,
+    naming,
+    past_of,
+    without_twins,
+)
 from kwota.offline.setup import is_job, is_other_job
 from kwota.offline.snapshot import copy_workloads
 from kwota.offline.wording import counted
@@ -40,7 +49,7 @@ def with_own_times(manifests: Sequence[Manifest], config: Configuration, start: 
     times: list[datetime] = []
     for job in dated:
         with naming(str(job)):
-            times += filter(None, [latest_time(job.body if is_job(job) else put(job.body, ("status",), None))])
+            times += filter(None, [latest_time(_readable(job))])
     now, start = max(times), min([_created(job.body) for job in dated] + ([start] if start else []))
     docs = without_twins(job.body for job in dated)
     if twins := len(dated) - len(docs):
@@ -55,9 +64,16 @@ def with_own_times(manifests: Sequence[Manifest], config: Configuration, start: 
         f"Took the times of {counted(len(copies) + len(timed), 'job')} from the dates that they bear",
     ]
 
-    bodies = dict.fromkeys(_identity(job.body) for job in dated) | {_identity(doc): doc for doc in (*copies, *timed)}
-    kept = [replace(each, body=body) for each in mended if (body := bodies.get(_identity(each.body), each.body))]
+    bodies, known = {_identity(doc): doc for doc in (*copies, *timed)}, {_identity(job.body) for job in dated}
+    in_order = sorted(dated, key=lambda job: arrival_order(_readable(job)))
+    kept = [each for each in mended if _identity(each.body) not in known]
+    kept += [replace(job, body=body) for job in in_order if (body := bodies.get(_identity(job.body)))]
     return DatedManifests(kept, notes, start)
+
+
+def _readable(job: Manifest) -> Doc:
+    """Each other kind has a status of its own shape."""
+    return job.body if is_job(job) else put(job.body, ("status",), None)
 
 
 def _identity(doc: Doc) -> tuple[str, str, str, str]:

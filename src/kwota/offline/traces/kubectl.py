@@ -20,7 +20,7 @@ from kwota.documents import parse_documents
 from kwota.errors import KwotaError
 from kwota.jobs.kinds.batch import pods_at_once
 from kwota.manifests import objects_in
-from kwota.offline.pasts import latest_time, limit_of, naming, past_of, queue_of, without_twins
+from kwota.offline.pasts import arrival_order, latest_time, limit_of, naming, past_of, queue_of, without_twins
 from kwota.offline.traces import cells
 from kwota.offline.traces.filters import RowSelection, position_of
 from kwota.offline.traces.remarks import NEVER_RAN, ONE_POD, STILL_RUNNING, Remarks
@@ -52,7 +52,7 @@ def read_dump(source: str, text: str, request: TraceRequest, vocabulary: Vocabul
                 raise ValueError("metadata.creationTimestamp: is required; give a job that is yet to run as a manifest")
             times.append(latest_time(doc))
             everything.append(doc)
-    docs = [doc for doc in without_twins(everything) if not is_variant(metadata_of(doc))]
+    docs = sorted((doc for doc in without_twins(everything) if not is_variant(metadata_of(doc))), key=arrival_order)
     if not docs:
         return Trace([], remarks.notes())
     reader = _Dump(source, docs, request, vocabulary, remarks, max(filter(None, times)))
