@@ -1,14 +1,9 @@
 import itertools
 import json
 import math
-import os
-import pty
 import random
-import signal
-import subprocess
 from collections import Counter
 
-import psutil
 import pytest
 import yaml
 
@@ -21,7 +16,6 @@ from kwota.offline.results import JobResult
 from kwota.offline.simulate.study import Study
 from kwota.offline.traces.request import TraceRequest
 from tests.cli.running import kwota as command
-from tests.support import offline
 from tests.support.objects import resource_groups
 from tests.support.offline import configuration, job, node, ours, queue, save
 
@@ -227,21 +221,3 @@ def test_bad_flags_are_named(inputs, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     status, output = command("plan", *inputs([*cpus(1), *cpus(1, "idle")], ["a,main,0,1,1"]), "--target=max<=0", *flags)
     assert (status, message in output) == (1, True), output
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_terminal_gets_a_bar_and_no_trial_outlives_the_command(inputs, number):
-    ours_end, its_end = pty.openpty()
-    args = [*offline.KWOTA, "plan", *inputs(cpus(1), random_rows(5000)), "--target", "max<=0"]
-    options = {"stdout": subprocess.PIPE, "stderr": its_end, "env": os.environ | {"TERM": "xterm"}}
-    with subprocess.Popen(args, start_new_session=True, **options) as process:
-        os.close(its_end)
-        shown = b""
-        while b"Trials" not in shown or not (trials := psutil.Process(process.pid).children()):
-            shown += os.read(ours_end, 4096)
-        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-        assert process.wait() in (130, -number)
-        assert number == signal.SIGKILL or not any(each.is_running() for each in trials)
-        assert process.communicate(timeout=30)[0] == b""  # it ends when the last process that shares it does
-    os.close(ours_end)

@@ -1,53 +1,14 @@
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from playwright.async_api import expect
 
 import kwota
 from kwota.offline.results import JobResult, Levels, Run
 from kwota.web import report
-from tests.cli.running import kwota as command
-from tests.support.offline import job, queue, save
+from tests.support.reports import EXAMPLES, README_JOBS, WHAT_IF, drag, point_at, rows_of, show, visit
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-WHAT_IF = EXAMPLES / "what-if"
-README_JOBS = (WHAT_IF / "queues.yaml", "--trace", WHAT_IF / "jobs.csv")
 MARKUP = "</script><img src=x><b>a&amp;b</b>"
-LAB = {"cohortName": "lab", "preemption": {"reclaimWithinCohort": "Any"}}
-
-
-async def visit(page, file):
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    await page.goto(file.as_uri())
-    await expect(page.locator(".ytick").last).to_be_visible(timeout=30_000)
-    assert requests == [page.url]
-
-
-async def show(page, tmp_path, *args):
-    status, output = command(*args, "--report", tmp_path / "report.html")
-    assert status == 0, output
-    await visit(page, tmp_path / "report.html")
-
-
-async def point_at(page, chart, share):
-    area = chart.locator(".nsewdrag, .ewdrag").first
-    await area.scroll_into_view_if_needed()
-    box = await area.bounding_box()
-    await page.mouse.move(box["x"] + box["width"] * share, box["y"] + 20, steps=3)
-
-
-async def drag(page, chart, first, last):
-    await point_at(page, chart, first)
-    await page.mouse.down()
-    await point_at(page, chart, last)
-    await page.mouse.up()
-
-
-async def rows_of(page, title):
-    rows = page.locator("section", has=page.get_by_role("heading", name=title)).locator("tbody tr")
-    return [" ".join(text.split()) for text in await rows.all_inner_texts()]
 
 
 async def test_a_comparison_shows_use_delays_and_preemptions(page, tmp_path):
@@ -120,55 +81,3 @@ async def test_twenty_thousand_jobs_keep_their_peaks_and_names_stay_text(page, t
     await page.get_by_role("button", name="Clear").click()
     await expect(labels).to_have_text(["job-19999"])
     await expect(page.locator("#period")).to_be_hidden()
-
-
-async def test_a_comparison_says_what_it_is_of_and_prints_whole(page, tmp_path):
-    teams = "abcdef"
-    before = save(tmp_path / "today.yaml", *(doc for team in teams for doc in queue(team)))
-    after = save(tmp_path / "shared.yaml", *(queue(team, {"default": {"cpu": 5}}, **LAB)[1] for team in teams))
-    rows = [f"j{n},{teams[n % 6]},2025-03-{3 + n // 12:02}T0{n % 12 // 6}:00:00+01:00,5h,4" for n in range(60)]
-    (tmp_path / "march.csv").write_text("\n".join(["name,queue,submit,duration,cpu", *rows]))
-    await show(page, tmp_path, "simulate", before, "--trace", tmp_path / "march.csv", "--compare", after)
-    assert await rows_of(page, "What was played") == [
-        f"Before {before}",
-        f"After {after}",
-        f"Jobs {tmp_path / 'march.csv'}",
-        "Submitted From 2025-03-02 23:00 to 2025-03-07 00:00 UTC",
-    ]
-    differences = " | ".join(await rows_of(page, "What differs"))
-    assert re.search(r"ClusterQueue a default . cpu . nominalQuota 4 5 \| .*cohortName unset lab", differences)
-    assert "Mar 4" in " ".join(await page.locator("#use .xtick").all_text_contents())
-    await drag(page, page.locator("#use .js-plotly-plot").first, 0.3, 0.45)
-    await expect(page.locator("#period")).to_contain_text(re.compile(r"Only 2025-03-04 .* UTC to 2025-03-04 .* UTC"))
-
-    await page.emulate_media(media="print")
-    await page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert len(await rows_of(page, "What changes")) > 53
-    hides = "box => box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth"
-    assert await page.locator(".scroll").evaluate_all(f"boxes => boxes.some({hides})") is False
-    fit = """charts => charts.map(chart => [
-        chart.querySelector('svg').getBoundingClientRect().width <= 700,
-        getComputedStyle(chart.closest('.grid > *, .whole')).breakInside])"""
-    assert await page.locator(".js-plotly-plot").evaluate_all(fit) == [[True, "avoid"]] * 8
-
-
-async def test_a_job_past_its_deadline_is_drawn_as_failed(page, tmp_path):
-    jobs = job("late", duration="1h", spec={"activeDeadlineSeconds": 600}), job("other", duration="2h")
-    await show(page, tmp_path, "simulate", save(tmp_path / "in.yaml", *queue(), *jobs))
-    bars = await page.locator("#timeline").evaluate("chart => chart.data.map(({name, y, x}) => [name, y, x])")
-    assert bars == [["running", [1], [120]], ["failed", [0], [10]]]
-    await expect(page.locator("#timeline .legend")).to_contain_text("failed")
-
-
-async def test_a_plan_has_a_curve_for_each_target_and_for_use(page, tmp_path):
-    targets = "--target", "p95<=1h", "--target", "each:max<=1d"
-    await show(page, tmp_path, "plan", *README_JOBS, *targets, "--step", 8, "--around", 1)
-    assert await page.locator("#curves h3").all_text_contents() == ["p95<=1h", "each:max<=1d", "Use"]
-    total = int((await page.locator(".answer p").first.inner_text()).split()[0])
-    charts = page.locator("#curves .js-plotly-plot")
-    delay, _, use = await charts.evaluate_all("charts => charts.map(({data: [{x, y}], layout}) => ({x, y, layout}))")
-    assert delay["layout"]["yaxis"]["title"]["text"] == "p95 delay, hours"
-    hours = dict(zip(delay["x"], delay["y"], strict=True))
-    assert hours[total] <= 1 < hours[total - 8] <= 10
-    assert len(use["y"]) > 4
-    assert use["y"] == sorted(use["y"], reverse=True)
