@@ -29,7 +29,7 @@ def fold(changes, jobs=None, undated=None):
         job = jobs.setdefault(job_id(meta), JobRecord(meta.namespace))
         observe(job, change.obj, seen, UserRule(START))
         if change.deleted:
-            observe_deletion(job, meta.uid, seen)
+            observe_deletion(job, meta, seen)
     return jobs
 
 
@@ -108,6 +108,34 @@ def test_a_run_whose_end_was_missed_is_recovered_from_the_next(preempted):
     assert life_of(low).runs[0].eviction.preemptor == "high"
 
 
+@pytest.mark.parametrize("known", [0, 1, 2], ids=["first seen", "last seen waiting", "last seen running"])
+@pytest.mark.parametrize("runs_again", [False, True])
+def test_the_time_of_runs_that_were_missed_is_no_wait(known, runs_again):
+    sim = LoggedSim(prompt=True)
+    sim.queue("q", cpu=4, within="LowerPriority")
+    sim.submit("low", "q", cpu=3)
+    for name in ("high", "higher"):
+        sim.advance(1000)
+        sim.submit(name, "q", 9, cpu=4)
+        sim.advance(9)
+        if name == "high" or runs_again:
+            sim.finish(name)
+    versions = [each for each in sim.log if each.obj.metadata.name == "low"]
+    recovered = fold([last_version(sim, "low")], fold(versions[:known]), undated=T0 + 50 if known else None)
+    waited = [
+        sum(min(wait.end, sim.second) - wait.start for wait in life_of(named(jobs, "low")).waits)
+        for jobs in (recovered, fold(versions))
+    ]
+    assert waited == [19 + runs_again] * 2
+
+
+def test_a_deletion_in_a_gap_is_not_put_before_it_began(preempted):
+    change = last_version(preempted, "low")
+    meta = replace(change.obj.metadata, deletion_timestamp=START + minutes(10))
+    deletion = change._replace(obj=replace(change.obj, metadata=meta), seen=T0 + 900, deleted=True)
+    assert sizes(named(fold([deletion], fold(preempted.log), undated=T0 + 300), "low"))[-1] == [(213, 600, 3)]
+
+
 def test_no_command_or_environment_is_kept():
     sim = LoggedSim()
     sim.queue("q", cpu=1)
@@ -183,7 +211,8 @@ def test_a_job_is_known_by_uid_and_namespace_and_never_by_name():
     assert identity(uid="1", **owned) == identity(uid="2", **owned)
     others = [identity(uid="1"), identity(uid="2"), identity(**owned), identity("else", **owned)]
     others.append(identity(**owned, annotations={keys.COMPONENT_INDEX: "1"}))
-    assert len(set(others)) == 5
+    others.append(identity(**owned, annotations={USER: "bob"}))  # or he could put his hours down to the owner's user
+    assert len(set(others)) == 6
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,8 @@ def test_a_relist_ends_what_is_gone_and_recovers_what_is_there(lab):
     lab.sim.advance(HOUR)
     lab.relist().relist()
     assert (lab.hours(), lab.hours("quota_hours")) == ({"a": 18, "b": 5}, {"a": 16, "b": 24})
-    assert (lab.jobs()["big"].state, gaps(lab.usage())) == (RecordedState.DELETED, [(4 * HOUR, 6 * HOUR + 1, "Outage")])
+    assert lab.jobs()["big"].state is RecordedState.DELETED
+    assert gaps(lab.usage()) == [(4 * HOUR - 10, 6 * HOUR + 1, "Outage")]  # a change may have been on its way
 
 
 def test_times_before_the_first_start_and_since_the_last_stop_are_gaps(lab):

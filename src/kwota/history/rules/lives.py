@@ -15,7 +15,7 @@ from kwota.api.quantity import amounts_of
 from kwota.api.slices import despite_a_shrink, name_on_pods
 from kwota.api.status import admitted_count, admitted_pods, holds_quota, withheld
 from kwota.api.stored_messages import last_preemptor
-from kwota.api.users import UserRecords
+from kwota.api.users import UserRecords, user_of
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, REQUEUED, Admission, Workload
 from kwota.history.rules.records import (
     FOREVER,
@@ -44,6 +44,11 @@ class Sighting(NamedTuple):
     now: int
     undated: int
 
+    def of_deletion(self, meta: ObjectMeta) -> int:
+        """An object with a finalizer tells when its deletion began, and it was not gone before then."""
+        began = int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0
+        return max(self.undated, min(began, self.now))
+
 
 class UserRule(NamedTuple):
     """`guarded_since` is None where Kwota's webhooks do not guard the annotation."""
@@ -64,10 +69,11 @@ def as_name(text: str) -> str:
 
 
 def job_id(workload: ObjectMeta) -> str:
-    """The same for all the Workloads of one job. The namespace is in it, since a tenant may name any owner."""
+    """The same for all the Workloads of one job. The namespace and the user are in it: anybody may name any owner."""
     owner = workload.controller
     group = workload.annotations.get(keys.COMPONENT_INDEX, "")
-    return uuid.uuid5(uuid.NAMESPACE_OID, f"{workload.namespace}/{owner.uid if owner else workload.uid}/{group}").hex
+    parts = workload.namespace, owner.uid if owner else workload.uid, group, user_of(workload)
+    return uuid.uuid5(uuid.NAMESPACE_OID, "/".join(parts)).hex
 
 
 def observe(job: JobRecord, workload: Workload, seen: Sighting, users: UserRule) -> None:
@@ -88,10 +94,10 @@ def observe(job: JobRecord, workload: Workload, seen: Sighting, users: UserRule)
     _Update(track, workload, seen).apply(holdings)
 
 
-def observe_deletion(job: JobRecord, uid: str, seen: Sighting) -> None:
-    track = job.tracks.get(uid)
+def observe_deletion(job: JobRecord, workload: ObjectMeta, seen: Sighting) -> None:
+    track = job.tracks.get(workload.uid)
     if track and track.end == FOREVER:
-        _end(track, max(track.changed, seen.undated), RecordedState.DELETED, "")
+        _end(track, max(track.changed, seen.of_deletion(workload)), RecordedState.DELETED, "")
 
 
 def outcome_of(finished: Workload) -> RecordedState:
@@ -148,7 +154,10 @@ class _Update:
         track = self.track
         if not track.reservations and not track.waits:
             self._begin_wait(track.created)
-        if (current := self._current()) and not self._continues(current):
+        current = self._current()
+        if current is None:
+            self._leave_out_unseen_runs(self.ran - track.ran)
+        elif not self._continues(current):
             self._release(current)
         if self.admission:
             self._hold(self.admission, holdings)
@@ -195,6 +204,15 @@ class _Update:
         elif current.eviction is None and new:
             current.eviction = self._eviction(current.end, new[0], names_preemptor=was_next)
         self._begin_wait(current.end)
+        if not was_next:
+            self._leave_out_unseen_runs(self.ran - self.track.ran - (current.end - current.start))
+
+    def _leave_out_unseen_runs(self, seconds: int) -> None:
+        """The status counts the time of runs that came and went in a gap. It was not spent waiting."""
+        wait = self.track.waits[-1]
+        if seconds > 0 and self.reserved and (turned := self._time_of(self.reserved)) > wait.start:
+            wait.end = max(wait.start, turned - seconds)
+            self._begin_wait(self._advance(turned))
 
     def _eviction(self, at: int, reason: str, names_preemptor: bool = True) -> Eviction:
         preemptor = last_preemptor(self.workload) if reason == PREEMPTED and names_preemptor else None

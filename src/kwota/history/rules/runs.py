@@ -132,10 +132,15 @@ def _overlapping(tracks: list[Track]) -> list[list[JobRun]]:
 
 
 def _joined(parts: list[JobRun]) -> JobRun:
-    all_stretches = [stretch for part in parts for stretch in part.stretches]
+    by_start: dict[int, list[RunStretch]] = {}
+    for stretch in (stretch for part in parts for stretch in part.stretches):
+        by_start.setdefault(stretch.start, []).append(stretch)
+        by_start.setdefault(stretch.end, [])
     stretches: list[RunStretch] = []
-    for start, end in pairwise(sorted({edge for each in all_stretches for edge in (each.start, each.end)})):
-        largest = _largest([each.holdings for each in all_stretches if each.start <= start < each.end])
+    current: list[RunStretch] = []  # an autoscaled job may have thousands of slices, but few at a time
+    for start, end in pairwise(sorted(by_start)):
+        current = [each for each in current + by_start[start] if start < each.end]
+        largest = _largest([each.holdings for each in current])
         if stretches and stretches[-1].holdings == largest:
             start = stretches.pop().start
         stretches.append(RunStretch(start, end, largest))

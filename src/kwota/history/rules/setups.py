@@ -83,6 +83,19 @@ class Setups:
         targets = self._targets.get(f"{namespace}/{local_queue}", ())
         return next((name for start, name in reversed(targets) if start <= moment), "")
 
+    def cluster_queues_of(
+        self, namespace: str, local_queue: str, start: int, end: int
+    ) -> Iterator[tuple[str, int, int]]:
+        """The interval, split where the LocalQueue was created or came to lead elsewhere."""
+        queue = ""
+        for since, target in self._targets.get(f"{namespace}/{local_queue}", ()):
+            if since >= end:
+                break
+            if since > start:
+                yield queue, start, since
+            queue, start = target, max(start, since)
+        yield queue, start, end
+
     def local_queues_of(self, cluster_queue: str) -> list[tuple[str, str]]:
         """Namespaces and names, as they last were."""
         keys = (key.partition("/") for key, targets in self._targets.items() if targets[-1][1] == cluster_queue)

@@ -105,12 +105,12 @@ class PeriodTally:
 
     def _add_waits(self, job: JobRecord, life: Life) -> None:
         for wait in life.waits:
-            queue = self._setups.cluster_queue_of(job.namespace, wait.local_queue, wait.start)
-            for party, start, end in self._parts(job, queue, wait.start, wait.end):
-                if wait.held:
-                    self.waits[party].held += end - start
-                else:
-                    self.waits[party].queued += end - start
+            for in_queue in self._setups.cluster_queues_of(job.namespace, wait.local_queue, wait.start, wait.end):
+                for party, start, end in self._parts(job, *in_queue):
+                    if wait.held:
+                        self.waits[party].held += end - start
+                    else:
+                        self.waits[party].queued += end - start
 
     def _add_borrowing(self, pool: Pool, held: list[tuple[int, int, int, UseSum]]) -> None:
         usage: dict[int, int] = defaultdict(int)  # changes, by time

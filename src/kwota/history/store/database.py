@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +14,18 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from kwota.api.names import plain
 from kwota.errors import KwotaError
 
-REVISION = "1"  # the last in migrations/versions
+REVISION = "2"  # the last in migrations/versions
 
 _WRITERS_LOCK = int.from_bytes(b"kwota")
 _PATIENCE_SECONDS = 60
+_POSTGRESQL_OPTIONS = {
+    "client_encoding": "utf8",
+    "connect_timeout": 10,
+    # A host that has vanished, as in a failover, would otherwise be waited for for hours.
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 1000 * _PATIENCE_SECONDS,
+}
 
 
 class DatabaseError(KwotaError):
@@ -27,15 +36,17 @@ class Database:
     """`place` is the path of an SQLite file, or a URL that begins with postgresql://."""
 
     def __init__(self, place: str) -> None:
+        # The callers' threads bound the connections. With a bound here, slow questions would keep the recorder out.
+        engine = partial(create_engine, max_overflow=-1)
         if "://" in place:
             url = _postgresql_url(place)
             self._file, self.name = None, f"postgresql://{url.host or ''}/{url.database or ''}"
-            self._engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+            self._engine = engine(url, pool_pre_ping=True, connect_args=_POSTGRESQL_OPTIONS)
         else:
             self._file, self.name = Path(place).absolute(), plain(place)
             # The driver would begin no transaction before a read, so we begin them all.
             options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
-            self._engine = create_engine(URL.create("sqlite", database=str(self._file)), connect_args=options)
+            self._engine = engine(URL.create("sqlite", database=str(self._file)), connect_args=options)
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +66,9 @@ class Database:
             except OSError as error:
                 raise KwotaError(f"{self.name}: {error.strerror}") from None
         with self.writing() as connection:
-            self._revision(connection)
+            encoding = "UTF8" if self._file else connection.scalar(text("SHOW server_encoding"))
+            if encoding not in ("UTF8", "SQL_ASCII"):  # the second stores any bytes
+                raise KwotaError(f"{self.name}: its encoding {encoding} cannot hold every name; create it as UTF8")
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", f"{__package__}:migrations")
             command.upgrade(config, "head")
@@ -83,6 +96,7 @@ class Database:
         # What a power cut takes of the last transactions, it takes with their positions, so nothing is counted wrong.
         on_a_file = "PRAGMA synchronous=NORMAL", "BEGIN IMMEDIATE"
         with self._transaction(*(on_a_file if self._file else on_a_server)) as connection:
+            self._revision(connection)  # in an upgrade, a newer replica may have migrated it meanwhile
             yield connection
 
     @contextmanager

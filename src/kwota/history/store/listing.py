@@ -37,9 +37,12 @@ def list_jobs(database: Database, readable: Readable, question: JobsQuestion, no
         found = [viewer.job(row.id, _decode_job(row.record)) for row in rows[: question.limit]]
         found.sort(key=lambda job: (job.submitted, job.namespace, job.name))
         more = len(rows) > question.limit
-        if found and (more or not since):  # only the time that the list covers
-            since = max(since, int(found[0].submitted.timestamp()))
-        return JobsAnswer(jobs=found, more=more, gaps=gaps_within(connection, since, until, now))
+        gaps = gaps_within(connection, since, until, now)
+        if found and more:  # only the time that the list covers
+            gaps = [gap for gap in gaps if gap.end > found[0].submitted]
+        elif found and not since:  # that the records begin somewhere is no news, but an earlier outage is
+            gaps = [gap for gap in gaps if gap.start or gap.end > found[0].submitted]
+        return JobsAnswer(jobs=found, more=more, gaps=gaps)
 
 
 def records_of(

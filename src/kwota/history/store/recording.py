@@ -4,11 +4,14 @@ A kind's position is stored in the same transaction as what its changes did. So 
 there, and of two replicas the second to bring a change finds it done.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
+import structlog
 from sqlalchemy import ColumnElement, Connection, func, insert, select, true, update
 
 from kwota.api.concurrent_admission import is_variant
@@ -19,10 +22,20 @@ from kwota.history.rules.lives import Sighting, UserRule, job_id, observe, obser
 from kwota.history.rules.records import FOREVER, Gap, JobRecord
 from kwota.history.rules.runs import first_difference, state_of
 from kwota.history.rules.setups import SetupObject, kept_spec
-from kwota.history.store.coverage import NOT_BEGUN, OUTAGE, SILENCE_SECONDS, UNREADABLE, kept_since, mark_gap
+from kwota.history.store.coverage import (
+    LATE_SECONDS,
+    NOT_BEGUN,
+    OUTAGE,
+    SILENCE_SECONDS,
+    UnreadableObjects,
+    kept_since,
+    mark_gap,
+)
 from kwota.history.store.database import Database, upsert
 from kwota.history.store.days import forget_sums
 from kwota.history.store.schema import clusters, cursors, jobs, setups, workloads
+
+log = structlog.get_logger()
 
 _CHUNK = 500
 _decode_job = msgspec.json.Decoder(JobRecord).decode
@@ -90,10 +103,11 @@ class HistoryRecorder:
                 if batch.kind == Workload.kind:
                     mark_gap(connection, Gap(0, batch.seen, NOT_BEGUN))
             elif was_blind and seen < batch.seen:
-                mark_gap(connection, Gap(seen, batch.seen + 1, OUTAGE))
-            writer = (_JobWriter if batch.kind == Workload.kind else _SetupWriter)(connection, batch)
-            writer.write(changes, last_seen=seen if cursor and was_blind else None)
-            forget_sums(connection, writer.changed_from)
+                # What was still on its way at the last look bears an earlier time, and only a replay brings it.
+                mark_gap(connection, Gap(seen - LATE_SECONDS if batch.listing else seen, batch.seen + 1, OUTAGE))
+            if changes or batch.listing:
+                writer = _JobWriter if batch.kind == Workload.kind else _SetupWriter
+                writer(connection, batch, last_seen=seen if cursor and was_blind else None).write(changes)
             # Until a replay is over, its changes are still dated from before the outage.
             seen = seen if any(each.replayed for each in batch.changes) else max(seen, batch.seen)
             position = batch.position if batch.listing else max(position, batch.position)
@@ -126,21 +140,45 @@ def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
     return (items[at : at + _CHUNK] for at in range(0, len(items), _CHUNK))
 
 
-class _Writer:
-    def __init__(self, connection: Connection, batch: Batch) -> None:
-        self.connection, self.batch = connection, batch
+class _Writer(ABC):
+    """`last_seen` is the start of the gap in which the changes happened, if they did."""
+
+    def __init__(self, connection: Connection, batch: Batch, last_seen: int | None) -> None:
+        self.connection, self.batch, self._last_seen = connection, batch, last_seen
         self.changed_from = FOREVER
+        self._unreadable = UnreadableObjects(connection, batch.kind)
 
-    def sighting(self, now: int, last_seen: int | None) -> Sighting:
+    def write(self, changes: list[ObjectChange]) -> None:
+        if self.batch.listing:
+            for uid in self._unreadable.since.keys() - {each.obj.metadata.uid for each in changes}:
+                self._unreadable.discard(uid, self.batch.seen)
+        self.store(changes)
+        forget_sums(self.connection, self.changed_from)
+
+    @abstractmethod
+    def store(self, changes: list[ObjectChange]) -> None: ...
+
+    def sighting(self, now: int) -> Sighting:
         """What happened in a gap at an unknown time is put at its start, so that nobody pays for the gap."""
-        return Sighting(now, now if last_seen is None else min(now, last_seen))
+        return Sighting(now, now if self._last_seen is None else min(now, self._last_seen))
 
-    def mark_unreadable(self, seen: Sighting) -> None:
-        mark_gap(self.connection, Gap(seen.undated, seen.now + 1, UNREADABLE))
+    @contextmanager
+    def reading(self, change: ObjectChange) -> Iterator[None]:
+        """A ValueError in the block makes the object an unreadable one, and stops nothing else."""
+        is_readable, uid = type(change.obj) is not Object, change.obj.metadata.uid
+        try:
+            yield
+        except ValueError as error:
+            is_readable = False
+            log.error("cannot read object", kind=self.batch.kind, object=change.obj.key, error=str(error))
+        if not is_readable and not change.deleted:
+            self._unreadable.add(uid, self.sighting(change.seen).undated)
+        else:
+            self._unreadable.discard(uid, change.seen)
 
 
 class _JobWriter(_Writer):
-    def write(self, changes: list[ObjectChange], last_seen: int | None) -> None:
+    def store(self, changes: list[ObjectChange]) -> None:
         self._kept_since = kept_since(self.connection)
         changes = [each for each in changes if not is_variant(each.obj.metadata)]
         if self.batch.listing:  # so that a slice comes after the one that it replaces
@@ -150,9 +188,9 @@ class _JobWriter(_Writer):
                 if uid not in listed:
                     changes.append(ObjectChange(Object(metadata=ObjectMeta(uid=uid)), self.batch.seen, deleted=True))
         for chunk in _chunks(changes):
-            self._write(chunk, last_seen)
+            self._store(chunk)
 
-    def _write(self, changes: Sequence[ObjectChange], last_seen: int | None) -> None:
+    def _store(self, changes: Sequence[ObjectChange]) -> None:
         # A Workload stays with the job that it was first seen in, though it may be adopted or orphaned.
         ids = {each.obj.metadata.uid: job_id(each.obj.metadata) for each in changes}
         known = select(workloads.c.uid, workloads.c.job, workloads.c.live).where(workloads.c.uid.in_(ids))
@@ -163,17 +201,13 @@ class _JobWriter(_Writer):
         edited = {identity: _decode_job(record) for identity, record in stored.items()}
         live = {}
         for change in changes:
-            meta, seen = change.obj.metadata, self.sighting(change.seen, last_seen)
+            meta, seen = change.obj.metadata, self.sighting(change.seen)
             job = edited.setdefault(ids[meta.uid], JobRecord(meta.namespace))
-            if isinstance(change.obj, Workload):
-                try:
+            with self.reading(change):
+                if isinstance(change.obj, Workload):
                     observe(job, change.obj, seen, self.batch.users)
-                except ValueError:
-                    self.mark_unreadable(seen)
-            elif not change.deleted:
-                self.mark_unreadable(seen)
             if change.deleted:
-                observe_deletion(job, meta.uid, seen)
+                observe_deletion(job, meta, seen)
             if meta.uid in job.tracks and (self._is_kept(job) or meta.uid in was):
                 live[meta.uid] = not change.deleted
         rows = [job_row(identity, job) for identity, job in edited.items() if self._is_kept(job) or identity in stored]
@@ -191,25 +225,19 @@ class _JobWriter(_Writer):
 
 
 class _SetupWriter(_Writer):
-    def write(self, changes: list[ObjectChange], last_seen: int | None) -> None:
-        if not changes and not self.batch.listing:
-            return
+    def store(self, changes: list[ObjectChange]) -> None:
         current = select(setups).where(setups.c.kind == self.batch.kind, setups.c.until == FOREVER)
         self._current = {row.key: (row.since, row.spec) for row in self.connection.execute(current)}
         if self.batch.listing:
             for key in self._current.keys() - {each.obj.key for each in changes}:
-                self._close(key, self.sighting(self.batch.seen, last_seen).undated)
+                self._close(key, self.sighting(self.batch.seen).undated)
         for change in changes:
-            seen = self.sighting(change.seen, last_seen)
-            if change.deleted:
-                self._close(change.obj.key, seen.undated)
-            elif not isinstance(change.obj, SetupObject):
-                self.mark_unreadable(seen)
-            else:
-                try:
+            seen = self.sighting(change.seen)
+            with self.reading(change):
+                if change.deleted:
+                    self._close(change.obj.key, seen.of_deletion(change.obj.metadata))
+                elif isinstance(change.obj, SetupObject):
                     self._set(change.obj, kept_spec(change.obj), seen)
-                except ValueError:
-                    self.mark_unreadable(seen)
 
     def _set(self, obj: SetupObject, spec: str, seen: Sighting) -> None:
         created = obj.metadata.creation_timestamp

@@ -61,6 +61,8 @@ gaps = Table(
     *_columns(BigInteger, "since", key=True),
     *_columns(BigInteger, "until"),
 )
+# A gap that lasts until the object is mended or gone.
+unreadable = Table("unreadable", metadata, *_columns(Text, "kind", "uid", key=True), *_columns(BigInteger, "since"))
 clusters = Table("clusters", metadata, *_columns(Text, "uid", key=True))  # one row
 
 # Sums of whole days. Those of a day count only while it is in `summed_days`, and can be made again from the above.

@@ -40,6 +40,8 @@ def usage_of(
         if readable is None:  # one namespace's use says nothing of how full a queue was
             sums.add_quota(known, max(since, kept_since(connection)), min(until, last))
         gaps = gaps_within(connection, since, until, now)
+    if not gaps:  # nothing is known of the seconds since the server's last look, so they are not called complete
+        until = max(since, min(until, last))
     groups, unpriced = sums.groups(prices)
     return UsageAnswer(
         by=question.by,
