@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import shlex
 import sys
 import time
 import urllib.request
@@ -13,9 +14,12 @@ from tests.support.control_plane import Daemon, free_port
 
 
 class Controller(Daemon):
-    """`config` holds top-level fields of the Configuration. Stop it, or use it as a context manager."""
+    """`config` holds top-level fields of the Configuration. Stop it, or use it as a context manager.
 
-    def __init__(self, plane, config=None, *, kubeconfig=None, args=("--install",)):
+    `command`, with {kubeconfig} and {config}, runs another controller in its place.
+    """
+
+    def __init__(self, plane, config=None, *, kubeconfig=None, args=("--install",), command=None):
         self.health_port, self.metrics_port = free_port(), free_port()
         self.config = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
@@ -28,9 +32,11 @@ class Controller(Daemon):
         self.config["metrics"] = {"bindAddress": f"127.0.0.1:{self.metrics_port}"} | self.config.get("metrics", {})
         file = plane.folder / f"controller-{self.health_port}.yaml"
         file.write_text(yaml.safe_dump(self.config))
-        command = [sys.executable, "-c", "from kwota.cli.main import main; main()", "controller", *args]
-        flags = ["--kubeconfig", kubeconfig or plane.kubeconfig, "--config", file]
-        super().__init__([*command, *flags], file.with_suffix(".log"))
+        kubeconfig = kubeconfig or plane.kubeconfig
+        argv = [sys.executable, "-c", "from kwota.cli.main import main; main()", "controller", *args]
+        argv += ["--kubeconfig", kubeconfig, "--config", file]
+        other = command and shlex.split(command.format(kubeconfig=kubeconfig, config=file))
+        super().__init__(other or argv, file.with_suffix(".log"))
 
     def ready(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
