@@ -1,7 +1,7 @@
-"""How fast `kwota usage` and `kwota history` answer from a large history, and how fast changes are recorded.
+"""How fast `kwota usage` and `kwota history` answer from a large history.
 
     python -m benchmarks.history                       # a million jobs over a year, in SQLite
-    python -m benchmarks.history --database URL        # in an empty PostgreSQL database
+    python -m benchmarks.history --database URL        # in a PostgreSQL database or a file, which is kept
 
 200 users in 20 queues ask for CPU, memory and GPUs in two flavors. The queues borrow, and a tenth of the jobs are
 preempted once. The times are those of the whole command. It fails if the median of three is over 2 s.
@@ -19,7 +19,7 @@ import uuid
 from datetime import timedelta
 from itertools import islice
 
-from sqlalchemy import insert
+from sqlalchemy import func, insert, select
 
 from kwota.history.questions import as_time
 from kwota.history.rules.records import (
@@ -39,7 +39,7 @@ from kwota.history.store.database import Database
 from kwota.history.store.days import sum_a_day
 from kwota.history.store.recording import Batch, HistoryRecorder, ObjectChange, job_row
 from tests.support import objects
-from tests.support.history import KINDS, LoggedSim
+from tests.support.history import KINDS
 
 QUEUES, USERS, GPU, MOST_SECONDS = 20, 200, "nvidia.com/gpu", 2
 CAUSE = WaitCause(
@@ -63,8 +63,7 @@ def made_up_job(number: int, submitted: int, now: int, chance: random.Random) ->
     return JobRecord(queue, f"job-{number}", "Job", RecordedUser(f"user-{user}"), "main", 0, {f"uid-{number}": track})
 
 
-def fill(database: Database, count: int, days: int, now: int) -> None:
-    first, chance = now - days * DAY, random.Random(0)
+def set_up(database: Database, count: int, days: int, first: int) -> None:
     gpus = max(1, round(count / days / 24 / QUEUES * 3.2 / 2))  # about the mean use, so that there is much borrowing
     quota = {flavor: {"cpu": 4 * gpus, "memory": f"{32 * gpus}Gi", GPU: gpus} for flavor in ("a100", "h100")}
     teams = [f"team-{number}" for number in range(QUEUES)]
@@ -73,8 +72,18 @@ def fill(database: Database, count: int, days: int, now: int) -> None:
     for kind in KINDS:
         changes = [ObjectChange(obj, first) for obj in setup if obj.kind == kind]
         HistoryRecorder(database).record(Batch(kind, 0, 1, first, changes, listing=True))
-    jobs = (made_up_job(number, first + number * days * DAY // count, now, chance) for number in range(count))
-    while part := {uuid.UUID(int=chance.getrandbits(128)).hex: job for job in islice(jobs, 50_000)}:
+
+
+def fill(database: Database, count: int, days: int) -> int:
+    """Goes on where an earlier run has stopped. Returns the time at which the history ends."""
+    if not HistoryRecorder(database).position("Workload"):
+        set_up(database, count, days, int(time.time()) - days * DAY)
+    with database.reading() as connection:
+        first = connection.scalar(select(schema.gaps.c.until))
+        stored = connection.scalar(select(func.count()).select_from(schema.jobs))
+    now, chance = first + days * DAY, random.Random(stored)
+    jobs = (made_up_job(number, first + number * days * DAY // count, now, chance) for number in range(stored, count))
+    while part := {uuid.UUID(int=chance.getrandbits(128)).hex: job for job in islice(jobs, 20_000)}:
         with database.writing() as connection:
             connection.execute(insert(schema.jobs), [job_row(*each) for each in part.items()])
             owned = [{"uid": uid, "job": key, "live": False} for key, job in part.items() for uid in job.tracks]
@@ -83,6 +92,7 @@ def fill(database: Database, count: int, days: int, now: int) -> None:
         connection.execute(schema.cursors.update().values(seen=now))
     while sum_a_day(database):
         pass
+    return now
 
 
 def timed(place: str, command: str) -> tuple[float, float]:
@@ -97,32 +107,18 @@ def timed(place: str, command: str) -> tuple[float, float]:
     return statistics.median(elapsed), statistics.median(cpu)
 
 
-def changes_a_second(database: Database, now: int) -> float:
-    """Of CPU time, for Workloads that are each created, admitted and finished, in batches of 100 changes."""
-    sim = LoggedSim()
-    sim.now = as_time(now)
-    sim.queue("q", cpu=1)
-    for number in range(1000):
-        sim.submit(f"w{number}", "q", cpu=1)
-        sim.finish(f"w{number}")
-        sim.delete("Workload", f"default/w{number}")
-    changes, recorder = [each for each in sim.log if each.obj.kind == "Workload"], HistoryRecorder(database)
-    began = time.process_time()
-    for at in range(0, len(changes), 100):
-        part = changes[at : at + 100]
-        assert recorder.record(Batch("Workload", 1, int(part[-1].obj.metadata.resource_version), part[-1].seen, part))
-    return len(changes) / (time.process_time() - began)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--days", type=int, default=365)
-    parser.add_argument("--database", help="an empty one; by default, a temporary file")
-    given, now = parser.parse_args(), int(time.time())
+    parser.add_argument("--database", help="an empty one, or one that this has filled; by default, a temporary file")
+    parser.add_argument("--fill-only", action="store_true")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Database(place := given.database or f"{folder}/db") as database:
         database.migrate()
-        fill(database, given.jobs, given.days, now)
+        now = fill(database, given.jobs, given.days)
+        if given.fill_only:
+            return
         old = as_time(now - given.days * DAY * 3 // 4).date()
         commands = [
             "usage --by user --since 30d",
@@ -136,7 +132,7 @@ def main() -> None:
         times = [timed(place, command) for command in commands]
         for command, (elapsed, cpu) in zip(commands, times, strict=True):
             print(f"{elapsed:5.2f} s, {cpu:5.2f} s of CPU: kwota {command}")
-        print(f"Recording: {changes_a_second(database, now):.0f} changes a CPU second. Load: {os.getloadavg()[0]:.1f}")
+        print(f"Load: {os.getloadavg()[0]:.1f}")
     if max(times)[0] > MOST_SECONDS:
         sys.exit(f"over {MOST_SECONDS} s")
 
