@@ -83,9 +83,9 @@ def test_without_a_history_it_says_what_the_workload_no_longer_shows(pages):
     page = pages.job(ANN, "default", "big")
     assert (page["noHistory"], page["isRecorded"]) == ("There is no history to show: the disk is full.", False)
     assert titles(page) == ["Submitted", "Waiting for quota", "Running in ClusterQueue a"]
-    assert page["found"]["timeline"]["notes"] == ["It has had 1 eviction. Its earlier runs show as waiting."]
+    assert page["found"]["timeline"]["notes"][0].startswith("It has had 1 eviction. Its earlier runs are left out")
     submit_now(pages.sim, "again", "b", cpu=4, spec={"namespace": "speech"})
-    assert titles(pages.job(ADMIN, "default", "big"))[-1] == "Preempted for speech/again"
+    assert titles(pages.job(ADMIN, "default", "big"))[-2:] == ["Preempted for speech/again", "Waiting for quota"]
     assert "speech" not in str(pages.job(ANN, "default", "big"))
 
 

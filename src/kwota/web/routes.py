@@ -1,5 +1,6 @@
 """The dashboard's routes. A page is the same for everybody and holds no figures: its script asks for those."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 import msgspec
@@ -34,7 +35,7 @@ def dashboard_routes(
     def page(name: str, scripts: tuple[str, ...]) -> Handler:
         body = f"<style>{asset('dashboard/page.css')}</style>{asset('dashboard/frame.html')}"
         script = "\n".join(asset(f"dashboard/{each}.js") for each in (*_SHARED_SCRIPTS, *scripts))
-        body += asset(f"dashboard/{name}.html")
+        body += _html(name)
         html = render_page("Kwota dashboard", "Connecting", body, script, {"signInUrl": sign_in_url}, plots=False)
 
         async def answer(_: web.Request) -> web.Response:
@@ -59,6 +60,10 @@ def dashboard_routes(
     yield web.get(f"{root}job.json", figures(lambda viewer, query: feed.job(viewer, _address(query))))
     yield web.get(f"{root}mine.json", figures(lambda viewer, _: feed.mine(viewer)))
     yield web.get(f"{root}usage.json", figures(lambda viewer, query: feed.charts(viewer, _chart(query))))
+
+
+def _html(name: str) -> str:
+    return re.sub(r"<!-- include (\w+) -->", lambda found: _html(found[1]), asset(f"dashboard/{name}.html"))
 
 
 def _choice(query: Mapping[str, str]) -> Choice:

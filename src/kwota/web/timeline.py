@@ -73,7 +73,8 @@ def shown_timeline(
             steps.append(_eviction(evicted.last_transition_time, evicted.reason, name_of(by.uid) if by else None))
     timeline = _timeline(as_time(record.submitted), steps, *state_of(record), _end(record.end), 0)
     if evictions := sum(count for track in record.tracks.values() for count in track.evictions.values()):
-        timeline.notes.append(f"It has had {counted(evictions, 'eviction')}. Its earlier runs show as waiting.")
+        lost = "Its earlier runs are left out, and its earlier waits are shown as one."
+        timeline.notes.append(f"It has had {counted(evictions, 'eviction')}. {lost}")
     return timeline
 
 
