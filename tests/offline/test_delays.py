@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 import pytest
 
 import kwota
+from kwota.offline.results import QueueSummary, Simulation
 from tests.cli.running import kwota as command
 from tests.support.offline import job, node, queue, save
 
@@ -110,6 +111,13 @@ def test_starving_is_no_gain_in_a_comparison(compare):
     assert (status, words(output)[-1]) == (3, "Worse: main: 1 job would starve, up from 0.")
 
 
+def test_an_end_to_starving_is_no_loss_in_a_comparison(compare):
+    status, output = compare(cpus(2), cpus(4), BLOCKED, "--threshold", "mean=1m")
+    assert (status, "main gains 1 starved 0 starved -1" in words(output)) == (0, True)
+    assert re.search(r"95th pct wait +0s +19h58m +fewer starve", output)
+    assert "though fewer jobs starve" in compare(cpus(2), cpus(4), BLOCKED, "--threshold", "p95=1m")[1]
+
+
 def test_jobs_are_followed_when_their_queue_goes(compare):
     status, output = compare(queue(), queue("other"), OVERTAKEN, "--threshold", "max=1d")
     assert (status, "main loses 0 starved 2 starved +2" in words(output)) == (3, True)
@@ -124,6 +132,23 @@ def test_jobs_are_followed_when_their_queue_goes(compare):
 )
 def test_thresholds_are_on_the_whole_delay(compare, threshold, status):
     assert compare(queue(), queue(**PREEMPTS), OVERTAKEN, "--threshold", threshold)[0] == status
+
+
+@pytest.mark.parametrize("threshold", ["mean=5%", "max=1h", "p95=1h", "mean slowdown=1"])
+def test_a_job_that_always_starves_does_not_switch_a_threshold_off(compare, threshold):
+    rows = [*OVERTAKEN, "huge,main,0,1h,99,0"]
+    status, output = compare(queue(), queue(**PREEMPTS), rows, "--threshold", threshold)
+    assert (status, "of the jobs that do not starve rises" in output) == (3, True)
+    assert compare(queue(**PREEMPTS), queue(), rows, "--threshold", threshold)[0] == 0
+
+
+def test_a_frame_keeps_a_job_that_never_starts_among_the_waits(simulate):
+    assert simulate(cpus(2), BLOCKED).to_polars()["wait"].max() == math.inf
+
+
+def test_a_result_can_be_built_with_the_released_fields_alone():
+    summary = QueueSummary(1, 1, 0, None, 0, 0, {})
+    assert Simulation(0, 1, [], {"main": summary}, [], {}).queues["main"].delay is None
 
 
 @pytest.mark.parametrize("demand", [0.5, 1.25, 3])
@@ -146,6 +171,8 @@ def test_a_stretch_is_by_date_or_from_the_start_and_awaits_nothing_outside_it(si
     for stretch in ({"from_": "2025-03-02", "to": datetime(2025, 3, 4)}, {"from_": "1d", "to": 3 * 86400}):
         jobs = simulate(queue(), rows, **stretch).jobs
         assert [(each.name, each.finished) for each in jobs] == [("day2", 25 * HOUR), ("day3", 49 * HOUR)]
+    with pytest.raises(kwota.KwotaError, match="before --to: they arrive from 2025-03-01 12:00 to 2025-03-05 12:00"):
+        simulate(queue(), rows, from_="2025-03-02", to="2025-03-02")
 
 
 def test_jobs_in_manifests_are_repeated_and_cut_too(tmp_path):

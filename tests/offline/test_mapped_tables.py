@@ -58,6 +58,22 @@ def test_the_flags_that_a_refusal_proposes_read_the_table(tmp_path, queues):
     assert any("left out 1 row with no known run time" in note for note in result["notes"])
 
 
+@pytest.mark.parametrize(
+    ("title", "first", "second"),
+    [("Runtime (min)", "29,5", "90,5"), ("Hours", "0,5", "1,5"), ("Duration [hrs]", "1", "1"), ("Minutes", "60", "60")],
+)
+def test_a_unit_in_a_title_is_proposed_however_the_numbers_are_spelt(tmp_path, queues, title, first, second):
+    file = write(tmp_path / "jobs.csv", f"Team;Submitted;{title};GPUs\nvision;0;{first};1\nvision;0;{second};1\n")
+    [flags] = [line for line in command("simulate", queues, "--trace", file)[1].splitlines() if line.startswith("  --")]
+    result = simulated(queues, "--trace", file, *shlex.split(flags))
+    assert result["queues"]["vision"]["resources"][GPU]["used_hours"] == pytest.approx(2)
+
+
+def test_an_export_among_the_manifests_is_pointed_to_the_flag(tmp_path, queues):
+    with pytest.raises(KwotaError, match=r"If .*sacct.txt is a trace, it goes after --trace"):
+        kwota.simulate(queues, write(tmp_path / "sacct.txt", "JobID|Submit|Elapsed\n1|0|1\n"))
+
+
 def test_what_flags_leave_open_is_noted(tmp_path):
     text, columns = "at,took,n,g\n1,2,3,8\n", {"submit": "at", "duration": "took", "pods": "n", GPU: "g"}
     trace = read_texts(tmp_path, text, columns=columns, queue="vision")

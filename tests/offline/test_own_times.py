@@ -52,6 +52,12 @@ def listed(*docs):
     return {"apiVersion": "v1", "kind": "List", "items": list(docs)}
 
 
+def snapshot_file(folder, *docs):
+    file = folder / "workloads-001.json"
+    file.write_text(json.dumps(listed(*docs)))
+    return file
+
+
 def fates(result):
     return [(each.name, each.submitted, each.finished, each.state) for each in result.jobs]
 
@@ -155,7 +161,7 @@ def test_a_preemption_does_not_doom_a_job_whose_duration_is_only_its_limit(tmp_p
         workload("open", None, LIMIT),
     ):
         urgent = workload("urgent", None, {"priority": 9}, timing={"submit-at": "10s", "duration": "20s"})
-        result = kwota.simulate(save(tmp_path / "in.yaml", *PREEMPTING, doc, urgent))
+        result = kwota.simulate(save(tmp_path / "in.yaml", *PREEMPTING), snapshot_file(tmp_path, doc, urgent))
         assert (*fates(result)[0], result.jobs[0].evictions) == ("open", 0, 120, "finished", 1)
         assert noted(result, "1 job until the time limit")
 
@@ -173,9 +179,24 @@ def test_a_recovery_is_not_taken_for_start_up(tmp_path):
     assert (fates(result), result.jobs[0].evictions) == ([("shaky", 0, 600, "finished")], 0)
     assert "1 workload whose pods have had to recover" in notes[0]
     early = workload("shaky", timing={"submit-at": "0s", "ready-after": "500s", "duration": "100s"})
-    result = kwota.simulate(save(tmp_path / "early.yaml", *setup, early))
+    result = kwota.simulate(save(tmp_path / "in.yaml", *setup), snapshot_file(tmp_path, early))
     assert fates(result) == [("shaky", 0, 600, "finished")]
     assert noted(result, "1 Workload for part of the run")
+
+
+def test_a_slow_start_that_a_person_wrote_is_believed(tmp_path):
+    slow = workload("slow", timing={"submit-at": "0s", "ready-after": "600s", "duration": "100s"})
+    rules = configuration(waitForPodsReady={"timeout": "60s", "requeuingStrategy": {"backoffLimitCount": 1}})
+    result = kwota.simulate(save(tmp_path / "in.yaml", *queue(), rules, slow))
+    assert (result.jobs[0].state, result.jobs[0].runs[0].evicted) == ("deactivated", "PodsReadyTimeout")
+    assert not noted(result, "snapshot")
+
+
+def test_a_job_with_no_uid_counts_once_in_two_exports(tmp_path):
+    docs = [patched(stored_job("nightly", day, day, Complete=day + 9), {"metadata": {"uid": ""}}) for day in (0, 100)]
+    first, both = save(tmp_path / "first.yaml", docs[0]), save(tmp_path / "both.yaml", *docs)
+    result = kwota.simulate(save(tmp_path / "in.yaml", *queue()), trace=[first, both])
+    assert [each.submitted for each in result.jobs] == [0, 100]
 
 
 def test_jobs_of_one_second_keep_the_order_in_which_they_started(tmp_path):

@@ -118,6 +118,16 @@ def test_it_says_where_more_is_not_enough(plan):
     assert plan(cpus(8), rows, "p80<=0", "--target", "max<=1d")["total"] == 6
 
 
+def test_jobs_that_need_none_of_the_resource_do_not_ease_a_target_unnoticed(plan, inputs):
+    idle, busy = [f"idle{n},main,0,1h,0" for n in range(8)], ["a,main,0,1h,2", "b,main,0,1h,2"]
+    found = plan(cpus(4), idle + busy, "p90<=0")
+    assert found["total"] == 2
+    assert any("also count 8 jobs with no cpu, so the 2 with some" in note for note in found["notes"])
+    assert plan(cpus(4), idle + busy, "p90<=0", "--where", "cpu>0")["total"] == 4
+    status, output = command("plan", *inputs(cpus(4), idle), "--target", "p90<=0")
+    assert (status, "no job that starts requests cpu" in output) == (1, True)
+
+
 def test_todays_total_is_tried_before_none_is_said_to_suffice(plan):
     """Given the CPUs, the wide job takes all the memory."""
     rows = ["wide,main,0,10h,4,9", *(f"s{n},main,{n + 1}h,1h,1,1" for n in range(8))]

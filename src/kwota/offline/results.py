@@ -77,10 +77,10 @@ class QueueSummary(msgspec.Struct, frozen=True):
     preemptions: int
     evictions: int
     resources: dict[str, ResourceSummary]
-    starved: int
-    wait_of_all: Waits | None
-    delay: Waits | None
-    slowdown: Waits | None
+    starved: int = 0
+    wait_of_all: Waits | None = None
+    delay: Waits | None = None
+    slowdown: Waits | None = None
 
 
 class Levels(msgspec.Struct, frozen=True):
@@ -100,7 +100,7 @@ class Simulation:
     queues: dict[str, QueueSummary]
     jobs: list[JobResult] = field(repr=False)
     usage: dict[str, dict[str, Levels]] = field(repr=False)
-    quotas: dict[str, dict[str, Levels]] = field(repr=False)
+    quotas: dict[str, dict[str, Levels]] = field(default_factory=dict, repr=False)
     date: datetime | None = None  # of second 0, if the jobs have dates
 
     def to_pandas(self, of: Literal["jobs", "queues"] = "jobs") -> Any:
@@ -115,5 +115,11 @@ class Simulation:
             return [{"cluster_queue": name, **msgspec.structs.asdict(queue)} for name, queue in self.queues.items()]
         if of != "jobs":
             raise KwotaError(f"{of!r} is neither 'jobs' nor 'queues'")
-        names = [*(name for name in JobResult.__struct_fields__ if name != "runs"), "wait"]
-        return [{name: getattr(job, name) for name in names} for job in self.jobs]
+        return [_job_record(job) for job in self.jobs]
+
+
+def _job_record(job: JobResult) -> dict[str, Any]:
+    """A frame's statistics skip what is null, which would hide the jobs that never start."""
+    record = msgspec.structs.asdict(job)
+    del record["runs"]
+    return record | {"wait": math.inf if job.wait is None else job.wait}

@@ -34,8 +34,10 @@ def with_playable_checks(docs: list[Doc], workloads: Iterable[Doc]) -> tuple[lis
             unchecked += [_name(doc)] if playable != rules else []
         if doc["kind"] != AdmissionCheck.kind or _name(doc) in configs:
             kept.append(doc)
-    note = f"Admission checks are left out, as if they passed at once, in {some_of(unchecked)}" if unchecked else ""
-    return kept, [note + ", except those that provision nodes" * bool(configs)] if note else []
+    if not unchecked:
+        return kept, []
+    exception = ", except those that provision nodes" if configs else ""
+    return kept, [f"Admission checks are left out, as if they passed at once, in {some_of(unchecked)}{exception}"]
 
 
 def _delays(workloads: Iterable[Doc], configs: Mapping[str, str]) -> dict[str, list[float]]:

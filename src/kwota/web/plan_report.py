@@ -4,6 +4,7 @@ from html import escape
 
 from kwota.offline.plan.planner import CapacityPlan
 from kwota.offline.plan.tables import conclusion, plan_tables
+from kwota.offline.plan.targets import PlanTarget
 from kwota.offline.plan.trials import Bench
 from kwota.offline.simulate.provenance import provenance
 from kwota.offline.wording import counted, unit_of
@@ -17,19 +18,7 @@ _CURVES = """<section><h2>Delay and use against capacity</h2>
 
 def render_plan(plan: CapacityPlan, bench: Bench) -> str:
     played = [(trial, trial.figures) for trial in plan.trials if trial.figures]
-    curves = [
-        {
-            "target": target.text,
-            "figure": str(target.figure),
-            "isTime": target.figure.measure == "delay",
-            "most": target.most,
-            "values": values,
-            "texts": [f"{target.figure} {target.figure.spell(value)}" for value in values],
-            "meets": list(map(target.allows, values)),
-        }
-        for target in bench.targets
-        for values in [[figures[target.text] for _, figures in played]]
-    ]
+    curves = [_curve(target, [figures[target.text] for _, figures in played]) for target in bench.targets]
     data = {
         "label": unit_of(plan.resource).label,
         "answer": plan.total,
@@ -43,3 +32,15 @@ def render_plan(plan: CapacityPlan, bench: Bench) -> str:
     body += render_tables(plan_tables(plan, bench.targets, all_trials=True))
     body += render_tables(provenance(bench.study), "about")
     return report_page("Kwota plan", counted(bench.study.job_count, "job"), body, ["plan"] if played else [], data)
+
+
+def _curve(target: PlanTarget, values: list[float]) -> dict[str, object]:
+    return {
+        "target": target.text,
+        "figure": str(target.figure),
+        "isTime": target.figure.measure == "delay",
+        "most": target.most,
+        "values": values,
+        "texts": [f"{target.figure} {target.figure.spell(value)}" for value in values],
+        "meets": list(map(target.allows, values)),
+    }

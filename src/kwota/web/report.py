@@ -46,10 +46,11 @@ def report_page(title: str, subtitle: str, body: str, scripts: Sequence[str], da
 
 
 def render_tables(tables: Iterable[Table], style: str = "") -> str:
-    return "".join(
-        f'<div class="{style}{" compared" * ("After" in table.headings)}">{render_table(table)}</div>'
-        for table in tables
-    )
+    parts = []
+    for table in tables:
+        classes = f"{style} compared" if "After" in table.headings else style
+        parts.append(f'<div class="{classes}">{render_table(table)}</div>')
+    return "".join(parts)
 
 
 def _point_count(result: Simulation) -> int:

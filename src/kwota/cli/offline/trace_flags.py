@@ -54,7 +54,8 @@ def reading_traces(
 
     columns, units = _pairs("--column", column, "TITLE"), _pairs("--unit", unit, "UNIT")
     request = TraceRequest(tuple(trace or ()), queue, columns, units, amounts, tuple(where or ()), header, overruns)
-    if history and (stray := ["--trace"] * bool(trace) + request.given()):
+    stray = ["--trace", *request.given()] if trace else request.given()
+    if history and stray:
         raise KwotaError(f"--history takes the place of a trace, so leave out {' and '.join(stray)}")
     if (since or until) and not history:
         raise KwotaError("--since and --until choose a period of --history, so they need it")

@@ -74,6 +74,9 @@ class Planner:
         if not sounding.trial.meets:
             notes = [*plan.notes, *self._on_nodes(_AMPLE)]
             return msgspec.structs.replace(plan, unlimited=sounding.trial.figures, causes=sounding.causes, notes=notes)
+        if not sounding.holders:  # the answer would be 0, but the cause is nearly always a column that was not read
+            problem = f"nothing to plan: no job that starts requests {scaler.resource}"
+            raise KwotaError("\n".join([problem, *sounding.notes]))
         search = CapacitySearch(sounding.guess, ceiling // scaler.step, self._around)
         steps, trials = self._search(search, sounding)
         self.answer = total = steps * scaler.step
@@ -98,7 +101,8 @@ class Planner:
         step = self._scaler.step
         ample, on_nodes = _AMPLE // step * step, self._node_total()
         fitting = [] if on_nodes is None else [on_nodes // step * step]
-        totals = list(dict.fromkeys([*fitting, ample, -(-self._scaler.current // step) * step]))
+        today = (self._scaler.current + step - 1) // step * step  # rounded up to a step
+        totals = list(dict.fromkeys([*fitting, ample, today]))
         with Workers(self._bench.sounding, self._cores) as workers:
             for position, total in enumerate(totals):
                 self._wait(workers, total, partial(iter, totals[position:]), lambda: 2 + 2 * self._around)
@@ -122,7 +126,8 @@ class Planner:
         def meets(steps: int) -> bool:
             total = steps * step
             if steps == search.ceiling:
-                consulted.update({total: sounding.trial} if total < _AMPLE - step else {})
+                if total < _AMPLE - step:  # the ample total stands for no limit, and is not shown
+                    consulted[total] = sounding.trial
                 return True
             self._wait(workers, total, upcoming, lambda: search.trials_left(known()))
             return consulted.setdefault(total, workers.results[total]).meets
@@ -173,12 +178,15 @@ class Planner:
 
     def _remarks(self, total: int, trials: Mapping[int, Trial], sounding: Sounding) -> Iterator[str]:
         scaler, answer = self._scaler, trials[total]
-        if not sounding.is_requested:
-            yield f"No job that starts requests {scaler.resource}"
+        if sounding.bystanders:
+            yield (
+                f"The targets also count {counted(sounding.bystanders, 'job')} with no {scaler.resource}, so the "
+                f"{sounding.holders:,} with some may fare worse than they say. --where can leave those out of a trace"
+            )
         if not scaler.current:
             yield f"The set-up has no quota of {scaler.resource}, so the total is split evenly"
         if answer.starved:
-            yield f"The target allows that {counted(answer.starved, 'job')} would starve. A target on max does not"
+            yield f"{counted(answer.starved, 'job')} would starve at this total. To allow none, add --target 'max<=7d'"
             yield from answer.starving
         below = (trial for each, trial in sorted(trials.items()) if each < total and each % scaler.step == 0)
         if stray := [amount_text(trial.total) for trial in below if trial.meets]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kwota.offline.plan.planner import CapacityPlan
 from kwota.offline.plan.targets import PlanTarget
 from kwota.offline.plan.trials import Trial
+from kwota.offline.results import Waits
 from kwota.offline.simulate.tables import Table, percent
 from kwota.offline.wording import amount_text, counted, some_of, span, unit_of
 
@@ -44,16 +45,13 @@ def plan_tables(plan: CapacityPlan, targets: Sequence[PlanTarget], all_trials: b
 
 
 def _quota(plan: CapacityPlan) -> Table:
-    def row(name: str, now: float, planned: float, *delays: str) -> tuple[str, ...]:
+    def row(name: str, now: float, planned: float, delay: Waits | None = None) -> tuple[str, ...]:
         change = ("+" if planned > now else "-") + amount_text(abs(planned - now)) if planned != now else ""
-        return name, amount_text(now), amount_text(planned), change, *(delays or ("", ""))
+        p95, longest = (span(delay.p95), span(delay.longest)) if delay else ("", "")
+        return name, amount_text(now), amount_text(planned), change, p95, longest
 
     (delays,) = (trial.delays or {} for trial in plan.trials if trial.total == plan.total)
-    rows = [
-        row(name, plan.current.queues[name], amount, *((span(each.p95), span(each.longest)) if each else ()))
-        for name, amount in plan.queues.items()
-        for each in [delays[name]]
-    ]
+    rows = [row(name, plan.current.queues[name], amount, delays[name]) for name, amount in plan.queues.items()]
     rows += [row(f"Cohort {name}", plan.current.cohorts[name], amount) for name, amount in plan.cohorts.items()]
     return Table("Quota", ("Queue", "Now", "Planned", "Change", "95th pct delay", "Longest delay"), rows, 1)
 

@@ -42,7 +42,8 @@ class Sounding:
     trial: Trial
     notes: list[str]
     jobs_by_queue: Mapping[str | None, int]
-    is_requested: bool  # some job holds the resource
+    holders: int  # jobs that were admitted with some of the resource
+    bystanders: int  # and with none
     guess: int = 0
     causes: list[str] = field(default_factory=list)
 
@@ -101,13 +102,14 @@ class Bench:
         weigher = _Weigher(self.scaler.resource, self.study.job_count, pulse)
         result = self.study.play(setup, weigher)
         trial, counts = self._judged(total, result), Counter(job.cluster_queue for job in result.jobs)
-        is_requested = any(weigher.amounts.values())
+        holders = sum(amount > 0 for amount in weigher.amounts.values())
+        bystanders = len(weigher.amounts) - holders
         if not trial.meets:
             causes = causes_of(result, self.targets, lambda spectator: self.study.play(setup, spectator))
-            return Sounding(trial, result.notes, counts, is_requested, causes=causes)
+            return Sounding(trial, result.notes, counts, holders, bystanders, causes=causes)
         jobs = [SizedJob(job, weigher.amounts.get(id(job), 0)) for job in result.jobs]
         guess = first_guess(jobs, setup, self.scaler, self.targets, total // self.scaler.step)
-        return Sounding(trial, result.notes, counts, is_requested, guess)
+        return Sounding(trial, result.notes, counts, holders, bystanders, guess)
 
     def _judged(self, total: int, result: Simulation) -> Trial:
         figures = {target.text: target.value(result.jobs) for target in self.targets}

@@ -1,5 +1,6 @@
 """Whether a second set-up is worse for the jobs of some queue, and by more than is allowed."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -29,6 +30,10 @@ class Fates(NamedTuple):
     @property
     def more_starved(self) -> int:
         return sum(job.starves for job in self.after) - sum(job.starves for job in self.before)
+
+    def served_in_both(self) -> "Fates":
+        pairs = [(old, new) for old, new in zip(*self, strict=False) if not (old.starves or new.starves)]
+        return Fates([old for old, _ in pairs], [new for _, new in pairs])
 
 
 def fates_by_queue(before: Simulation, after: Simulation) -> dict[str, Fates]:
@@ -89,6 +94,12 @@ def breaches(before: Simulation, after: Simulation, thresholds: Sequence[Thresho
         for threshold in applying:
             figure = threshold.figure
             old, new = map(figure.of, fates)
+            whose = ""
+            if old == math.inf and not fates.more_starved:  # nothing is above endless, so any change would pass
+                old, new = map(figure.of, fates.served_in_both())
+                whose = " of the jobs that do not starve"
             if threshold.is_exceeded(old, new):
-                change = f"the {figure} rises from {figure.spell(old)} to {figure.spell(new)}"
-                yield Breach(queue, threshold.text, old, new, f"{queue}: {change}, which is over {threshold.text}")
+                change = f"the {figure}{whose} rises from {figure.spell(old)} to {figure.spell(new)}"
+                though = ", though fewer jobs starve" if fates.more_starved < 0 else ""
+                message = f"{queue}: {change}, which is over {threshold.text}{though}"
+                yield Breach(queue, threshold.text, old, new, message)

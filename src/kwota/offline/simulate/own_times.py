@@ -1,13 +1,11 @@
-"""Jobs among the manifests that have run before: kubectl's output, and snapshots that do not say how jobs end."""
+"""Jobs among the manifests that have run before, as kubectl prints them, are played by the dates that they bear."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
-from kwota.api import annotations
-from kwota.api.annotations import DURATION, ENDS, READY_AFTER, SUBMIT_AT, Ends
+from kwota.api.annotations import DURATION, ENDS, SUBMIT_AT
 from kwota.api.config import Configuration
 from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, put
 from kwota.api.workload import Workload
@@ -18,16 +16,14 @@ from kwota.offline.pasts import (
     arrival_order,
     guess_notes,
     latest_time,
-    limit_of,
     naming,
     past_of,
     without_twins,
 )
 from kwota.offline.setup import is_job, is_other_job
+from kwota.offline.simulate.early_snapshots import with_endings
 from kwota.offline.snapshot import copy_workloads
 from kwota.offline.wording import counted
-
-_WHOLE_SECONDS = re.compile(r"\d+s")
 
 
 class DatedManifests(NamedTuple):
@@ -38,7 +34,7 @@ class DatedManifests(NamedTuple):
 
 def with_own_times(manifests: Sequence[Manifest], config: Configuration, start: datetime | None) -> DatedManifests:
     """Each job's past becomes the annotations that it lacks. Second 0 is the first job, or an earlier `start`."""
-    mended, notes = _with_endings(manifests, config)
+    mended, notes = with_endings(manifests, config)
     dated = [
         each
         for each in mended
@@ -103,37 +99,7 @@ def _timed(docs: list[Doc], now: datetime, start: datetime) -> tuple[list[Doc], 
             seconds, ends = durations.of(doc, past)
             own |= {DURATION: f"{seconds:.0f}s", ENDS: ends.value}
         timed.append(put(put(doc, ("status",), None), ("metadata", "annotations"), own | annotations_of(doc)))
-    left_out = len(docs) - len(timed)
-    return timed, guess_notes(jobs) + [f"Left out {counted(left_out, 'Job')} that ended without running"] * bool(
-        left_out
-    )
-
-
-def _with_endings(manifests: Sequence[Manifest], config: Configuration) -> tuple[list[Manifest], list[str]]:
-    """An early snapshot gives a job that has not ended exactly its limit, and a recovery counts as start-up there."""
-    mended, count, slow = [], 0, 0
-    rules = config.wait_for_pods_ready
-    for each in manifests:
-        stated = annotations_of(each.body)
-        is_early = all(_WHOLE_SECONDS.fullmatch(stated.get(key, "")) for key in (SUBMIT_AT, READY_AFTER, DURATION))
-        if each.kind == Workload.kind and is_job(each) and is_early and ENDS not in stated:
-            ready, duration = (
-                annotations.ready_after(stated) or timedelta(),
-                annotations.duration(stated) or timedelta(),
-            )
-            limit = limit_of(each.body)
-            is_open = limit and duration == max(timedelta(seconds=limit) - ready, timedelta())
-            changes = {ENDS: (Ends.AT_LIMIT if is_open else Ends.SUCCEEDED).value}
-            if rules and ready > rules.timeout:  # it was not evicted, so its start-up cannot have taken so long
-                changes |= {READY_AFTER: "0s", DURATION: f"{(ready + duration).total_seconds():.0f}s"}
-                slow += 1
-            count += not is_open
-            each = replace(each, body=put(each.body, ("metadata", "annotations"), stated | changes))
-        mended.append(each)
-    notes = [f"Nothing says whether {counted(count, 'Workload')} failed; a new snapshot does, in {ENDS}"] * bool(count)
-    if slow:
-        notes.append(
-            f"Took the {READY_AFTER} of {counted(slow, 'Workload')} for part of the run, as it is beyond the timeout "
-            f"of waitForPodsReady. With {ENDS} it is believed"
-        )
-    return mended, notes
+    notes = guess_notes(jobs)
+    if left_out := len(docs) - len(timed):
+        notes.append(f"Left out {counted(left_out, 'Job')} that ended without running")
+    return timed, notes

@@ -59,8 +59,7 @@ class Scenario:
         times = [*map(_submit_time, jobs), *(row.submit for row in trace.rows)]
         within = [position for position, time in enumerate(times) if first <= time < last]
         if not within:
-            arrive = f"they arrive from {span(min(times, default=0))} to {span(max(times, default=0))} after the start"
-            raise KwotaError(f"no job arrives between --from and --to: {arrive}")
+            raise KwotaError(f"no job arrives after --from and before --to: they arrive {_extent(times, trace.start)}")
         if len(within) < len(times):
             notes.append(f"{len(within):,} of {counted(len(times), 'job')} arrive in the stretch, which begins idle")
         if len(within) * self.demand > MAX_JOBS:
@@ -82,6 +81,13 @@ class Scenario:
         for turn, position in enumerate(sorted(chosen, key=likeness.__getitem__)):
             copies[position] = int(offset + (turn + 1) * self.demand) - int(offset + turn * self.demand)
         return copies
+
+
+def _extent(times: Sequence[float], start: datetime | None) -> str:
+    first, last = min(times, default=0), max(times, default=0)
+    if start is None:
+        return f"from {span(first)} to {span(last)} after the start"
+    return f"from {start + timedelta(seconds=first):%F %H:%M} to {start + timedelta(seconds=last):%F %H:%M}"
 
 
 def _likeness(row: Row) -> tuple[str, float]:

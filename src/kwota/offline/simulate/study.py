@@ -38,6 +38,7 @@ from kwota.offline.wording import counted
 File = str | Path
 
 _TRACE_ENDINGS = (".csv", ".swf", ".csv.gz", ".swf.gz")
+_TEXT_ENDINGS = (".txt", ".tsv", ".psv", ".out", ".log")  # of a trace more often than of a manifest
 _MAKE_A_WHOLE_SETUP = {"ResourceFlavor", "ClusterQueue", "LocalQueue"}
 
 
@@ -47,10 +48,8 @@ class Study:
     def __init__(
         self, files: Sequence[File], traces: TraceRequest, config: File | None = None, scenario: Scenario | None = None
     ) -> None:
-        if stray := next((file for file in files if str(file).lower().endswith(_TRACE_ENDINGS)), None):
-            raise KwotaError(f"{stray}: a trace goes after --trace")
         self._defaults = load_configuration(None)
-        self._written, self._config = read_files(files, config, self._defaults)
+        self._written, self._config = _read_manifests(files, config, self._defaults)
         queues = self._simulated([each for each in self._written if not _is_any_job(each)], self._config)
         trace = read_traces(traces, _vocabulary(queues))
         self._manifests, notes, start = with_own_times(self._written, self._config, trace.start)
@@ -151,6 +150,23 @@ def simulate(
     )
     study = Study(files, traces, config, Scenario(demand, from_, to, checkpoint, seed))
     return study.play(study.setup)
+
+
+def _read_manifests(
+    files: Sequence[File], config: File | None, defaults: Configuration
+) -> tuple[list[Manifest], Configuration]:
+    if trace := _first_with_ending(files, _TRACE_ENDINGS):
+        raise KwotaError(f"{trace}: a trace goes after --trace")
+    try:
+        return read_files(files, config, defaults)
+    except KwotaError as error:
+        if text := _first_with_ending(files, _TEXT_ENDINGS):
+            raise KwotaError(f"{error}\nIf {text} is a trace, it goes after --trace") from None
+        raise
+
+
+def _first_with_ending(files: Sequence[File], endings: tuple[str, ...]) -> File | None:
+    return next((file for file in files if str(file).lower().endswith(endings)), None)
 
 
 def _is_any_job(manifest: Manifest) -> bool:

@@ -136,8 +136,7 @@ def _verdict(queue: str, fates: Fates) -> tuple[str, ...]:
     if more := fates.more_starved:
         was, now = (f"{sum(job.starves for job in jobs):,} starved" for jobs in fates)
         return queue, "loses" if more > 0 else "gains", was, now, f"{more:+,}"
-    served = [pair for pair in zip(*fates, strict=False) if not any(job.starves for job in pair)]
-    old, new = (_Measure(Figure("mean").of(pair[side] for pair in served), span) for side in (0, 1))
+    old, new = (_Measure(Figure("mean").of(jobs), span) for jobs in fates.served_in_both())
     change = _change(old, new)
     verdict = {"+": "loses", "-": "gains", "": "no change"}[change[:1]]
     starved = sum(job.starves for job in fates.after)
@@ -156,10 +155,19 @@ def _changes(before: Simulation, after: Simulation, fates: dict[str, Fates]) -> 
         for position, name in enumerate(shown):
             was, now = pairs[name]
             change = _change(was, now)
-            if jobs and jobs.more_starved > 0 and change.startswith("-") and name.endswith(_OF_HOW_JOBS_FARE):
-                change = "more starve"  # the rest wait less only because those are out of their way
+            if jobs and name.endswith(_OF_HOW_JOBS_FARE):
+                change = _unless_by_starving(change, jobs)
             rows.append(("" if position else queue, name, str(was), str(now), change))
     return Table("What changes", ("Queue", "Measure", "Before", "After", "Change"), rows, 2)
+
+
+def _unless_by_starving(change: str, fates: Fates) -> str:
+    """Where jobs starve, the rest may wait less only because those are out of their way."""
+    if fates.more_starved > 0 and change.startswith("-"):
+        return "more starve"
+    if fates.more_starved < 0 and change.startswith("+"):
+        return "fewer starve"
+    return change
 
 
 def _differ(was: _Measure, now: _Measure) -> bool:

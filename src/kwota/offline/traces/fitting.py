@@ -38,8 +38,8 @@ def fitted(source: str, trace: Trace, vocabulary: Vocabulary, queue: str | None,
         elif not queue and shape.namespace not in ("", namespace):
             respelt[f"{shape.namespace[:63]} as {namespace}"] += count
         allowed = tuple(each for each in shape.requests if vocabulary.allows(each[0]))
-        for resource, _ in shape.requests if len(allowed) < len(shape.requests) else ():
-            uncovered[resource] += count * (not vocabulary.allows(resource))
+        if len(allowed) < len(shape.requests):
+            uncovered.update({resource: count for resource, _ in shape.requests if not vocabulary.allows(resource)})
         requests = allowed if trace.is_export else shape.requests
         shape = JobShape(namespace, name, shape.priority, shape.pods, requests)
         shape = shapes.setdefault(shape, shape)
@@ -47,7 +47,7 @@ def fitted(source: str, trace: Trace, vocabulary: Vocabulary, queue: str | None,
             row.shape = shape
 
     remarks = [f"read {some_of(list(respelt))}, for {counted(respelt.total(), 'job')}"] if respelt else []
-    if lacking := [f"{name} ({counted(count, 'job')})" for name, count in uncovered.items() if count]:
+    if lacking := [f"{name} ({counted(count, 'job')})" for name, count in uncovered.items()]:
         kept = f"no queue covers {some_of(lacking, 10)}, so those never start. --column RESOURCE= leaves one out"
         remarks.append(f"left out {some_of(lacking, 10)}, which no queue covers" if trace.is_export else kept)
     remarks += [*_doubts(shapes.values(), vocabulary), *_fractions(trace.rows, shapes.values())]

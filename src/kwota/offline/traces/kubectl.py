@@ -137,7 +137,8 @@ class _Dump:
         row = Row(fields["name"] or name, submit, duration, limit, shape, fields["user"])
         row.ends = Ends.FAILED if past.failed else Ends.SUCCEEDED
         is_for_a_job = owner and owner.kind == "Job" and keys.SLICE_REPLACEMENT_FOR not in meta.annotations
-        row.identity = owner.uid if owner and is_for_a_job else meta.uid
+        uid = owner.uid if owner and is_for_a_job else meta.uid
+        row.identity = uid or f"{meta.namespace}/{meta.name} {submit}"  # an export that was tidied has no uid
         return row
 
     def _default_queue(self, namespace: str) -> str:

@@ -58,8 +58,10 @@ def columns_of(sheet: Sheet, request: TraceRequest, vocabulary: Vocabulary) -> d
 
 
 def _missing_times(fields: Collection[str]) -> list[str]:
-    has_length = "duration" in fields or all(name in fields for name in _RUN)
-    return ["submit"] * ("submit" not in fields) + ["duration"] * (not has_length)
+    missing = [] if "submit" in fields else ["submit"]
+    if "duration" not in fields and not all(name in fields for name in _RUN):
+        missing.append("duration")
+    return missing
 
 
 def _resembling(title: str, wanted: Collection[str]) -> str | None:

@@ -20,7 +20,11 @@ _TITLES = {
     "name": ("name", "job_?name", "job_?id", "id", "job", "(pod|task|instance)_(name|id|sn)"),
     "queue": (r"(.*_)?(queue|vc|account|team|project|partition|tenant|organization|org|group)(_name|_id)?",),
     "submit": (r"(.*_)?(submit|submitted|submission|arrival|arrive|creation|created|create|queued|enqueue)(_.*)?",),
-    "duration": (r"(.*_)?(duration|run_?time|elapsed)(_.*)?", r"(exec|execution|wall)_?time(_.*)?"),
+    "duration": (
+        r"(.*_)?(duration|run_?time|elapsed)(_.*)?",
+        r"(exec|execution|wall)_?time(_.*)?",
+        r"((run|wall)_)?(hours|hrs|minutes|mins|seconds|secs)",
+    ),
     "start": (r"(.*_)?(start|started|scheduled|begin|launch)(_.*)?",),
     "end": (r"(.*_)?(end|ended|finish|finished|deletion|completion|completed|stop)(_.*)?",),
     "limit": (r"(.*_)?(time_?limit|limit_time|wall_?time_req[a-z]*)(_.*)?",),
@@ -33,7 +37,12 @@ _RESOURCE_TITLES = {
     "cpu": (_COUNT_OF.format("cpu|core", "milli|cores"),),
     "memory": (_COUNT_OF.format("mem|memory|ram", "[kmg]i?b|bytes"),),
 }
-_TIME_UNITS = {"ms": "ms", "millis": "ms", "min": "m", "mins": "m", "minutes": "m", "h": "h", "hours": "h", "days": "d"}
+_TIME_UNITS = {
+    **dict.fromkeys(("ms", "millis", "milliseconds"), "ms"),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), "m"),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), "h"),
+    **dict.fromkeys(("d", "day", "days"), "d"),
+}
 _SIZE_UNITS = {"milli": "m", "kb": "Ki", "kib": "Ki", "mb": "Mi", "mib": "Mi", "gb": "Gi", "gib": "Gi", "bytes": "1"}
 
 
@@ -55,6 +64,15 @@ def _is_time(text: str) -> bool:
     except ValueError:
         return cells.is_number(text)  # it may be in a small unit
     return bool(text)
+
+
+def _number(text: str) -> float | None:
+    """As a spreadsheet may show it."""
+    try:
+        text = cells.plain(text, decimal_commas=False)
+    except ValueError:
+        return None
+    return float(text) if cells.is_number(text) else None
 
 
 def _is_quantity(text: str) -> bool:
@@ -130,8 +148,10 @@ class _Guess:
                     self._titles[field] = title
 
     def _numbers(self, field: str) -> list[float]:
+        """Empty unless most cells are numbers. A stray cell is named once the table is read."""
         values = self._values.get(self._titles.get(field, ""), [])
-        return [float(value) for value in values] if all(map(cells.is_number, values)) else []
+        numbers = [number for value in values if (number := _number(value)) is not None]
+        return numbers if 2 * len(numbers) > len(values) else []
 
     def _unit(self, field: str) -> str | None:
         numbers, last_word = self._numbers(field), _words(self._titles[field]).rpartition("_")[2]
@@ -149,9 +169,9 @@ class _Guess:
         pods = self._numbers("pods")
         for field in self._titles.keys() - _TITLES.keys():
             if len(amounts := self._numbers(field)) == len(pods):
-                alone, together = (
-                    [a for a, n in zip(amounts, pods, strict=True) if (n > 1) == many] for many in (0, 1)
-                )
+                jobs = list(zip(amounts, pods, strict=True))
+                alone = [amount for amount, count in jobs if count <= 1]
+                together = [amount for amount, count in jobs if count > 1]
                 if max(together, default=0) > max(alone, default=0):
                     return True
         return False
