@@ -74,6 +74,11 @@ def test_an_export_among_the_manifests_is_pointed_to_the_flag(tmp_path, queues):
         kwota.simulate(queues, write(tmp_path / "sacct.txt", "JobID|Submit|Elapsed\n1|0|1\n"))
 
 
+def test_a_name_that_looks_like_yaml_does_not_make_a_csv_file_a_dump(tmp_path, queues):
+    trace = write(tmp_path / "jobs.csv", OWN + "kind: test,vision,0,1h,,1\n")
+    assert [each.name for each in kwota.simulate(queues, trace=trace).jobs] == ["kind: test"]
+
+
 def test_what_flags_leave_open_is_noted(tmp_path):
     text, columns = "at,took,n,g\n1,2,3,8\n", {"submit": "at", "duration": "took", "pods": "n", GPU: "g"}
     trace = read_texts(tmp_path, text, columns=columns, queue="vision")

@@ -58,7 +58,8 @@ def _read(file: str | Path | TraceTable, request: TraceRequest, vocabulary: Voca
 
 def _read_text(source: str, content: bytes, is_swf: bool, request: TraceRequest, vocabulary: Vocabulary) -> Trace:
     encoding = json.detect_encoding(content)  # PowerShell writes kubectl's output as UTF-16
-    if _DUMP_START.search(content[:_SNIFFED_BYTES].decode(encoding, "replace")):
+    is_csv = ".csv" in Path(source.lower()).suffixes  # a job's name may look like a line of YAML
+    if not is_csv and _DUMP_START.search(content[:_SNIFFED_BYTES].decode(encoding, "replace")):
         return read_dump(source, content.decode(encoding), request, vocabulary)
     line_count = _count_lines(source, content)
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", newline="")
