@@ -7,7 +7,9 @@ import msgspec
 import pytest
 
 from kwota.api import keys
+from kwota.api.cluster import Namespace
 from kwota.api.config import WaitForPodsReady
+from kwota.api.selectors import LabelSelector
 from kwota.api.viewer import Viewer
 from kwota.cli.explain.printing import print_explanations
 from kwota.errors import KwotaError
@@ -201,6 +203,23 @@ def test_naming_a_foreign_workload_as_a_predecessor_tells_nothing_of_it(sim):
     notes = {keys.ELASTIC: "true", keys.SLICE_REPLACEMENT_FOR: "secret/secret-holder"}
     sim.submit("mine", "q", gpu=1, spec={"metadata": {"annotations": notes}})
     assert explain(sim).cause.code == "InsufficientQuota"
+
+
+def test_a_selector_of_namespaces_is_not_quoted(sim):
+    by_name = {"kubernetes.io/metadata.name": "secret"}
+    sim.apply(objects.build(Namespace, "default"))
+    sim.queue("q", gpu=1, spec={"namespaceSelector": {"matchLabels": by_name}})
+    sim.submit("mine", "q", gpu=1)
+    assert explain(sim).cause.summary == "ClusterQueue q has a namespaceSelector, which default fails."
+    config = msgspec.structs.replace(
+        state_of(sim).config, managed_jobs_namespace_selector=LabelSelector(match_labels=by_name)
+    )
+    doc = job("draft", 1)
+    doc["metadata"] |= {"namespace": "default", "uid": "draft"}
+    state = seen_by_tenant(sim, config=config)
+    [own], [whole] = (Submissions(each).outcomes([doc]) for each in (state, replace(state, viewer=Viewer())))
+    assert own.cause.summary == "Namespace default is outside managedJobsNamespaceSelector."
+    assert "secret" in whole.cause.summary
 
 
 def test_notes_are_withheld_but_not_that_there_are_some(sim):

@@ -13,7 +13,8 @@ import pytest
 
 from kwota.api import keys
 from kwota.api.annotations import AFTER
-from kwota.api.config import FairSharingConfig, WaitForPodsReady
+from kwota.api.cluster import Namespace
+from kwota.api.config import AdmissionFairSharingConfig, FairSharingConfig, WaitForPodsReady
 from kwota.api.dependencies import Link, Record, with_record
 from kwota.api.quantity import parse_quantity
 from kwota.api.status import Phase, phase_of
@@ -43,25 +44,38 @@ class Tenants:
         self._pick = pick = random.Random(seed)
         fair = FairSharingConfig(preemption_strategies=("LessThanOrEqualToFinalShare", "LessThanInitialShare"))
         readiness = WaitForPodsReady(timeout=timedelta(seconds=40), block_admission=pick.random() < 0.5)
+        self._by_usage = pick.choice([None, None, AdmissionFairSharingConfig(usage_half_life_time=timedelta(hours=1))])
         self.sim = sim = Sim(
-            fair_sharing=pick.choice([None, fair]), wait_for_pods_ready=pick.choice([None, None, None, readiness])
+            fair_sharing=pick.choice([None, fair]),
+            wait_for_pods_ready=pick.choice([None, None, None, readiness]),
+            admission_fair_sharing=self._by_usage,
         )
+        sim.apply(*(objects.build(Namespace, each) for each in NAMESPACES))
         self._has_racks, self._made = pick.random() < 0.25, 0
         if self._has_racks:
             nodes = (racks.node(f"b/r{n}/n{n}", 3, allocatable={"gpu": 4}) for n in range(2))
             sim.apply(racks.topology(), racks.racked_flavor("default"), *nodes)
-        sim.apply(objects.admission_check("gate"), *(objects.cohort(name, parent=up) for name, up in COHORTS.items()))
+        check = objects.admission_check("gate")
+        answerer = pick.choice([check.spec.controller_name, keys.PROVISIONING_CONTROLLER])
+        sim.apply(msgspec.structs.replace(check, spec=msgspec.structs.replace(check.spec, controller_name=answerer)))
+        sim.apply(*(objects.cohort(name, parent=up) for name, up in COHORTS.items()))
         for name in QUEUES:
             sim.apply(*(objects.local_queue(f"{each}-{name}", name, each) for each in NAMESPACES), self._queue(name))
             sim.policy(name, **{section: rule for section, rule in self._rules().items() if pick.random() < 0.2})
 
     def _queue(self, name):
         queue = random_queue(self._pick, name, ["default"])
-        if self._pick.random() < 0.1:
-            checked = objects.cluster_queue(name, {}, admissionChecksStrategy={"admissionChecks": [{"name": "gate"}]})
-            spec = msgspec.structs.replace(queue.spec, admission_checks_strategy=checked.spec.admission_checks_strategy)
-            return msgspec.structs.replace(queue, spec=spec)
-        return queue
+        theirs = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": NAMESPACES[1:]}
+        other = objects.cluster_queue(
+            name,
+            {},
+            admissionChecksStrategy={"admissionChecks": [{"name": "gate"}]},
+            namespaceSelector={"matchExpressions": [theirs]},
+            admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"},
+        )
+        odds = {"admission_checks_strategy": 0.15, "namespace_selector": 0.1, "admission_scope": bool(self._by_usage)}
+        taken = {field: getattr(other.spec, field) for field, chance in odds.items() if self._pick.random() < chance}
+        return msgspec.structs.replace(queue, spec=msgspec.structs.replace(queue.spec, **taken))
 
     def _rules(self):
         pick, pers = self._pick, ["User", "LocalQueue", "ClusterQueue"]

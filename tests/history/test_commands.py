@@ -74,6 +74,18 @@ def test_json_and_csv_have_the_same_figures(ask):
     assert figures == [("a", "18.000000", "", "true"), ("a", "", "2", "true")]
 
 
+def test_a_month_stands_for_its_start_and_csv_says_which_period_it_is_of(ask):
+    output = ask("usage", "--since", "2025-11", "--until", "2025-12", "-o", "csv")[1]
+    assert "This is from 2025-11-01 00:00:00 to 2025-12-01 00:00:00 UTC." in output
+
+
+@pytest.mark.parametrize("form", [[], ["-o", "csv"]])
+def test_a_resource_that_nobody_used_is_not_passed_over(ask, form):
+    outputs = [ask("usage", *PERIOD, "--resource", name, *form)[1] for name in ("cpu", "gpu")]
+    assert ["No use of a resource called gpu is recorded" in each for each in outputs] == [False, True]
+    assert "No use" not in outputs[0]
+
+
 def test_a_total_over_a_gap_says_so_in_every_form(ask):
     period = ("--since", "2025-12-31", "--until", "2026-01-01T01:00")
     assert "may be incomplete: before 2026-01-01 00:00:00 UTC" in ask("usage", *period)[1]
@@ -101,6 +113,7 @@ def test_no_name_is_a_formula_or_steers_the_terminal(ask, lab, name):  # noqa: F
     ("args", "error"),
     [
         ("usage --since yesterday", "--since: 'yesterday' is not a time"),
+        ("usage --since 2026-13", "--since: '2026-13' is not a time"),
         ("usage --since 2026-02-01 --until 2026-01-01", "since must be before until"),
         ("usage --since 9000-01-01 --database absent.db", "since: must not lie in the future"),
         ("history --until 0001-01-01", "between the years"),

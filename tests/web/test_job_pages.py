@@ -1,6 +1,7 @@
 """What the page of a job and "My jobs" say, with a history and without."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import msgspec
@@ -15,6 +16,7 @@ from kwota.history.store.listing import list_jobs
 from kwota.web import feed as feeds
 from kwota.web.feed import Feed
 from kwota.web.one_job import JobAddress
+from kwota.web.overview import Overview
 from kwota.web.waiting import EVERY_JOB
 from tests.explain.test_causes import state_of
 from tests.history.conftest import database, place  # noqa: F401
@@ -132,6 +134,17 @@ def test_preemptions_are_listed_for_the_victims_namespace_and_name_no_foreign_pr
 
     seen = [[(row.job, row.by) for row in each] for each in asyncio.run(rows())]
     assert seen == [[("default/big", "speech/again")], [("default/big", None)], []]
+
+
+def test_the_preemptions_of_a_namespace_outlast_its_jobs_but_not_the_namespace(pages):
+    submit_now(pages.sim, "again", "b", cpu=4, spec={"namespace": "speech"})
+    overview, state = Overview(""), state_of(pages.sim)
+
+    def listed(kinds_gone):
+        left = [obj for obj in state.objects if obj.metadata.namespace != "default" or obj.kind not in kinds_gone]
+        return [row.job for row in overview.of(replace(state, objects=left))["preemptions"]]
+
+    assert [listed(each) for each in ([], ["Workload"], ["Workload", "LocalQueue"])] == [["default/big"]] * 2 + [[]]
 
 
 def test_my_jobs_are_the_users_own_or_else_all_that_they_read(pages, monkeypatch):

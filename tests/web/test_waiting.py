@@ -1,6 +1,13 @@
 """Which waiting jobs the dashboard lists, and how it counts them."""
 
+from dataclasses import replace
+
+from msgspec import structs
+
 from kwota.api.workload import Workload
+from kwota.jobs import webhooks
+from kwota.jobs.directory import Directory
+from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET as LWS
 from kwota.web import waiting
 from kwota.web.waiting import Choice, WaitingJobs
 from tests.explain.test_causes import state_of
@@ -61,3 +68,18 @@ def test_jobs_without_a_workload_do_not_crowd_out_the_heads_of_queues(monkeypatc
     found = listing(full_queue(), Choice(), docs)
     assert [row.job for row in found["waiting"]] == ["default/j0", "default/j1", "default/a", "default/b"]
     assert found["chosenCount"] == 9
+
+
+def test_one_group_of_a_leader_worker_set_is_worked_out_however_many_it_has(monkeypatch):
+    planned, plan = [], Directory.plan
+    monkeypatch.setattr(Directory, "plan", lambda self, key: planned.append(key) or plan(self, key))
+    state = state_of(Sim())
+    frameworks = structs.replace(state.config.integrations, frameworks=("pod", LWS.framework))
+    state = replace(state, config=structs.replace(state.config, integrations=frameworks))
+    plain = stored(job("many", 1, priority_class="absent"), "many")
+    spec = {"replicas": 500, "leaderWorkerTemplate": {"workerTemplate": plain["spec"]["template"]}}
+    doc = webhooks.mutate(
+        plain | {"apiVersion": LWS.api_version, "kind": LWS.kind, "spec": spec}, None, state.config, False
+    )
+    [row] = waiting.unqueued_rows(state, [doc])
+    assert (row.stuck, "'absent' does not exist" in row.cause.summary, len(planned)) == (True, True, 1)

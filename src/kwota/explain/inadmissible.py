@@ -6,6 +6,7 @@ from kwota.api.meta import find_condition
 from kwota.api.names import suggestion
 from kwota.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from kwota.api.status import Withheld
+from kwota.api.viewer import Viewer
 from kwota.api.workload import EVICTED, WAITING_FOR_REPLACEMENT_PODS, Workload
 from kwota.engine.blockers import (
     BackOff,
@@ -21,7 +22,7 @@ from kwota.engine.blockers import (
     UncountedDevices,
 )
 from kwota.explain.answers import Cause
-from kwota.explain.phrases import labels_text, selector_text, sentence, when
+from kwota.explain.phrases import labels_text, namespace_selector_text, sentence, when
 from kwota.offline.wording import counted, some_of
 
 # These can be told from the Workload's own namespace.
@@ -54,7 +55,7 @@ def cause_of(blocker: Blocker, workload: Workload, state: ClusterState) -> Cause
         case BackOff():
             return _back_off(blocker, workload, state)
         case NamespaceSelector():
-            return _outside_selector(blocker, workload.metadata.namespace)
+            return _outside_selector(blocker, workload.metadata.namespace, state.viewer)
         case InvalidPods(problem):
             summary = f"Its pods could not be created: {problem}."
             return Cause(blocker.code, summary, remedies=["Mend the job's pod template, or what it runs into."])
@@ -146,14 +147,16 @@ def _back_off(blocker: BackOff, workload: Workload, state: ClusterState) -> Caus
     return Cause(blocker.code, summary, details, ["It queues again by itself. Mend what got it evicted meanwhile."])
 
 
-def _outside_selector(blocker: NamespaceSelector, namespace: str) -> Cause:
+def _outside_selector(blocker: NamespaceSelector, namespace: str, viewer: Viewer) -> Cause:
     queue = f"ClusterQueue {blocker.cluster_queue}"
     if blocker.selector is None:
         summary = f"{queue} has no namespaceSelector, and so serves no namespace."
         return Cause(blocker.code, summary, remedies=["Set its spec.namespaceSelector to {} to serve all."])
+    selector = namespace_selector_text(blocker.selector, viewer)
+    selects = f"selects namespaces by {selector}" if selector else "has a namespaceSelector"
     return Cause(
         blocker.code,
-        f"{queue} selects namespaces by {selector_text(blocker.selector)}, which {namespace} fails.",
+        f"{queue} {selects}, which {namespace} fails.",
         [] if blocker.labels is None else [f"Its labels are {labels_text(blocker.labels) or 'none'}."],
         ["Label the namespace, or widen the ClusterQueue's namespaceSelector."],
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from kwota.api.selectors import LabelSelector, Requirement
+from kwota.api.viewer import Viewer
 from kwota.api.workload import Workload
 from kwota.offline.wording import some_of, span
 
@@ -59,7 +60,10 @@ def requirement_text(rule: Requirement) -> str:
     return f"{rule.key} {rule.operator}" + (f" ({', '.join(rule.values)})" if rule.values else "")
 
 
-def selector_text(selector: LabelSelector) -> str:
+def namespace_selector_text(selector: LabelSelector, viewer: Viewer) -> str:
+    """Empty for a viewer of only some namespaces, since a selector often names the others."""
+    if viewer.namespaces is not None:
+        return ""
     return ", ".join(
         filter(None, [labels_text(selector.match_labels), *map(requirement_text, selector.match_expressions)])
     )

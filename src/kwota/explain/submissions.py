@@ -9,7 +9,7 @@ from kwota.api.workload import Workload
 from kwota.explain.answers import Cause, Explanation
 from kwota.explain.holding import not_acted_on
 from kwota.explain.nameless import readable_part, require_readable
-from kwota.explain.phrases import job_name, selector_text, sentence
+from kwota.explain.phrases import job_name, namespace_selector_text, sentence
 from kwota.jobs.catalogue import kind_of
 from kwota.jobs.framework.actions import Notify
 from kwota.jobs.kinds.serving import Serving
@@ -75,9 +75,13 @@ class Submissions:
                 remedy = f"Add {kind.framework} to integrations.frameworks{gate} in the Configuration."
                 return Cause("NotQueued", f"The controller is not set to queue {kind.kind}s.", remedies=[remedy])
             case Unqueued.UNMANAGED_NAMESPACE:
-                selector = selector_text(self._state.config.managed_jobs_namespace_selector)
+                selector = namespace_selector_text(
+                    self._state.config.managed_jobs_namespace_selector, self._state.viewer
+                )
                 namespace = metadata_of(doc).namespace
-                summary = f"Namespace {namespace} is outside managedJobsNamespaceSelector ({selector})."
+                summary = (
+                    f"Namespace {namespace} is outside managedJobsNamespaceSelector{selector and f' ({selector})'}."
+                )
                 return Cause("NotQueued", summary, remedies=["Submit it in a namespace that the selector matches."])
             case Unqueued.NO_QUEUE:
                 is_held = kind.suspended(doc) and not isinstance(kind, Serving)

@@ -105,7 +105,7 @@ def _settle_namespaces(jobs: Sequence[Doc], default: str) -> set[str]:
         job["metadata"]["namespace"] = job["metadata"].get("namespace") or default
     namespaces = {job["metadata"]["namespace"] for job in jobs}
     replicas = (dig(job, "spec", "replicas") for job in jobs)  # each may get a Workload of its own
-    count = sum(max(1, each) if isinstance(each, int) else 1 for each in replicas)
+    count = sum(max(1, each) if isinstance(each, int | float) else 1 for each in replicas)
     if count > MOST_JOBS_EXPLAINED or len(namespaces) > _MOST_NAMESPACES:
         raise KwotaError(
             f"it explains at most {MOST_JOBS_EXPLAINED:,} jobs or replicas, in {_MOST_NAMESPACES} namespaces"

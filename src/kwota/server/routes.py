@@ -50,9 +50,10 @@ def routes(sources: Sources) -> web.Application:
                     if request.transport is None:  # they have given up meanwhile
                         raise failure(web.HTTPRequestTimeout, "the connection is closed")
                     found = await ask(user, await _question(request, kind))
+                    # Within the turn, or answers that nobody reads would pile up.
+                    return await respond_in_chunks(request, [msgspec.json.encode(found)], "application/json")
             except KwotaError as error:
                 raise _refusal(error) from error
-            return await respond_in_chunks(request, [msgspec.json.encode(found)], "application/json")
 
         return answer
 

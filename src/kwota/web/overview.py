@@ -51,6 +51,7 @@ class Overview:
         scope = Scope(state.viewer, self._namespace)
         waiting, roots = WaitingJobs(state, scope.workloads(state), scope.jobs(unqueued)), visible_roots(state)
         self._remember(state.of_type(Workload))
+        self._forget_deleted_namespaces(state)
         return {
             **scope.heading(state.now, visible_notes(state)),
             "tree": [row for root in roots for row in _rows(root, 0, waiting)],
@@ -77,6 +78,11 @@ class Overview:
         for namespace, known in self._preemptions.items():
             newest = sorted(known.items(), key=lambda pair: pair[1].row.time, reverse=True)
             self._preemptions[namespace] = dict(newest[:_MOST_PREEMPTIONS])
+
+    def _forget_deleted_namespaces(self, state: ClusterState) -> None:
+        in_use = {each.metadata.namespace for each in state.objects}
+        for namespace in self._preemptions.keys() - in_use:
+            del self._preemptions[namespace]
 
     def _latest_preemptions(self, scope: Scope) -> list[PreemptionRow]:
         rows = (

@@ -11,7 +11,7 @@ from kwota.api.cluster_state import ClusterState
 from kwota.api.cohort_tree import Branch
 from kwota.api.queues import LocalQueue
 from kwota.api.status import Phase, holds_quota, phase_of
-from kwota.api.unstructured import Doc, metadata_of
+from kwota.api.unstructured import Doc, metadata_of, put
 from kwota.api.workload import PODS_READY, Workload
 from kwota.errors import KwotaError
 from kwota.explain.answers import Cause, Explanation
@@ -20,6 +20,7 @@ from kwota.explain.phrases import job_name, sentence
 from kwota.explain.submissions import Submissions, without_workload
 from kwota.history.rules.lives import job_id
 from kwota.jobs.framework.job import named_by
+from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET
 from kwota.jobs.kinds.pod import POD
 
 MOST_JOBS = 200
@@ -131,6 +132,8 @@ def unqueued_rows(state: ClusterState, docs: Sequence[Doc]) -> Iterator[JobRow]:
         return
     jobs = defaultdict(list)
     for doc in docs:
+        if doc["kind"] == LEADER_WORKER_SET.kind:  # its first group stands for all, of which there may be thousands
+            doc = put(doc, ("spec", "replicas"), 1)
         meta = metadata_of(doc)
         group = named_by(meta, keys.GROUP_NAME) if doc["kind"] == POD.kind else ""
         jobs[meta.namespace, group or meta.name, "PodGroup" if group else doc["kind"]].append(doc)

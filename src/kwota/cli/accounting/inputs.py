@@ -1,5 +1,6 @@
 """The database, the times and the price list that a command is given."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -44,18 +45,18 @@ def question_of(kind: Callable[..., T], since: str, until: str, **others: Any) -
 
 
 def _moment(text: str, flag: str, now: datetime) -> datetime | None:
-    """A date or a time, in UTC unless it says otherwise; or how long ago."""
+    """A month, a date or a time, in UTC unless it says otherwise; or how long ago."""
     if not text:
         return None
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     except ValueError:
         try:
             return now - parse_duration(text)
         except ValueError:
             raise KwotaError(
-                f"{flag}: {text!r} is not a time such as 2026-03-01, 2026-03-01T09:00+01:00 or 7d"
+                f"{flag}: {text!r} is not a time such as 2026-03, 2026-03-01, 2026-03-01T09:00+01:00 or 7d"
             ) from None
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-WHEN = "A date or time, in UTC unless it has an offset; or how long ago, such as 7d."
+WHEN = "A month, date or time, in UTC unless it has an offset; or how long ago, such as 7d."
 
 DatabasePlace = Annotated[
     str,

@@ -49,18 +49,24 @@ def print_jobs(answer: JobsAnswer, form: str | None) -> None:
     _print_notes([*more, *scope_notes(answer.namespaces), *gap_notes("This list", answer.gaps)], form)
 
 
-def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool) -> None:
+def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool, resource: str) -> None:
+    period = f"{_time(answer.since)} to {_time(answer.until)} UTC"
     if form == "json":
         _print_json(answer)
     elif form == "csv":
         figures = [*ResourceUse.__struct_encode_fields__, *WaitSummary.__struct_encode_fields__]
         _print_csv([answer.by, "unverified", *figures, "complete"], _usage_rows(answer))
+        _print_notes([f"This is from {period}."], form)
     else:
-        print(f"From {_time(answer.since)} to {_time(answer.until)} UTC, in hours:")
+        print(f"From {period}, in hours:")
         _print_use(answer, is_priced)
         _print_waits(answer)
     unpriced = [f"The cost leaves out what has no price: {', '.join(answer.unpriced)}."] if answer.unpriced else []
-    _print_notes([*unpriced, *scope_notes(answer.namespaces), *gap_notes("These totals", answer.gaps)], form)
+    is_unused = resource and not any(group.resources for group in answer.groups)
+    unused = (
+        [f"No use of a resource called {resource} is recorded. Without --resource, all are shown."] if is_unused else []
+    )
+    _print_notes([*unused, *unpriced, *scope_notes(answer.namespaces), *gap_notes("These totals", answer.gaps)], form)
 
 
 def _job_line(job: JobView) -> list[object]:

@@ -161,4 +161,4 @@ def usage(
         return usage_of(opened, EVERY_NAMESPACE, question, now, price_list)
 
     source = HistorySource("usage", database, kubeconfig, context)
-    print_usage(source.ask("usage", question, UsageAnswer, directly), output, bool(prices))
+    print_usage(source.ask("usage", question, UsageAnswer, directly), output, bool(prices), resource)
