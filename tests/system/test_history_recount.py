@@ -80,6 +80,7 @@ class Play:
     async def _submit(self):
         chance, name = self.chance, f"j{self.submitted}"
         owner, lasts = chance.choice(("ann", "bob", "cy")), chance.uniform(0.5, 2)
+        self.doomed[name] = time.time() + 120  # the Job controller may leave one at SuccessCriteriaMet
         if chance.random() < 0.1:
             self.doomed[name], lasts = time.time() + chance.uniform(1, 4), 1000
         labels = {"queue-name": chance.choice("aab"), "priority-class": f"p{chance.randrange(3)}"}
