@@ -157,6 +157,7 @@ def test_cost_goes_by_the_flavor_s_price_or_else_the_resource_s(lab):
     assert lab.hours("cost", prices=PriceList((general,))) == {"a": 36, "b": 8}
     assert lab.hours("cost", prices=PriceList((general, own))) == {"a": 9, "b": 2}
     assert lab.usage(prices=PriceList((Price("memory", 1),))).unpriced == ["default:cpu"]
+    assert lab.usage(prices=PriceList((general, own, Price("cpu", 1, "defualt")))).unknown_flavors == ["defualt"]
 
 
 def test_quota_follows_edits_windows_and_deletion(database):

@@ -163,6 +163,7 @@ class UsageAnswer(HistoryView, kw_only=True):
     groups: list[GroupUse]
     currency: str = ""
     unpriced: list[str] = []  # as FLAVOR:RESOURCE
+    unknown_flavors: list[str] = []  # of the price list, which no queue had in the period
     namespaces: Covered = msgspec.UNSET
 
 

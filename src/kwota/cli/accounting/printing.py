@@ -61,12 +61,18 @@ def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool, resource
         print(f"From {period}, in hours:")
         _print_use(answer, is_priced)
         _print_waits(answer)
-    unpriced = [f"The cost leaves out what has no price: {', '.join(answer.unpriced)}."] if answer.unpriced else []
-    is_unused = resource and not any(group.resources for group in answer.groups)
-    unused = (
-        [f"No use of a resource called {resource} is recorded. Without --resource, all are shown."] if is_unused else []
-    )
-    _print_notes([*unused, *unpriced, *scope_notes(answer.namespaces), *gap_notes("These totals", answer.gaps)], form)
+    _print_notes(_usage_notes(answer, resource), form)
+
+
+def _usage_notes(answer: UsageAnswer, resource: str) -> Iterator[str]:
+    if resource and not any(group.resources for group in answer.groups):
+        yield f"No use of a resource called {resource} is recorded. Without --resource, all are shown."
+    if answer.unpriced:
+        yield f"The cost leaves out what has no price: {', '.join(answer.unpriced)}."
+    if answer.unknown_flavors:
+        yield f"The price list has flavors that no queue had in this period: {', '.join(answer.unknown_flavors)}."
+    yield from scope_notes(answer.namespaces)
+    yield from gap_notes("These totals", answer.gaps)
 
 
 def _job_line(job: JobView) -> list[object]:

@@ -52,7 +52,14 @@ def usage_of(
         groups=groups,
         currency=prices.currency if prices else "",
         unpriced=unpriced,
+        unknown_flavors=_unknown_flavors(prices, known, since, until) if prices else [],
     )
+
+
+def _unknown_flavors(prices: PriceList, known: Setups, since: int, until: int) -> list[str]:
+    """The use of a flavor that the list misspells would be charged at the general price."""
+    flavors = {flavor for quota in known.quotas(since, until) for flavor, _ in quota.nominal}
+    return sorted({each.flavor for each in prices.prices} - flavors - {""})
 
 
 def narrowed(readable: Readable, namespace: str) -> Readable:
