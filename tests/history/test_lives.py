@@ -237,3 +237,13 @@ def test_no_time_in_a_status_puts_a_run_outside_its_job_s_life(preempted, year):
     forged = replace(change.obj, status=replace(status, conditions=conditions))
     (run,) = life_of(named(fold([change._replace(obj=forged)]), "high")).runs
     assert T0 + 102 <= run.start <= run.end <= preempted.second
+
+
+def test_a_cause_that_is_first_written_with_the_end_is_kept():
+    sim = LoggedSim()
+    sim.queue("q", cpu=1)
+    sim.submit("big", "q", cpu=2)
+    sim.advance(5)
+    sim.finish("big")
+    [wait] = life_of(named(fold([last_version(sim, "big")]), "big")).waits
+    assert ["insufficient quota for cpu" in cause.message for cause in wait.causes] == [True]

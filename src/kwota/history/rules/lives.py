@@ -163,6 +163,8 @@ class _Update:
             self._hold(self.admission, holdings)
         elif not self.finished:
             self._wait()
+        elif current is None:  # one write may bring both the cause and the end
+            self._note_cause()
         if self.finished:
             _end(track, self._advance(self._time_of(self.finished)), outcome_of(self.workload), self.finished.reason)
         track.evictions, track.ran = self.evictions, self.ran
@@ -243,11 +245,14 @@ class _Update:
         if (wait.held, wait.local_queue) != (self._is_held(), self.workload.spec.queue_name):
             wait.end = self._advance(self.seen.undated)
             self._begin_wait(wait.end)
-            wait = self.track.waits[-1]
+        self._note_cause()
+
+    def _note_cause(self) -> None:
         if self.reserved and not self.reserved.holds:
             cause = WaitCause(self.reserved.reason, self.reserved.message[:_LONGEST_MESSAGE])
-            if cause not in wait.causes:
-                wait.causes[_MOST_CAUSES - 1 :] = [cause]
+            causes = self.track.waits[-1].causes
+            if cause not in causes:
+                causes[_MOST_CAUSES - 1 :] = [cause]
 
     def _is_held(self) -> bool:
         workload, requeued = self.workload, self.workload.condition(REQUEUED)
