@@ -34,8 +34,9 @@ def with_playable_checks(docs: list[Doc], workloads: Iterable[Doc]) -> tuple[lis
             unchecked += [_name(doc)] if playable != rules else []
         if doc["kind"] != AdmissionCheck.kind or _name(doc) in configs:
             kept.append(doc)
-    note = f"Admission checks are left out, as if they passed at once, in {some_of(unchecked)}" if unchecked else ""
-    notes = [note + ", except those that provision nodes" * bool(configs)] if note else []
+    exception = ", except those that provision nodes" if configs else ""
+    left_out = f"Admission checks are left out, as if they passed at once, in {some_of(unchecked)}{exception}"
+    notes = [left_out] if unchecked else []
     return kept, [*notes, *_fleet_notes(docs)]
 
 

@@ -40,6 +40,8 @@ def usage_of(
         if readable is None:  # one namespace's use says nothing of how full a queue was
             sums.add_quota(known, max(since, kept_since(connection)), min(until, last))
         gaps = gaps_within(connection, since, until, now)
+    if not gaps:  # nothing is known of the seconds since the server's last look, so they are not called complete
+        until = max(since, min(until, last))
     groups, unpriced = sums.groups(prices)
     return UsageAnswer(
         by=question.by,
@@ -50,7 +52,14 @@ def usage_of(
         groups=groups,
         currency=prices.currency if prices else "",
         unpriced=unpriced,
+        unknown_flavors=_unknown_flavors(prices, known, since, until) if prices else [],
     )
+
+
+def _unknown_flavors(prices: PriceList, known: Setups, since: int, until: int) -> list[str]:
+    """The use of a flavor that the list misspells would be charged at the general price."""
+    flavors = {flavor for quota in known.quotas(since, until) for flavor, _ in quota.nominal}
+    return sorted({each.flavor for each in prices.prices} - flavors - {""})
 
 
 def narrowed(readable: Readable, namespace: str) -> Readable:

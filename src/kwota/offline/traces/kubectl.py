@@ -20,7 +20,7 @@ from kwota.documents import parse_documents
 from kwota.errors import KwotaError
 from kwota.jobs.kinds.batch import pods_at_once
 from kwota.manifests import objects_in
-from kwota.offline.pasts import latest_time, limit_of, naming, past_of, queue_of, without_twins
+from kwota.offline.pasts import arrival_order, latest_time, limit_of, naming, past_of, queue_of, without_twins
 from kwota.offline.traces import cells
 from kwota.offline.traces.filters import RowSelection, position_of
 from kwota.offline.traces.remarks import NEVER_RAN, ONE_POD, STILL_RUNNING, Remarks
@@ -46,13 +46,13 @@ def read_dump(source: str, text: str, request: TraceRequest, vocabulary: Vocabul
                 remarks.add("left out {} of other kinds than Job and Workload", place)
                 continue
             doc = put(without_nulls(doc), ("metadata", "namespace"), dig(doc, "metadata", "namespace") or "default")
-            if not metadata_of(doc).creation_timestamp or not metadata_of(doc).name:
-                raise KwotaError(
-                    f"{source}: {place}: it has no creationTimestamp; a job that is yet to run is a manifest"
-                )
+            if not (meta := metadata_of(doc)).name:
+                raise ValueError("metadata.name: is required")
+            if not meta.creation_timestamp:
+                raise ValueError("metadata.creationTimestamp: is required; give a job that is yet to run as a manifest")
             times.append(latest_time(doc))
             everything.append(doc)
-    docs = [doc for doc in without_twins(everything) if not is_variant(metadata_of(doc))]
+    docs = sorted((doc for doc in without_twins(everything) if not is_variant(metadata_of(doc))), key=arrival_order)
     if not docs:
         return Trace([], remarks.notes())
     reader = _Dump(source, docs, request, vocabulary, remarks, max(filter(None, times)))
@@ -137,7 +137,8 @@ class _Dump:
         row = Row(fields["name"] or name, submit, duration, limit, shape, fields["user"])
         row.ends = Ends.FAILED if past.failed else Ends.SUCCEEDED
         is_for_a_job = owner and owner.kind == "Job" and keys.SLICE_REPLACEMENT_FOR not in meta.annotations
-        row.identity = owner.uid if owner and is_for_a_job else meta.uid
+        uid = owner.uid if owner and is_for_a_job else meta.uid
+        row.identity = uid or f"{meta.namespace}/{meta.name} {submit}"  # an export that was tidied has no uid
         return row
 
     def _default_queue(self, namespace: str) -> str:
