@@ -73,8 +73,10 @@ def _planned_setup(bench: Bench, total: int) -> str:
 def _progress() -> Iterator[Progress]:
     """It has no thread to refresh it, as trials are forked."""
     console = Console(stderr=True)
+    if not (console.is_interactive and sys.stderr.isatty()):
+        yield lambda done, expected: None
+        return
     columns = "Trials", progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    hidden = not (console.is_interactive and sys.stderr.isatty())
-    with progress.Progress(*columns, console=console, transient=True, auto_refresh=False, disable=hidden) as bar:
+    with progress.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, expected: bar.update(task, completed=done, total=expected, refresh=True)
