@@ -2,7 +2,7 @@
 
 import asyncio
 
-from kwota.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, RESOURCE_FLAVORS, WORKLOADS, Resource
+from kwota.kube.resources import CLUSTER_QUEUES, EVENTS, JOBS, LOCAL_QUEUES, RESOURCE_FLAVORS, WORKLOADS, Resource
 from tests.support.controller import eventually
 
 POLICIES = Resource("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
@@ -58,15 +58,28 @@ class Team:
     async def get(self, name, resource=WORKLOADS):
         return await self.client.get(resource.path(self.name, name), dict)
 
-    async def wait(self, name, kind, status="True"):
-        """The condition, once the Workload has it."""
+    async def wait(self, name, kind, status="True", *, saying=""):
+        """The condition, once the Workload has it.
+
+        Wait for words, since a first message may be of a queue or a flavor that the controller has yet to see.
+        """
 
         async def probe():
             condition = conditions(await self.get(name))[kind]
             assert condition["status"] == status, condition
+            assert saying in condition["message"], condition
             return condition
 
         return await eventually(probe)
+
+    async def wait_for_event(self, name, reason, saying):
+        async def probe():
+            events = await self.client.list(EVENTS.path(self.name), dict)
+            notes = [each["note"] for each in events if (each["regarding"]["name"], each["reason"]) == (name, reason)]
+            assert any(saying in note for note in notes), notes
+            return True
+
+        await eventually(probe)
 
     async def add_condition(self, name, kind):
         condition = {"type": kind, "status": "True", "reason": "Test", "message": ""}

@@ -56,7 +56,7 @@ async def test_a_template_is_followed_from_before_it_exists_to_after_its_swap(
     run_controller(CONFIG)
     await open_queue(team)
     await claim(team, "a")
-    assert (await team.wait("a", "QuotaReserved", "False"))["message"].endswith("t does not exist")
+    await team.wait("a", "QuotaReserved", "False", saying="Template t does not exist")
     assert "Its devices cannot be counted" in ask("explain", "a", "-n", team.name)
     await create_template(team, 2)
     await eventually(lambda: holds_gpus("2"))
@@ -82,7 +82,8 @@ async def test_a_cluster_without_the_api_goes_on_queueing(tmp_path):
             await claim(team, "a")
             await team.workload("plain", 1)
             await team.wait("plain", "Admitted")
-            assert (await team.wait("a", "QuotaReserved", "False"))["reason"] == "Inadmissible"
+            refused = await team.wait("a", "QuotaReserved", "False", saying="Template t does not exist")
+            assert refused["reason"] == "Inadmissible"
         for words in (["explain", "a", "-n", "old"], ["snapshot", tmp_path / "now"], ["check"]):
             status, output = command(*words, "--kubeconfig", plane.kubeconfig)
             assert status == 0, output

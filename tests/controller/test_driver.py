@@ -28,7 +28,7 @@ async def test_waiting_work_is_explained_counted_and_then_admitted(controller, c
     await team.workload("first", cpu=2)
     await team.wait("first", "Admitted")
     await team.workload("second", cpu=1)
-    assert "insufficient unused quota for cpu" in (await team.wait("second", "QuotaReserved", "False"))["message"]
+    await team.wait("second", "QuotaReserved", "False", saying="insufficient unused quota for cpu")
 
     async def counts_are(pending, admitted):
         for path in CLUSTER_QUEUES.at(team.name), LOCAL_QUEUES.path(team.name, team.name):

@@ -115,7 +115,7 @@ async def test_a_job_whose_nodes_have_not_come_is_told_why_it_is_not_placed(cont
     await team.queue(cpu=4, **checked_by(team.name))
     await team.workload("a", cpu=1)
     await autoscaler_says(team, f"a-{team.name}-1", "Provisioned")
-    assert "ready domains: 0" in (await eventually(lambda: notes(team, "SecondPassFailed")))[0]
+    await team.wait_for_event("a", "SecondPassFailed", "ready domains: 0")
     for resource in (CLUSTER_QUEUES, RESOURCE_FLAVORS, TOPOLOGIES):  # or later tests would have nodes watched
         await team.client.delete(resource.at(team.name))
     await team.client.delete(WORKLOADS.path(team.name, "a"))

@@ -42,7 +42,7 @@ async def test_from_its_creation_to_its_deletion(controller, client, team):
     await team.job("plain", 1)
     await eventually(started)
     await team.workload("by-hand", 1)
-    assert "may run at most 1 job" in (await team.wait("by-hand", "QuotaReserved", "False"))["message"]
+    await team.wait("by-hand", "QuotaReserved", "False", saying="may run at most 1 job")
     await client.delete(QUEUE_POLICIES.at(team.name))
     await team.wait("by-hand", "Admitted")
     workloads = await client.list(WORKLOADS.path(team.name), dict)

@@ -6,16 +6,11 @@ import json
 import pytest
 
 from kwota.kube.errors import Invalid, TooLarge
-from kwota.kube.resources import EVENTS, LOCAL_QUEUES, WORKLOADS, Resource
+from kwota.kube.resources import LOCAL_QUEUES, WORKLOADS, Resource
 from tests.controller.objects import BINDINGS, conditions, forbid, holds, template
 from tests.support.controller import eventually
 
 ETCD_LIMIT = 1536 * 1024
-
-
-async def notes(team, name, reason):
-    events = await team.client.list(EVENTS.path(team.name), dict)
-    return [e["note"] for e in events if (e["regarding"]["name"], e["reason"]) == (name, reason)]
 
 
 def complaints(controller, team, event):
@@ -50,7 +45,7 @@ async def test_a_workload_with_no_room_for_its_admission_gives_the_quota_back(co
             break
         except TooLarge:
             pass
-    assert "too large" in (await eventually(lambda: notes(team, "large", "Pending")))[0]
+    await team.wait_for_event("large", "Pending", "too large")
     await team.workload("next", cpu=1)
     await team.wait("next", "Admitted")
     await team.add_condition("next", "Finished")
@@ -66,8 +61,8 @@ async def test_a_refused_admission_says_why_and_evicts_nobody_until_it_would_pas
     await team.queue(cpu=1, preemption={"withinClusterQueue": "LowerPriority"})
     await forbid(team, "workloads", "barred", "has(object.status.admission)")
     await team.workload("barred", cpu=1, priority=10)
-    assert "not on my watch" in (await team.wait("barred", "QuotaReserved", "False"))["message"]
-    assert "not on my watch" in (await eventually(lambda: notes(team, "barred", "Pending")))[0]
+    await team.wait("barred", "QuotaReserved", "False", saying="not on my watch")
+    await team.wait_for_event("barred", "Pending", "not on my watch")
     await team.workload("next", cpu=1)
     await team.wait("next", "Admitted")
     await asyncio.sleep(3)
@@ -84,7 +79,7 @@ async def test_a_refused_explanation_becomes_an_event_and_is_not_sent_again(cont
     await team.workload("first", cpu=1)
     await team.wait("first", "Admitted")
     await team.workload("mute", cpu=1)
-    assert "insufficient unused quota" in (await eventually(lambda: notes(team, "mute", "WriteRefused")))[0]
+    await team.wait_for_event("mute", "WriteRefused", "insufficient unused quota")
     assert complaints(controller, team, "write failed") == 0
     await team.add_condition("first", "Finished")
     await team.wait("mute", "Admitted")

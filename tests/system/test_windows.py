@@ -60,7 +60,7 @@ async def test_a_window_holds_evicts_shows_and_outlasts_a_restart(control_plane,
         await team.create(QUEUE_POLICIES, team.name, spec={"windows": [window]})
         await eventually(lambda: state_is("Upcoming"))
         await submit("long", 3)
-        assert "reaches into window firmware" in (await team.wait("long", "QuotaReserved", "False"))["message"]
+        await team.wait("long", "QuotaReserved", "False", saying="reaches into window firmware")
         await submit("small", 2)
         await team.wait("small", "Admitted")
         await team.job("endless", 1)
