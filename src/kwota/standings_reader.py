@@ -17,11 +17,10 @@ from kwota.install.published_rules import published_rules
 from kwota.kube.client import Client
 from kwota.kube.errors import Forbidden
 from kwota.kube.informer import Informer
-from kwota.kube.resources import CLUSTER_QUEUES, QUEUE_POLICIES, WORKLOADS, Resource
+from kwota.kube.resources import CLUSTER_QUEUES, QUEUE_POLICIES, QUEUE_SPENDINGS, WORKLOADS, Resource
 from kwota.offline.standings import Standings, has_standings
 
 _ASKED = Resource(f"{GROUP}/{VERSIONS[0]}", LocalQueue.kind, LocalQueue.plural)
-_SPENDINGS = Resource(QueueSpending.api_version, QueueSpending.kind, QueueSpending.plural)
 
 
 async def read_policies(client: Client) -> list[QueuePolicy]:
@@ -38,7 +37,7 @@ async def read_standings(client: Client) -> Standings:
             fields = f"status.admission.clusterQueue={policy.key}"
             objects += await _listed(Informer(client, WORKLOADS, Workload, fields=fields))
         if any(policy.spec.budgets for policy in counting):  # last, so that it has each run that a Workload forgot
-            objects += await _listed(Informer(client, _SPENDINGS, QueueSpending, optional=True))
+            objects += await _listed(Informer(client, QUEUE_SPENDINGS, QueueSpending, optional=True))
         with suppress(Forbidden):
             config = await published_rules(client)
     return Standings(config or Configuration(), datetime.now(UTC), objects)

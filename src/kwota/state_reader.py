@@ -43,10 +43,6 @@ _PLACEMENT = (Node, Pod)
 PRIORITIES = (WorkloadPriorityClass, PriorityClass)
 
 
-def resource_for(kind: type[Object]) -> Resource:
-    return Resource(kind.api_version, kind.kind, kind.plural)
-
-
 def kinds_behind(jobs: Iterable[Doc]) -> list[type[Object]]:
     """What the Workloads of these jobs would be made from."""
     kinds = filter(None, {kind_of(job["apiVersion"], job["kind"]) for job in jobs})
@@ -137,7 +133,7 @@ class StateReader:
 
     async def _listed(self, kind: type[Object], namespace: str) -> Informer[Any] | None:
         optional = kind in (QueuePolicy, QueueSpending, *DEVICE_KINDS) or issubclass(kind, Runtime)
-        informer = Informer(self._client, resource_for(kind), kind, namespace=namespace, optional=optional)
+        informer = Informer(self._client, Resource.of(kind), kind, namespace=namespace, optional=optional)
         try:
             await informer.relist()
         except Forbidden as error:
@@ -152,7 +148,7 @@ class StateReader:
         found = []
         for name in sorted(filter(None, names)):
             with contextlib.suppress(Forbidden, NotFound):
-                found.append(await self._client.get(resource_for(kind).path("", name), kind))
+                found.append(await self._client.get(Resource.of(kind).path("", name), kind))
         return found
 
     async def _rules(self, notes: list[str]) -> Configuration | None:

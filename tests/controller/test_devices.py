@@ -7,8 +7,7 @@ import pytest
 import kwota
 from kwota.api.devices import ResourceClaimTemplate
 from kwota.kube.client import Client
-from kwota.kube.resources import CLUSTER_QUEUES, LOCAL_QUEUES, NAMESPACES, WORKLOADS
-from kwota.state_reader import resource_for
+from kwota.kube.resources import CLUSTER_QUEUES, LOCAL_QUEUES, NAMESPACES, WORKLOADS, Resource
 from tests.cli.running import kwota as command
 from tests.controller.objects import Team, template
 from tests.support import devices
@@ -17,7 +16,7 @@ from tests.support.controller import Controller, eventually
 from tests.support.objects import resource_groups
 
 CONFIG = {"resources": {"deviceClassMappings": devices.MAPPINGS[:3]}}
-TEMPLATES = resource_for(ResourceClaimTemplate)
+TEMPLATES = Resource.of(ResourceClaimTemplate)
 
 
 async def open_queue(team):

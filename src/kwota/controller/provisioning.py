@@ -60,7 +60,7 @@ class ProvisioningRunner:
         self._by_check = Reconciler("provisioning checks", manager.writer, self._write_activity)
 
     def _informer(self, kind: type[T], **options: Any) -> Informer[T]:
-        return Informer(self._manager.client, Resource(kind.api_version, kind.kind, kind.plural), kind, **options)
+        return Informer(self._manager.client, Resource.of(kind), kind, **options)
 
     async def lead(self) -> None:
         await self._until_needed()

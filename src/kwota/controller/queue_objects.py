@@ -72,7 +72,7 @@ class QueueObjects:
         }
         self.informers[QueuePolicy.kind] = policy_informer(manager)
         for kind in DEVICE_KINDS if engine.config.counts_devices else ():
-            resource = Resource(kind.api_version, kind.kind, kind.plural)
+            resource = Resource.of(kind)
             self.informers[kind.kind] = manager.informers.of(resource, kind, optional=True)  # new in Kubernetes 1.34
         self._reconciler = Reconciler("queue objects", manager.writer, self._write)
         self._waived: set[str] = set()  # the UIDs of the objects whose finalizer somebody took off

@@ -93,7 +93,7 @@ class Retention:
             return
         for owner, kind in jobs.items():
             with contextlib.suppress(NotFound, Conflict):  # gone, or another object has its name
-                resource, key = Resource(kind.api_version, kind.kind, kind.plural), f"{meta.namespace}/{owner.name}"
+                resource, key = Resource.of(kind), f"{meta.namespace}/{owner.name}"
                 await client.delete(resource.at(key), uid=owner.uid)
                 note = "The retention of its deactivated Workload is over"
                 log.info("job deleted", kind=owner.kind, job=key, reason=note)

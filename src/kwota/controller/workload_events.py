@@ -88,7 +88,7 @@ class WorkloadEvents:
 def record_warning(recorder: Recorder, warning: Warn) -> None:
     """One about a Workload goes to its job too, where its owner looks."""
     about = warning.about
-    targets = [(Resource(about.api_version, about.kind, about.plural), about.key, about.metadata.uid)]
+    targets = [(Resource.of(about), about.key, about.metadata.uid)]
     if isinstance(about, Workload) and (job := about.metadata.controller):
         targets.append((Resource(job.api_version, job.kind, plural=""), about.job_key, job.uid))
     for target in targets:

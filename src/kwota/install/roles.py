@@ -109,11 +109,11 @@ def controller_roles(config: Configuration, kinds: Iterable[Resource]) -> list[D
 
 def worker_roles(config: Configuration, account: str, namespace: str) -> list[Doc]:
     """All that a manager with this Configuration needs on a worker."""
-    kinds = [WORKLOADS, *(Resource(k.api_version, k.kind, k.plural) for k in dispatched_kinds(config).values())]
+    kinds = [WORKLOADS, *(Resource.of(k) for k in dispatched_kinds(config).values())]
     rules = [_on(kind, f"{_READ} create patch delete") for kind in kinds]
     if config.multi_kueue.dispatcher_name == keys.SOONEST_START:
         read: list[type[Object]] = [*SETTINGS, *DEVICE_KINDS]
-        rules += [_on(Resource(k.api_version, k.kind, k.plural), "list watch") for k in read]
+        rules += [_on(Resource.of(k), "list watch") for k in read]
         rules.append(_on_published("get"))
     return [manifest(SERVICE_ACCOUNTS, f"{namespace}/{account}"), *_granted(account, namespace, account, rules)]
 

@@ -1,10 +1,21 @@
 """The collections that the API server serves, and their paths."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 from kwota.api.meta import KUEUE_VERSION
 from kwota.api.queue_policy import POLICY_VERSION
+
+
+class _Served(Protocol):
+    """The class of an API object, one such object, or a kind of job."""
+
+    @property
+    def api_version(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def plural(self) -> str: ...
 
 
 class Resource(NamedTuple):
@@ -13,6 +24,10 @@ class Resource(NamedTuple):
     api_version: str
     kind: str
     plural: str
+
+    @classmethod
+    def of(cls, kind: _Served) -> "Resource":
+        return cls(kind.api_version, kind.kind, kind.plural)
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         root = "/apis/" if "/" in self.api_version else "/api/"

@@ -55,7 +55,7 @@ def _objects(setup: Setup, manifests: Sequence[Manifest]) -> Iterator[tuple[Reso
     for obj in sorted(setup.objects, key=lambda obj: not isinstance(obj, Namespace)):
         if not isinstance(obj, Node):
             bare = {"apiVersion": obj.api_version, "kind": obj.kind, "metadata": {"name": obj.metadata.name}}
-            yield Resource(obj.api_version, obj.kind, obj.plural), written.get((obj.kind, obj.key), bare)
+            yield Resource.of(obj), written.get((obj.kind, obj.key), bare)
 
 
 def _more_notes(setup: Setup, configuration: Doc) -> Iterator[str]:

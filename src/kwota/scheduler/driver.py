@@ -103,9 +103,7 @@ class SchedulerDriver:
     def _follow(
         self, informers: Informers, kind: type[T], optional: bool = False, decode: Callable[[bytes], T] | None = None
     ) -> Informer[T]:
-        informer = informers.of(
-            Resource(kind.api_version, kind.kind, kind.plural), kind, optional=optional, decode=decode
-        )
+        informer = informers.of(Resource.of(kind), kind, optional=optional, decode=decode)
         informer.subscribe(self._changed)
         return informer
 

@@ -27,8 +27,9 @@ from kwota.kube.discovery import is_served
 from kwota.kube.errors import Forbidden, Gone, NotFound
 from kwota.kube.informer import WatchEvent, decode_event, raise_if_failure, version_of
 from kwota.kube.pacing import paced
+from kwota.kube.resources import Resource
 from kwota.kube.throttle import backoff
-from kwota.state_reader import resource_for, users_guarded_since
+from kwota.state_reader import users_guarded_since
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class ChangeFeed:
         user_label: str = "",
     ) -> None:
         self._client, self._recorder, self._optional, self._user_label = client, recorder, optional, user_label
-        self._resource, self._decode = resource_for(kind), msgspec.json.Decoder(kind).decode
+        self._resource, self._decode = Resource.of(kind), msgspec.json.Decoder(kind).decode
         self._unwritten: list[ObjectChange] = []
         self._written = self._position = self._confirmed = self._unwritten_bytes = 0
         self._last_write = -math.inf

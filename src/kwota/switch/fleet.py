@@ -18,7 +18,7 @@ from kwota.kube.untrusted import BadKubeconfig, untrusted_credentials
 from kwota.offline.wording import some_of
 from kwota.switch.findings import Findings
 
-_CLUSTERS = Resource(MultiKueueCluster.api_version, MultiKueueCluster.kind, MultiKueueCluster.plural)
+_CLUSTERS = Resource.of(MultiKueueCluster)
 
 
 async def survey_workers(client: Client, namespace: str) -> dict[str, str]:

@@ -78,7 +78,7 @@ class JobReader:
 
     async def _listed(self, kind: Kind, config: Configuration, namespace: str) -> Informer[_Seen] | None:
         label = kind.watch_labels or ("" if config.manage_jobs_without_queue_name else keys.QUEUE)
-        resource, decode = Resource(kind.api_version, kind.kind, kind.plural), partial(_seen, kind)
+        resource, decode = Resource.of(kind), partial(_seen, kind)
         informer = Informer(
             self._client, resource, _Seen, namespace=namespace, labels=label, optional=True, decode=decode
         )

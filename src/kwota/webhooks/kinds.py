@@ -10,7 +10,7 @@ from kwota.kube.resources import Resource
 Stage = Literal["mutate", "validate"]
 
 QUEUE_KINDS = tuple(Resource(kind.type.api_version, kind.kind, kind.plural) for kind in (*KINDS.values(), POLICY_KIND))
-JOB_KINDS = {kind.framework: Resource(kind.api_version, kind.kind, kind.plural) for kind in catalogue.KINDS}
+JOB_KINDS = {kind.framework: Resource.of(kind) for kind in catalogue.KINDS}
 # These are not queued themselves: their templates are marked, on every update too, and their pods are queued.
 POD_PARENTS = frozenset(kind.kind for kind in catalogue.KINDS if kind.mutates_updates)
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")

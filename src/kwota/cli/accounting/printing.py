@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from kwota.api.names import plain
-from kwota.cli.kueuectl.printing import print_table, span
+from kwota.cli.kueuectl.printing import print_sentences, print_table, span
 from kwota.history.questions import (
     Covered,
     GapView,
@@ -48,7 +48,8 @@ def print_jobs(answer: JobsAnswer, form: str | None) -> None:
     else:
         print("No jobs found.", file=sys.stderr)
     more = [f"These are the last {len(answer.jobs)} jobs; --limit shows more."] if answer.more else []
-    _print_notes([*more, *scope_notes(answer.namespaces), *gap_notes("This list", answer.gaps)], form)
+    notes = [*more, *scope_notes(answer.namespaces), *gap_notes("This list", answer.gaps)]
+    print_sentences(notes, beside_data=bool(form))
 
 
 def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool, resource: str) -> None:
@@ -58,12 +59,12 @@ def print_usage(answer: UsageAnswer, form: str | None, is_priced: bool, resource
     elif form == "csv":
         figures = [*ResourceUse.__struct_encode_fields__, *WaitSummary.__struct_encode_fields__]
         _print_csv([answer.by, "unverified", *figures, "complete"], _usage_rows(answer))
-        _print_notes([f"This is from {period}."], form)
+        print_sentences([f"This is from {period}."], beside_data=bool(form))
     else:
         print(f"From {period}, in hours:")
         _print_use(answer, is_priced)
         _print_waits(answer)
-    _print_notes(_usage_notes(answer, resource), form)
+    print_sentences(_usage_notes(answer, resource), beside_data=bool(form))
 
 
 def _usage_notes(answer: UsageAnswer, resource: str) -> Iterator[str]:
@@ -147,11 +148,6 @@ def gap_notes(subject: str, gaps: list[GapView]) -> Iterator[str]:
         yield f"{subject} may be incomplete: {when} UTC {_GAPS.get(gap.reason, gap.reason)}."
     if len(gaps) > _MOST_GAPS_SHOWN:
         yield f"There are {len(gaps)} gaps in all; -o json lists them."
-
-
-def _print_notes(notes: Iterable[str], form: str | None) -> None:
-    for note in notes:
-        print(plain(note), file=sys.stderr if form else sys.stdout)
 
 
 def _print_json(answer: object) -> None:

@@ -16,9 +16,7 @@ from kwota.kube.errors import Forbidden, NotFound
 from kwota.kube.resources import JOBS, PODS, WORKLOADS, Resource
 
 _OTHER_KINDS = [
-    *dict.fromkeys(
-        Resource(each.api_version, each.kind, each.plural) for each in KNOWN_KINDS.values() if each is not JOB
-    ),
+    *dict.fromkeys(Resource.of(each) for each in KNOWN_KINDS.values() if each is not JOB),
     WORKLOADS,
 ]
 

@@ -229,7 +229,7 @@ class _Finder:
     async def _get(self, name: str, kinds: Sequence[Kind]) -> Doc | None:
         for kind in kinds:
             try:
-                return await self._session.get(Resource(kind.api_version, kind.kind, kind.plural), name)
+                return await self._session.get(Resource.of(kind), name)
             except NotFound:
                 continue
             except Forbidden:

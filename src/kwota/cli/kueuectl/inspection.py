@@ -35,7 +35,6 @@ from kwota.kube.errors import Forbidden, NotFound, Unavailable
 from kwota.kube.resources import DEPLOYMENTS, NAMESPACES, Resource
 from kwota.manifests import Manifest, read_manifests, sort_out
 from kwota.offline.job_rules import job_problems
-from kwota.state_reader import resource_for
 
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 _KUEUES_CONFIG_FILE = "controller_manager_config.yaml"
@@ -90,10 +89,10 @@ class Inspection:
         for resource, labels in await self._job_collections(session):
             for job in await self._list(everywhere, resource, labels):
                 self._judge_stored(job, annotation_problems(job["kind"], annotations_of(job)), whole)
-        templates = [resource_for(ResourceClaimTemplate)] if self.config.counts_devices else []
+        templates = [Resource.of(ResourceClaimTemplate)] if self.config.counts_devices else []
         has_train_jobs = any(each.kind == TRAIN_JOB.kind for each in whole.sound)
-        runtimes = map(resource_for, TRAIN_JOB.runtime_kinds if has_train_jobs else ())
-        for resource in (NAMESPACES, resource_for(PriorityClass), *templates, *runtimes):
+        runtimes = map(Resource.of, TRAIN_JOB.runtime_kinds if has_train_jobs else ())
+        for resource in (NAMESPACES, Resource.of(PriorityClass), *templates, *runtimes):
             with suppress(NotFound):  # claim templates, before Kubernetes 1.34
                 whole.sound += map(_stored, await self._list(everywhere, resource, whole=whole, needed=False))
         self.problems += whole.problems(self.config, are_submitted=True)
@@ -193,7 +192,7 @@ class Inspection:
 
 async def _unanswerable_checks(session: Session, stored: Sequence[Manifest]) -> list[str]:
     checks = [each for each in stored if dig(each.body, "spec", "controllerName") == keys.PROVISIONING_CONTROLLER]
-    if not checks or await is_served(session.client, resource_for(ProvisioningRequest)):
+    if not checks or await is_served(session.client, Resource.of(ProvisioningRequest)):
         return []
     return [f"{check}: {NO_CRD}, so jobs that need this check wait" for check in checks]
 

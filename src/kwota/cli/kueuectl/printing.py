@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import yaml
@@ -33,9 +33,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
         print("   ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def print_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        print(note, file=sys.stderr)
+def print_sentences(sentences: Iterable[str], *, beside_data: bool = True) -> None:
+    """Beside data, which a script may read, they go to standard error."""
+    for sentence in sentences:
+        print(plain(sentence), file=sys.stderr if beside_data else sys.stdout)
 
 
 def span(length: timedelta) -> str:

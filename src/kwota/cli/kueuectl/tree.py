@@ -17,7 +17,7 @@ from kwota.api.windows import queues_at
 from kwota.api.worker_loads import WorkerLoad, worker_loads
 from kwota.api.workload import Workload
 from kwota.checks.multikueue.activity import dispatching_queues
-from kwota.cli.kueuectl.printing import print_data, print_notes, print_table
+from kwota.cli.kueuectl.printing import print_data, print_sentences, print_table
 from kwota.cli.kueuectl.session import Session
 from kwota.cli.kueuectl.standings import everybodys_standings, print_standings
 from kwota.cli.options import Format
@@ -66,13 +66,13 @@ async def _best_view(session: Session) -> _View:
         raise
     if notes and (told := await _servers_view(session)):
         return told
-    print_notes(notes)
+    print_sentences(notes)
     return own
 
 
 async def _servers_view(session: Session) -> _View | None:
     answer, notes = await try_server(session.client, "top", TopQuestion(), TopAnswer)
-    print_notes(notes)
+    print_sentences(notes)
     return None if answer is None else ([root.branch() for root in answer.roots], answer.standings, answer.workers)
 
 

@@ -24,7 +24,6 @@ from kwota.kube.resources import Resource
 from kwota.offline.snapshot import claims_devices, copy_devices, copy_rules, copy_setup, copy_workloads
 from kwota.offline.snapshot_spending import opening_records
 from kwota.offline.wording import counted
-from kwota.state_reader import resource_for
 
 _OURS = ("ResourceFlavor", "Topology", "Cohort", "ClusterQueue", "LocalQueue", "WorkloadPriorityClass")
 _CHECKS = ("AdmissionCheck", "ProvisioningRequestConfig")
@@ -97,7 +96,7 @@ class _Reader:
         objects = []
         for kind in DEVICE_KINDS:
             with suppress(NotFound):  # before Kubernetes 1.34
-                objects += await self._if_allowed(session, resource_for(kind))
+                objects += await self._if_allowed(session, Resource.of(kind))
         self.files["devices.json"], notes = copy_devices(objects, workloads)
         self.notes += notes
 

@@ -47,10 +47,6 @@ class FleetListeners:
     cannot_estimate: Callable[[str, str], None]  # the worker, and why
 
 
-def resource_of(kind: DispatchedKind) -> Resource:
-    return Resource(kind.api_version, kind.kind, kind.plural)
-
-
 class WorkerConnection:
     """It sees only objects with our origin label, and changes only those that it sees."""
 
@@ -62,7 +58,7 @@ class WorkerConnection:
         }
         for kind in facts.kinds.values():
             self._informers[kind] = Informer(
-                client, resource_of(kind), Stored, labels=ours, optional=True, decode=decode_job
+                client, Resource.of(kind), Stored, labels=ours, optional=True, decode=decode_job
             )
         for sort, informer in self._informers.items():
             informer.subscribe(functools.partial(self._changed, sort))

@@ -77,5 +77,5 @@ class WorkerLookout:
         return await published_rules(self._client) or self._assumed
 
     def _informer(self, kind: type[Object]) -> Informer[Any]:
-        resource = Resource(kind.api_version, kind.kind, kind.plural)
+        resource = Resource.of(kind)
         return Informer(self._client, resource, kind, optional=kind in _MAY_BE_ABSENT)

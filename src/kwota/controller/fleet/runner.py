@@ -20,7 +20,7 @@ from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import DispatchedKind, dispatched_kinds
 from kwota.checks.multikueue.notes import NoteSteps
 from kwota.checks.multikueue.on_manager import ManagerSteps, ShowStatus
-from kwota.controller.fleet.connection import FleetListeners, resource_of
+from kwota.controller.fleet.connection import FleetListeners
 from kwota.controller.fleet.forecasts import Forecasts
 from kwota.controller.fleet.workers import ActiveConditions, WorkerPool
 from kwota.controller.jobs.runner import decode_job, job_informer
@@ -36,7 +36,7 @@ from kwota.kube.reconciler import Reconciler
 from kwota.kube.resources import ADMISSION_CHECKS, WORKLOADS, Resource
 from kwota.kube.writer import Priority
 
-_CLUSTERS, _CONFIGS = (Resource(k.api_version, k.kind, k.plural) for k in (MultiKueueCluster, MultiKueueConfig))
+_CLUSTERS, _CONFIGS = Resource.of(MultiKueueCluster), Resource.of(MultiKueueConfig)
 
 
 class FleetRunner:
@@ -119,7 +119,7 @@ class FleetRunner:
             with contextlib.suppress(ApiError, KeyError):  # its CRD may come later
                 served = await served_kinds(self._manager.client, kind.api_version.partition("/")[0])
                 kind = self._kinds[kind.sort] = kind._replace(plural=served[kind.kind].plural)
-            informer = self._manager.informers.of(resource_of(kind), Stored, optional=True, decode=decode_job)
+            informer = self._manager.informers.of(Resource.of(kind), Stored, optional=True, decode=decode_job)
         self._originals[kind.sort] = informer
         await informer.synced.wait()
         await informer.replay_and_subscribe(functools.partial(self._original_changed, kind))

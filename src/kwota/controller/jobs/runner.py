@@ -81,7 +81,7 @@ class JobRunner:
         self._namespaces = manager.informers.of(NAMESPACES, Namespace)
         runtimes = [sort for kind in self._informers for sort in kind.runtime_kinds]
         self._surroundings = [
-            manager.informers.of(Resource(sort.api_version, sort.kind, sort.plural), sort, optional=sort in runtimes)
+            manager.informers.of(Resource.of(sort), sort, optional=sort in runtimes)
             for sort in (*_SURROUNDINGS, *runtimes)
         ]
         objects = {kind: informer.objects for kind, informer in self._informers.items()}
@@ -287,12 +287,12 @@ class JobRunner:
             self._explained[job_key] = current
 
     def _record(self, note: Notify) -> None:
-        about, uid = _resource(note.target.kind), note.target.metadata.uid
+        about, uid = Resource.of(note.target.kind), note.target.metadata.uid
         self._manager.recorder.record(about, key_of(note.target), uid, note.reason, note.message, warning=note.warning)
 
 
 def job_informer(manager: Manager, kind: Kind) -> Informer[Stored]:
-    return manager.informers.of(_resource(kind), Stored, labels=kind.watch_labels, optional=True, decode=decode_job)
+    return manager.informers.of(Resource.of(kind), Stored, labels=kind.watch_labels, optional=True, decode=decode_job)
 
 
 def _decode_job_pod(document: bytes) -> _WatchedPod:
@@ -301,10 +301,6 @@ def _decode_job_pod(document: bytes) -> _WatchedPod:
 
 def decode_job(document: bytes) -> Stored:
     return Stored.of(msgspec.json.decode(document))
-
-
-def _resource(kind: Kind) -> Resource:
-    return Resource(kind.api_version, kind.kind, kind.plural)
 
 
 def _blames_absence(action: Action) -> bool:

@@ -13,10 +13,9 @@ from kwota.api.standings import Standing
 from kwota.controller.metrics.known_queues import KnownQueues
 from kwota.kube.client import Client
 from kwota.kube.errors import NotFound
-from kwota.kube.resources import Resource
+from kwota.kube.resources import QUEUE_SPENDINGS
 from kwota.offline.standings import Standings, has_standings
 
-_SPENDINGS = Resource(QueueSpending.api_version, QueueSpending.kind, QueueSpending.plural)
 _FRESH_SECONDS = 1.0
 _REST_FACTOR = 20  # however often it is asked, one queue takes at most a twentieth of the time
 
@@ -42,7 +41,7 @@ class OwnAllowance:
         objects: list[Object] = [policy, *queues.cluster_queues.values(), *queues.workloads.values()]
         if policy.spec.budgets:  # last, so that it has each run that a Workload has forgotten
             with contextlib.suppress(NotFound):
-                objects.append(await self._client.get(_SPENDINGS.at(policy.key), QueueSpending))
+                objects.append(await self._client.get(QUEUE_SPENDINGS.at(policy.key), QueueSpending))
         standings = await asyncio.to_thread(Standings, queues.config, datetime.now(UTC), objects)
         self._latest[policy.key] = standings
         fresh_for = max(_FRESH_SECONDS, _REST_FACTOR * (time.monotonic() - began))
