@@ -28,7 +28,7 @@ class Pool:
         config = Configuration(multi_kueue=MultiKueueSettings(origin=origin))
         self._facts = FleetFacts(config, {}, {}, {}, clusters, {}, datetime.now(UTC))
         self.reason, self.lease_left, self.asked = "", 0, 0
-        listeners = FleetListeners(self._mark, self._activity_changed, print, print)
+        listeners = FleetListeners(self._mark, lambda _, jobs: self._mark(jobs), self._activity_changed, print, print)
         self.pool = WorkerPool(Manager(client, tasks), self._facts, listeners, self._look_at_the_lease)
         self.pool.add("east")
 

@@ -96,7 +96,7 @@ class Link:
     def _note(self, kind, before, after):
         facts = self._runner.facts
         if kind is None:
-            self._runner.mark(facts.note_offer(self.name, before, after))
+            self._runner.note_offer(self.name, before, after)
             return
         if after:
             self.worker.judge.manager_sees(after)

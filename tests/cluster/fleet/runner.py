@@ -61,12 +61,17 @@ class Runner:
             for worker in self.facts.workers_concerned(job):
                 self._links[worker].due[job] = None
 
+    def note_offer(self, worker, before, after):
+        for job in self.facts.note_offer(worker, before, after):
+            self._due[job] = self._links[worker].due[job] = None
+
     def note_activity(self, worker, activity):
         self._activities[worker] = activity
-        if self.facts.note_activity(worker, activity, self._now):
+        is_news = activity.is_active or worker not in self.facts.unreachable
+        self.mark(self.facts.note_activity(worker, activity, self._now))
+        if is_news:
             self._manager.story.tell(f"  {worker}: {activity.message}")
             self.moves += 1
-            self.mark(list(self.facts.under_way.values()))
 
     def send_jobs_to(self, workers):
         self._configs["fleet"] = objects.build(MultiKueueConfig, "fleet", spec={"clusters": workers})

@@ -13,7 +13,7 @@ from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.status import after, dispatch_of, holds_quota
 from kwota.api.unstructured import annotations_of
 from kwota.api.workload import AdmissionCheckState, Workload
-from kwota.checks.multikueue.activity import ACTIVE, Activity, dispatches
+from kwota.checks.multikueue.activity import ACTIVE, Activity, dispatches, workers_of
 from kwota.checks.multikueue.kinds import PODS_SORT, DispatchedKind, job_of_object, job_of_workload
 from kwota.jobs.framework.stored import POD_GROUP, JobKey, ReverseIndex, Stored
 
@@ -90,7 +90,11 @@ class FleetFacts:
         self.copies = _Shelves[tuple[JobKey, str], Stored]()  # by job and worker
         self.refusals = _Shelves[JobKey, WorkerRefusal]()  # then by worker
         self.advice: dict[str, WorkerAdvice] = {}  # by the Workload's key
+        self.aliased: set[str] = set()  # the workers that have shown an object made through another name
+        self._chosen = ReverseIndex[str, str]()  # the keys `under_way` that have a worker, by that
+        self._unchosen = ReverseIndex[str, str]()  # the other keys, by their check
         self._holders = _Shelves[JobKey, bool]()
+        self._held: dict[str, dict[JobKey, None]] = {}  # by worker: the jobs that have a copy there, or just had
         self._workloads = ReverseIndex[JobKey, str]()
         self._offers = ReverseIndex[JobKey, tuple[str, str]]()  # by the job that they name on the worker
 
@@ -100,7 +104,12 @@ class FleetFacts:
         key, job = workload.key, job_of_workload(workload)
         jobs = self._workloads.file(key, job if after else None)
         was_under_way = self.under_way.pop(key, None)
-        if after and holds_quota(after) and (after.status.cluster_name or self.check_of(after)):
+        holder = after if after and holds_quota(after) else None
+        worker = (holder.status.cluster_name or None) if holder else None
+        check = self.check_of(holder) if holder and not worker else None
+        self._chosen.file(key, worker)
+        self._unchosen.file(key, check.name if check else None)
+        if worker or check:
             self.under_way[key] = job
         elif not (was_under_way or self.offers[key] or self._holders[job] or self.refusals[job]):
             return []
@@ -115,7 +124,7 @@ class FleetFacts:
         return [job for job in jobs if self._holders[job] or any(key in self.under_way for key in self._workloads[job])]
 
     def note_offer(self, worker: str, before: Workload | None, after: Workload | None) -> list[JobKey]:
-        """For a Workload on a worker that has our origin label."""
+        """For a Workload on a worker that has our origin label. It changes no write to any other worker."""
         offer = after or before
         assert offer
         if after and self._is_an_aliases(worker, after.metadata.annotations):
@@ -134,24 +143,35 @@ class FleetFacts:
                 jobs.append(job := job_of_object(kind, stored))
                 self.copies.put((job, worker), stored.key, kept)
                 self._holders.put(job, worker, bool(self.copies[job, worker]) or None)
+                held = self._held.setdefault(worker, {})
+                held[job] = None
+                # A connection that ends takes its copies along, and then the next activity has to name their jobs.
+                if worker in self.connected and not self.copies[job, worker]:
+                    del held[job]
         return jobs
 
-    def note_activity(self, worker: str, activity: Activity, now: datetime) -> bool:
-        """Whether that is news for the jobs `under_way`."""
+    def note_activity(self, worker: str, activity: Activity, now: datetime) -> list[JobKey]:
+        """It concerns the jobs that are on that worker or may be offered to it, and none that just runs on another."""
         if activity.is_active:
             self.connected.add(worker)
             self.unreachable.pop(worker, None)
         elif worker in self.unreachable:
-            return False
+            return []
         else:
             self.connected.discard(worker)
             self.unreachable[worker] = now
-        return True
+        held = self._held.get(worker, {})
+        self._held[worker] = {job: None for job in held if self.copies[job, worker]}
+        checks = [name for name, check in self.checks.items() if worker in workers_of(check, self.configs)]
+        keys = [*self._chosen[worker], *(key for name in checks for key in self._unchosen[name])]
+        return [*held, *(self.under_way[key] for key in keys)]
 
     def _is_an_aliases(self, worker: str, annotations: Mapping[str, str]) -> bool:
         """Two MultiKueueClusters may lead to one cluster. Note its objects again when one of them is deleted."""
         made_through = annotations.get(WORKER, worker)
-        return made_through != worker and made_through in self.clusters
+        if is_an_aliases := made_through != worker and made_through in self.clusters:
+            self.aliased.add(worker)
+        return is_an_aliases
 
     def kind_of(self, job: JobKey) -> DispatchedKind | None:
         return self.kinds.get(PODS_SORT if job.sort == POD_GROUP else job.sort)

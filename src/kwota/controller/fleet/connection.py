@@ -27,6 +27,7 @@ from kwota.jobs.framework.stored import JobKey, Stored
 from kwota.kube.client import Client
 from kwota.kube.errors import ApiError, Conflict, NotFound, is_refusal
 from kwota.kube.informer import Informer
+from kwota.kube.pacing import paced
 from kwota.kube.reconciler import Plan, Reconciler
 from kwota.kube.resources import WORKLOADS, Resource
 from kwota.kube.throttle import backoff
@@ -42,6 +43,7 @@ class FleetListeners:
     """How a connection reaches the rest of the controller."""
 
     jobs_changed: Callable[[Iterable[JobKey]], None]
+    offer_changed: Callable[[str, Iterable[JobKey]], None]  # its worker, and the jobs concerned
     activity_changed: Callable[[str, Activity], None]
     offered: Callable[[Workload, str], None]
     cannot_estimate: Callable[[str, str], None]  # the worker, and why
@@ -101,7 +103,10 @@ class WorkerConnection:
                 self._listeners.activity_changed(self._name, Activity(False, "ClientConnectionFailed", str(error)))
                 await asyncio.sleep(backoff((failures := failures + 1) + 3, longest=3))
         self._listeners.activity_changed(self._name, CONNECTED)
-        self.look_again()
+        for kind, informer in self._informers.items():
+            async for key in paced(list(informer.objects)):
+                if obj := informer.objects.get(key):
+                    self._changed(kind, obj, obj)
 
     def look_again(self) -> None:
         for kind, informer in self._informers.items():
@@ -127,7 +132,11 @@ class WorkerConnection:
         return self._facts.note_copy(self._name, kind, before, after)
 
     def _changed(self, kind: DispatchedKind | None, before: Any, after: Any) -> None:
-        self._listeners.jobs_changed(self._note(kind, before, after))
+        jobs = self._note(kind, before, after)
+        if kind is None:
+            self._listeners.offer_changed(self._name, jobs)
+        else:
+            self._listeners.jobs_changed(jobs)
 
     def _writes(self, job: JobKey) -> list[WorkerWrite]:
         return worker_writes(FleetJob(job, self._facts, datetime.now(UTC)), self._name)

@@ -60,7 +60,9 @@ class FleetRunner:
         stored = self._checks.objects, self._configs.objects, self._clusters.objects, workloads.objects
         self._facts = facts = FleetFacts(config, self._kinds, *stored, datetime.now(UTC), workloads.undecodable)
         self._conditions = ActiveConditions(manager, facts, self._checks, self._clusters)
-        listeners = FleetListeners(self._mark, self._activity_changed, transitions.offered, self._cannot_estimate)
+        listeners = FleetListeners(
+            self._mark, self._offer_changed, self._activity_changed, transitions.offered, self._cannot_estimate
+        )
         self._pool = WorkerPool(manager, facts, listeners, lease_left)
         self._forecasts = Forecasts(facts, self._pool.connections, self._mark)
         # Two, so that a status which is refused again and again delays no report.
@@ -70,6 +72,7 @@ class FleetRunner:
         self._timers: dict[JobKey, asyncio.TimerHandle] = {}
         self._is_informed = False
         self._fleet_changed = asyncio.Event()
+        self._concerned: dict[JobKey, None] = {}  # by those changes; they may be too many to mark at once
 
     def stop(self) -> None:
         self._pool.stop()
@@ -91,10 +94,11 @@ class FleetRunner:
         self._config_changed()
         if self._facts.config.multi_kueue.dispatcher_name == keys.SOONEST_START:
             self._manager.tasks.create_task(self._forecasts.run())
-        while True:  # one pass over the jobs that hold quota serves a whole burst of changes
+        while True:  # one pass serves a whole burst of changes
             await self._fleet_changed.wait()
             self._fleet_changed.clear()
-            async for job in paced(list(self._facts.under_way.values())):
+            concerned, self._concerned = self._concerned, {}
+            async for job in paced(concerned):
                 self._mark([job])
 
     async def _until_needed(self) -> None:
@@ -139,21 +143,20 @@ class FleetRunner:
 
     def _config_changed(self, *_: object) -> None:
         self._conditions.mark_checks()
-        self._fleet_changed.set()
+        self._mark_soon(self._facts.under_way.values())
 
     def _cluster_changed(self, before: MultiKueueCluster | None, after: MultiKueueCluster | None) -> None:
         cluster = after or before
         assert cluster
         self._pool.add(cluster.key)
-        for connection in self._pool.connections.values() if after is None else ():
-            connection.look_again()
+        for worker in self._facts.aliased & self._pool.connections.keys() if after is None else ():
+            self._pool.connections[worker].look_again()
         self._conditions.mark_worker(cluster.key)
         self._conditions.mark_checks()
 
     def _activity_changed(self, worker: str, activity: Activity) -> None:
         self._conditions.note(worker, activity)
-        if self._facts.note_activity(worker, activity, datetime.now(UTC)):
-            self._fleet_changed.set()
+        self._mark_soon(self._facts.note_activity(worker, activity, datetime.now(UTC)))
 
     def _cannot_estimate(self, worker: str, why: str) -> None:
         if cluster := self._clusters.objects.get(worker):
@@ -165,6 +168,16 @@ class FleetRunner:
             self._reconciler.mark(job)
             for worker in self._facts.workers_concerned(job):
                 self._pool.connections[worker].reconciler.mark(job)
+
+    def _mark_soon(self, jobs: Iterable[JobKey]) -> None:
+        self._concerned.update(dict.fromkeys(jobs))
+        self._fleet_changed.set()
+
+    def _offer_changed(self, worker: str, jobs: Iterable[JobKey]) -> None:
+        """Or a job would cost the square of the number of workers that it is offered to."""
+        for job in jobs:
+            self._reconciler.mark(job)
+            self._pool.connections[worker].reconciler.mark(job)
 
     def _plan(self, job: JobKey) -> None:
         if self._decide(job):
