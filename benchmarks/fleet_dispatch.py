@@ -4,8 +4,11 @@
     python -m benchmarks.fleet_dispatch --controller 'another --kubeconfig {kubeconfig} --config {config}'
 
 A Job is dispatched once a worker has its copy, unsuspended. First Jobs are created one at a time, and then all of a
-burst, 16 at a time. Each worker has room for every Job, and makes its pod. No controller's own client has a rate limit.
+burst, 16 at a time. Each worker has room for every Job, and makes its pod.
 CPU and requests are those of the burst, until every cluster is at rest. They include the Job controller's.
+
+`clientConnection` sets no rate limit. Kueue still allows each MultiKueueCluster 5 requests a second for a kind, which
+no setting changes. So `--links` gives it several for each worker.
 """
 
 import argparse
@@ -17,7 +20,7 @@ import time
 import psutil
 import yaml
 
-from benchmarks.fleet_sites import DISPATCHING, at_rest, each_of, running, until
+from benchmarks.fleet_sites import at_rest, checked_by, each_of, running, until
 from kwota.kube.informer import Informer
 from kwota.kube.resources import JOBS
 
@@ -28,11 +31,15 @@ class Copies:
     """For each Job, the workers on which it has been seen unsuspended."""
 
     def __init__(self, workers, tasks):
-        self.started, self.watches = {}, []
+        self.started, self._watches = {}, []
         for worker in workers:
             informer = Informer(worker.client, JOBS, dict)
             informer.subscribe(lambda _, job, worker=worker: self._note(job, worker))
-            self.watches.append(tasks.create_task(informer.run()))
+            self._watches.append(tasks.create_task(informer.run()))
+
+    def stop(self):
+        for watch in self._watches:
+            watch.cancel()
 
     def _note(self, job, worker):
         if job and not job["spec"].get("suspend"):
@@ -54,11 +61,12 @@ async def one_at_a_time(manager, copies, count):
     return {"single_ms": round(statistics.median(seconds[1:]) * 1000)}  # the first opens the connections
 
 
-async def burst(sites, copies, count, *, itemized):
-    manager, goal = sites[0], len(copies.started) + count
+async def burst(sites, copies, count, *, itemized=False):
+    manager, first = sites[0], len(copies.started)
+    goal = first + count
     requests = await at_rest(sites)
     cpu, all_cpu, began = manager.cpu(), cpu_of_all(), time.monotonic()
-    await each_of(manager.team.job(f"burst-{n}", cpu=1, queue=f"q{n % QUEUES}") for n in range(count))
+    await each_of(manager.team.job(f"burst-{n}", cpu=1, queue=f"q{n % QUEUES}") for n in range(first, goal))
     seconds = await until(lambda: len(copies.started) == goal) - began
     here, *there = (after - before for after, before in zip(await at_rest(sites), requests, strict=True))
     here["POST jobs 201"] -= count
@@ -77,22 +85,26 @@ async def burst(sites, copies, count, *, itemized):
     return figures
 
 
+async def join(sites, cpu, links=1):
+    """The first becomes the manager of the other two. Each has queues of this size, which share out the links."""
+    manager, east, west = sites
+    for link in range(links):
+        await manager.connect(workers := {f"east-{link}": east, f"west-{link}": west})
+        await manager.dispatch_to(workers, f"fleet-{link}")
+    for number in range(QUEUES):
+        await manager.team.queue(cpu, f"q{number}", **checked_by(f"fleet-{number % links}"))
+        for worker in (east, west):
+            await worker.team.queue(cpu, f"q{number}")
+
+
 async def measure(given):
     worker = given.worker or given.controller, {}
     async with running((given.controller, given.config), worker, worker) as sites, asyncio.TaskGroup() as tasks:
-        manager, *workers = sites
-        await manager.connect(named := dict(zip(("east", "west"), workers, strict=True)))
-        await manager.dispatch_to(named)
-        for site in sites:
-            for number in range(QUEUES):
-                await site.team.queue(
-                    given.n + given.singles + 1, f"q{number}", **(DISPATCHING if site is manager else {})
-                )
-        copies = Copies(workers, tasks)
-        figures = await one_at_a_time(manager, copies, given.singles)
+        await join(sites, cpu=given.n + given.singles + 1, links=given.links)
+        copies = Copies(sites[1:], tasks)
+        figures = await one_at_a_time(sites[0], copies, given.singles)
         figures |= await burst(sites, copies, given.n, itemized=given.itemized)
-        for watch in copies.watches:
-            watch.cancel()
+        copies.stop()
         return {"n": given.n, **figures, "started_twice": sum(len(each) > 1 for each in copies.started.values())}
 
 
@@ -102,6 +114,7 @@ def main():
     parser.add_argument("--worker", help="the workers' command line, if it differs")
     parser.add_argument("--config", type=yaml.safe_load, default={}, help="fields of the manager's Configuration")
     parser.add_argument("-n", type=int, default=100, help="Jobs in the burst")
+    parser.add_argument("--links", type=int, default=1, help=f"MultiKueueClusters for each worker, up to {QUEUES}")
     parser.add_argument("--singles", type=int, default=5)
     parser.add_argument("--itemized", action="store_true", help="list the requests by verb, resource and answer")
     print(json.dumps(asyncio.run(measure(parser.parse_args()))))

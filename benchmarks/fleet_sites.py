@@ -21,7 +21,6 @@ from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller, eventually
 
 CLUSTERS, CONFIGS = (Resource(k.api_version, k.kind, k.plural) for k in (MultiKueueCluster, MultiKueueConfig))
-DISPATCHING = {"admissionChecksStrategy": {"admissionChecks": [{"name": "fleet"}]}}
 
 _API_SERVER = {
     "feature-gates": "WatchList=false",  # with it, etcd 3.4 fails Kueue's watches
@@ -29,6 +28,11 @@ _API_SERVER = {
 }
 _VERBS = ("GET", "POST", "PUT", "PATCH", "APPLY", "DELETE")
 _COUNTED = ("workloads", "jobs", "clusterqueues", "localqueues", "events")
+
+
+def checked_by(check):
+    """For the spec of a ClusterQueue."""
+    return {"admissionChecksStrategy": {"admissionChecks": [{"name": check}]}}
 
 
 class Site:
@@ -59,13 +63,15 @@ class Site:
                 counts[" ".join(filter(None, map(labels.get, ("verb", "resource", "subresource", "code"))))] += count
         return counts
 
-    async def connect(self, workers):
+    async def connect(self, workers, location_type="Secret"):
         """Make it the manager of these sites, which are given by name."""
         for name, worker in workers.items():
             trust = {"certificate-authority-data": base64.b64encode(worker.plane.ca.read_bytes()).decode()}
-            text = worker.plane.write_kubeconfig("manager", cluster={"certificate-authority": None} | trust).read_text()
-            await self.team.create(SECRETS, name, "kueue-system", stringData={"kubeconfig": text})
-            source = {"kubeConfig": {"locationType": "Secret", "location": name}}
+            path = worker.plane.write_kubeconfig(name, cluster={"certificate-authority": None} | trust)
+            if location_type == "Secret":
+                await self.team.create(SECRETS, name, "kueue-system", stringData={"kubeconfig": path.read_text()})
+            location = name if location_type == "Secret" else str(path)
+            source = {"kubeConfig": {"locationType": location_type, "location": location}}
             await self.team.create(CLUSTERS, name, spec={"clusterSource": source})
 
         async def are_connected():
@@ -73,15 +79,15 @@ class Site:
 
         await eventually(are_connected, 120)
 
-    async def dispatch_to(self, names):
-        """The check `fleet`, for queues with the spec DISPATCHING."""
-        await self.team.create(CONFIGS, "fleet", spec={"clusters": list(names)})
-        parameters = {"apiGroup": keys.GROUP, "kind": MultiKueueConfig.kind, "name": "fleet"}
+    async def dispatch_to(self, names, check):
+        """Makes the check, and a MultiKueueConfig of its name."""
+        await self.team.create(CONFIGS, check, spec={"clusters": list(names)})
+        parameters = {"apiGroup": keys.GROUP, "kind": MultiKueueConfig.kind, "name": check}
         spec = {"controllerName": keys.MULTIKUEUE_CONTROLLER, "parameters": parameters}
-        await self.team.create(ADMISSION_CHECKS, "fleet", spec=spec)
+        await self.team.create(ADMISSION_CHECKS, check, spec=spec)
 
         async def is_active():
-            return holds(await self.client.get(ADMISSION_CHECKS.at("fleet"), dict), "Active")
+            return holds(await self.client.get(ADMISSION_CHECKS.at(check), dict), "Active")
 
         await eventually(is_active)
 
