@@ -35,6 +35,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.dependencies
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.dispatcher
+	$(BIN)/python -m benchmarks.fleet_backlog
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -23,16 +23,12 @@ BURST, IDLE_SECONDS = 100, 15
 
 
 async def idling(manager, worker):
-    async def answered():
-        return sum(count for _, count in await worker.samples("apiserver_request_total"))
-
     await asyncio.sleep(3)
-    requests, cpu, began = await answered(), manager.cpu(), time.monotonic()
+    cpu, began = manager.cpu(), time.monotonic()
     await asyncio.sleep(IDLE_SECONDS)
     seconds = time.monotonic() - began
     return {
         "cpu_ms_a_second": (manager.cpu() - cpu) * 1000 / seconds,
-        "requests_a_second": (await answered() - requests) / seconds,
         "mib": manager.mib(),
         "connections": sum(each.raddr[1:] == (worker.plane.port,) for each in manager.process.net_connections()),
         "watches": sum(count for _, count in await worker.samples("apiserver_longrunning_requests")),

@@ -20,7 +20,7 @@ from tests.controller.objects import Team, holds
 from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller, eventually
 
-CLUSTERS, CONFIGS = (Resource(k.api_version, k.kind, k.plural) for k in (MultiKueueCluster, MultiKueueConfig))
+CLUSTERS, CONFIGS = Resource.of(MultiKueueCluster), Resource.of(MultiKueueConfig)
 
 _API_SERVER = {
     "feature-gates": "WatchList=false",  # with it, etcd 3.4 fails Kueue's watches

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import resource
 from datetime import UTC, datetime
 
 import pytest
@@ -66,3 +67,14 @@ async def test_a_kubeconfig_in_a_file_is_untrusted_and_no_write_outlasts_the_lea
         manager.lease_left = 10
         await eventually(is_gone)
         manager.pool.stop()
+
+
+async def test_a_manager_may_open_more_connections_than_a_process_usually_may(client, tmp_path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            Pool(client, tasks, "origin", tmp_path / "absent").pool.stop()
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == min(hard, 10_240)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -21,6 +21,7 @@ from kwota.kube.manager import Manager
 from kwota.kube.patches import if_unchanged
 from kwota.kube.reconciler import Reconciler
 from kwota.kube.untrusted import BadKubeconfig, InsecureKubeconfig, untrusted_credentials
+from kwota.open_files import allow_many_open_files
 
 _REREAD_SECONDS = 1
 _NO_PROFILES = Activity(False, "MultiKueueClusterProfileFeatureDisabled", "Kwota does not support ClusterProfiles")
@@ -43,6 +44,7 @@ class WorkerPool:
     def add(self, name: str) -> None:
         """Its task ends by itself once the MultiKueueCluster is gone."""
         if name not in self._tasks and not self._is_stopped:
+            allow_many_open_files()  # each watch, and each write under way, has a connection of its own
             self._tasks[name] = self._manager.tasks.create_task(self._keep_connected(name))
 
     def stop(self) -> None:

@@ -1,6 +1,5 @@
 """Runs a `Player` on the real clock, until every job has ended or can never start."""
 
-import resource
 import signal
 import time
 from collections import deque
@@ -24,9 +23,9 @@ from kwota.offline.run.batch import JobPods, Machine
 from kwota.offline.run.gpus import Gpus
 from kwota.offline.run.processes import Supervisor
 from kwota.offline.setup import Setup
+from kwota.open_files import allow_many_open_files
 
 _POLL_SECONDS = 0.02
-_OPEN_FILES = 10_240
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -69,7 +68,7 @@ class Runner:
         self.player.on_warning = lambda played, warning: tell(self._by_played[played], "warning", warning)
 
     def run(self, on_tick: Callable[[], None]) -> None:
-        _allow_a_pipe_for_each_container()
+        allow_many_open_files()  # a pipe for each container
         with self._catching_signals(), self._machine.supervisor:
             ticks = self._ticks(on_tick)
             for _ in ticks:
@@ -205,9 +204,3 @@ class Runner:
         changed, job.state, job.detail = state != job.state, state, detail
         if changed:
             self._tell(job, state, detail)
-
-
-def _allow_a_pipe_for_each_container() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES) if hard >= 0 else _OPEN_FILES, hard))
