@@ -5,12 +5,14 @@ Run as a module, it installs their programs and prints the folder.
 
 import contextlib
 import functools
+import json
 import secrets
 import signal
 import socket
 import ssl
 import subprocess
 import time
+import urllib.error
 import urllib.request
 from datetime import UTC, datetime, timedelta
 
@@ -20,6 +22,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kwota.install.certificates import KeyPair
+from kwota.kube.resources import RESOURCE_FLAVORS
 from kwota.local.programs import cached, control_plane_programs, install_packages
 
 CONTROLLERS = (
@@ -41,16 +44,24 @@ def programs():
     return control_plane_programs()
 
 
-_ports_given = set()
+def _own_ports():
+    """Below those that the kernel hands out, in blocks. A UDP socket keeps a block from other test processes."""
+    with contextlib.ExitStack() as claims:
+        for first in range(20_000, 32_000, 100):
+            with contextlib.suppress(OSError):
+                claims.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", first))
+                yield from range(first, first + 100)
+
+
+_ports = _own_ports()
 
 
 def free_port():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+    """It stays free until it is bound, however much later, and across a restart of whoever binds it."""
+    for port in _ports:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    raise RuntimeError("no port is left")
 
 
 def client_certificate(name):
@@ -142,11 +153,28 @@ class ControlPlane:
         self.api_server.wait_for(self._ready)
         self.controller_manager.start()
 
+    def calls_webhooks(self):
+        """Whether the API server has caught up with both webhook configurations, which it watches separately."""
+
+        def try_out(**spec):
+            flavor = {"apiVersion": RESOURCE_FLAVORS.api_version, "kind": RESOURCE_FLAVORS.kind, "spec": spec}
+            body = json.dumps(flavor | {"metadata": {"name": "probe"}}).encode()
+            try:
+                return self._request(f"{RESOURCE_FLAVORS.path()}?dryRun=All", body)
+            except urllib.error.HTTPError as refusal:
+                return refusal.read()
+
+        return b'"finalizers"' in try_out() and b"denied the request" in try_out(tolerations=[{"key": "two words"}])
+
     def _ready(self):
-        request = urllib.request.Request(f"{self.url}/readyz", headers={"Authorization": f"Bearer {self.token}"})
+        return self._request("/readyz")
+
+    def _request(self, path, body=None):
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(self.url + path, body, headers)
         tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca))
-        with urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(request, timeout=5):
-            return True
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(request, timeout=5) as answer:
+            return answer.read()
 
     def _launch(self, program, flags):
         argv = [programs() / program, *(f"--{flag}={value}" for flag, value in flags.items())]

@@ -20,7 +20,7 @@ class Controller(Daemon):
     """
 
     def __init__(self, plane, config=None, *, kubeconfig=None, args=("--install",), command=None):
-        self.health_port, self.metrics_port = free_port(), free_port()
+        self._plane, self.health_port, self.metrics_port = plane, free_port(), free_port()
         self.config = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "kind": "Configuration",
@@ -41,6 +41,7 @@ class Controller(Daemon):
     def ready(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self.wait_for(lambda: opener.open(f"http://127.0.0.1:{self.health_port}/readyz", timeout=5).read() is not None)
+        self.wait_for(self._plane.calls_webhooks)
         return self
 
     def __enter__(self):
