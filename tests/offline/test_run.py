@@ -2,7 +2,6 @@ import os
 import pty
 import signal
 import subprocess
-import threading
 import time
 from contextlib import suppress
 
@@ -14,7 +13,7 @@ from kwota.offline.run.checks import check
 from kwota.offline.run.gpus import Gpus
 from kwota.offline.run.runner import Runner
 from kwota.offline.setup import build_setup, read_files
-from tests.support.offline import KWOTA, configuration, job, kwota, ours, queue, save
+from tests.support.offline import KWOTA, UNTIL_TWO_HAVE_BEGUN, configuration, job, kwota, ours, queue, save
 
 pytestmark = pytest.mark.slow
 
@@ -23,18 +22,28 @@ PREEMPTING = [
     *queue(preemption={"withinClusterQueue": "LowerPriority"}),
     ours("WorkloadPriorityClass", "high", value=9),
 ]
-URGENT = {"requests": {"cpu": 4}, "labels": {"priority-class": "high"}, "submit_at": "300ms"}
+
+
+def urgent(script, *, once, **fields):
+    """The job `high`, which preempts all others once a shell command succeeds, and the job that waits for that."""
+    high = job("high", script, requests={"cpu": 4}, labels={"priority-class": "high"}, after="cue", **fields)
+    return job("cue", f"until {once}; do sleep 0.02; done 2> /dev/null"), high
 
 
 class Played:
-    def __init__(self, folder, docs, visible):
+    def __init__(self, folder, docs, visible=None, on_event=lambda event: None):
         setup, gpus = (
             build_setup(*read_files([save(folder / "in.yaml", *docs)], None)),
             Gpus(visible and visible.split(",")),
         )
         self.notes = setup.notes + check(setup, gpus)
         self.events, self._logs = [], folder / "logs"
-        runner = Runner(setup, gpus, self._logs, lambda job, event, _: self.events.append(f"{job.name} {event}"))
+
+        def note(job, event, _):
+            self.events.append(f"{job.name} {event}")
+            on_event(event)
+
+        runner = Runner(setup, gpus, self._logs, note)
         runner.run(lambda: None)
         self.jobs = {each.name: each for each in runner.jobs}
         self.states = {each.name: each.state for each in runner.jobs}
@@ -48,7 +57,7 @@ class Played:
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *docs, visible=None: Played(tmp_path, docs, visible)
+    return lambda *docs, **options: Played(tmp_path, docs, **options)
 
 
 def alive(pid):
@@ -65,7 +74,7 @@ def until(probe):
 
 
 def test_indexes_run_once_each_within_parallelism(run, tmp_path):
-    script = "echo + >> tally; echo $JOB_COMPLETION_INDEX; sleep 0.1; echo - >> tally"
+    script = f"echo + >> tally; echo $JOB_COMPLETION_INDEX; {UNTIL_TWO_HAVE_BEGUN}; sleep 0.1; echo - >> tally"
     played = run(*queue(), job("a", script, spec={"parallelism": 2, "completions": 5, "completionMode": "Indexed"}))
     assert played.logs == {f"a-{index}": str(index) for index in range(5)}
     marks = (tmp_path / "tally").read_text().split()
@@ -150,9 +159,8 @@ def test_numbers_that_another_run_holds_are_skipped_only_for_real_devices(tmp_pa
 
 def test_a_run_waits_for_the_gpu_of_another_and_says_so(run):
     other = Gpus(["shared"])
-    timer = threading.Timer(1, other.give_back, [other.take(1)])
-    timer.start()
-    played = run(*queue(quota={"default": {GPU: 1}}), job("a", requests={GPU: 1}), visible="shared")
+    held, docs = other.take(1), (*queue(quota={"default": {GPU: 1}}), job("a", requests={GPU: 1}))
+    played = run(*docs, visible="shared", on_event=lambda event: event == "waiting" and other.give_back(held))
     assert played.events[-2:] == ["a waiting", "a finished"]
 
 
@@ -199,19 +207,19 @@ def test_backoff_limit_bounds_the_tries(run):
 
 
 def test_a_preempted_job_hears_sigterm_and_later_runs_its_unfinished_indexes(run):
-    script = """[ $JOB_COMPLETION_INDEX = 0 -o -e urgent ] && exit
-        trap 'echo saving; exit 0' TERM; sleep 600 & wait"""
+    script = """[ $JOB_COMPLETION_INDEX = 0 -o -e urgent ] && echo $$$$ > quick && exit
+        trap 'echo saving; exit 0' TERM; sleep 600 & : > trapped; wait"""
     low = job("low", script, spec={"parallelism": 2, "completions": 2, "completionMode": "Indexed", "backoffLimit": 0})
-    played = run(*PREEMPTING, low, job("high", "touch urgent", **URGENT))
-    assert played.states == {"low": "finished", "high": "finished"}
-    assert played.logs == {"low-0": "", "low-1": "saving", "low-1.try2": "", "high-0": ""}
+    played = run(*PREEMPTING, low, *urgent("touch urgent", once="[ -e trapped -a -s quick ] && ! kill -0 `cat quick`"))
+    assert set(played.states.values()) == {"finished"}
+    assert played.logs == {"low-0": "", "low-1": "saving", "low-1.try2": "", "cue-0": "", "high-0": ""}
 
 
 def test_a_program_under_a_shell_gets_its_grace_period(run):
     script = """[ -e saved ] && exit
-        (trap 'sleep 0.3; touch saved; exit' TERM; sleep 600 & wait); echo unreached"""
-    played = run(*PREEMPTING, job("low", script), job("high", "test -e saved", spec={"backoffLimit": 0}, **URGENT))
-    assert played.states == {"low": "finished", "high": "finished"}
+        (trap 'sleep 0.3; touch saved; exit' TERM; sleep 600 & : > trapped; wait); echo unreached"""
+    high = urgent("test -e saved", once="test -e trapped", spec={"backoffLimit": 0})
+    assert set(run(*PREEMPTING, job("low", script), *high).states.values()) == {"finished"}
 
 
 def test_sampling_of_usage_does_not_hold_up_the_verdict(run):
@@ -224,9 +232,9 @@ def test_quota_is_kept_until_sigkill_ends_a_deaf_pod(run):
     low = job(
         "low", "[ -e pid ] && exit; trap '' TERM; echo $$$$ > pid; sleep 600", pod={"terminationGracePeriodSeconds": 1}
     )
-    played = run(*PREEMPTING, low, job("high", "! kill -0 `cat pid`", spec={"backoffLimit": 0}, **URGENT))
-    assert played.states == {"low": "finished", "high": "finished"}
-    assert played.seconds > 1.3
+    played = run(*PREEMPTING, low, *urgent("! kill -0 `cat pid`", once="test -s pid", spec={"backoffLimit": 0}))
+    assert set(played.states.values()) == {"finished"}
+    assert played.seconds > 1  # its grace period
 
 
 def test_limits_on_time(run):

@@ -8,6 +8,8 @@ import yaml
 from tests.support.objects import resource_groups
 
 KWOTA = [sys.executable, "-c", "from kwota.cli.main import main; main()"]
+UNTIL_TWO_HAVE_BEGUN = "until test `grep -c + tally` -ge 2; do sleep 0.02; done"
+"""For tasks that each add a + to the file `tally`, so that the first two overlap however slowly they start."""
 
 
 def ours(kind, name, metadata=None, **fields):

@@ -14,7 +14,7 @@ import yaml
 
 from kwota.offline.run.gpus import Gpus
 from tests.support.local_queue import LocalQueueHome, until
-from tests.support.offline import job, ours, queue, save
+from tests.support.offline import UNTIL_TWO_HAVE_BEGUN, job, ours, queue, save
 
 FOREVER = "sleep 600"
 
@@ -105,7 +105,8 @@ def test_a_job_follows_every_task_of_an_array_and_learns_of_a_failure(here):
 
 
 def test_an_array_keeps_to_its_limit_and_outlives_a_failed_task(here):
-    script = "echo + >> tally; echo $JOB_COMPLETION_INDEX; sleep 0.5; echo - >> tally; test $JOB_COMPLETION_INDEX != 1"
+    script = f"""echo + >> tally; echo $JOB_COMPLETION_INDEX; {UNTIL_TWO_HAVE_BEGUN}
+        sleep 0.5; echo - >> tally; test $JOB_COMPLETION_INDEX != 1"""
     here.submit("sweep", script, "--cpus", "10m", "--array", "0-3,10%2")
     report = here.run("wait", "sweep", status=1).stderr.splitlines()
     assert (report[0].split(":")[0], report[1:]) == ("sweep-1 failed", ["4 of 5 jobs succeeded."])
