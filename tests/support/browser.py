@@ -24,4 +24,4 @@ async def strict_page(browser, **options):
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         yield page
-    assert not errors
+    assert not errors, errors

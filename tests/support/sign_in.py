@@ -40,7 +40,8 @@ class Provider(contextlib.AbstractContextManager):
         self.authority, self.certificate, self.key = serving_files(folder)
         self._app = app = oidc_provider_mock.app()
         app.wsgi_app = app.wsgi_app.app  # without the debugger
-        plain = jinja2.DictLoader({"_base.html": "{% block content %}{% endblock %}"})  # its own loads a remote style
+        # Its own page loads a remote style, and leaves the browser to ask for an icon that is not there.
+        plain = jinja2.DictLoader({"_base.html": '<link rel="icon" href="data:,">{% block content %}{% endblock %}'})
         app.jinja_loader = jinja2.ChoiceLoader([plain, app.jinja_loader])
         tls = str(self.certificate), str(self.key)
         self._server = werkzeug.serving.make_server("127.0.0.1", 0, app, True, request_handler=_Quiet, ssl_context=tls)

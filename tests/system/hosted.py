@@ -3,15 +3,19 @@
 Every name that belongs to a tenant has the tenant's own in it.
 """
 
+import asyncio
 import contextlib
+import functools
 import json
 import re
 import secrets
 from typing import NamedTuple
 
+from kwota.history.series import step_for
 from kwota.kube.client import Client
 from kwota.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, QUEUE_POLICIES, RESOURCE_FLAVORS, WORKLOADS
 from tests.install.test_chart import comparable, helm
+from tests.support.clock import stay_within
 from tests.support.control_plane import ControlPlane, free_port
 from tests.support.controller import Controller, eventually
 from tests.support.history import Server
@@ -53,6 +57,7 @@ async def hosted_site(folder):
         stack.enter_context(Controller(plane))
         stack.enter_context(kubelet_thread(plane.kubeconfig))
         site = Site(plane, provider, folder / "history.db", {})
+        stay_within(lambda moment: moment // step_for(3600), 45)  # the first use shares a chart's slot with the gap
         servers = [_by_token(site, stack), _by_headers(site, stack)]
         async with Client.connect(plane.kubeconfig) as client:
             _set_up(plane)
@@ -166,6 +171,10 @@ async def _play(plane, client):
 
         await eventually(probe)
 
+    async def once_admitted(path):
+        status = (await client.get(path, dict))["status"]
+        return "admission" in status and status
+
     for tenant in TENANTS:
         done = job_of(tenant, "done", 1, "own", pod={"annotations": {SECONDS: "1"}})
         classless = job_of(tenant, "classless", 1, priority_class=f"{tenant}-absent")
@@ -180,8 +189,9 @@ async def _play(plane, client):
         hostile = manifest(WORKLOADS, "odd", metadata, spec={"queueName": f"{tenant}-own", "podSets": [pod_set]})
         create(tenant, hostile, user=tenant + HOSTILE)
         await holds(tenant, "done", "Finished")
+        await asyncio.sleep(1)  # so that the next job plainly ends later
         await client.delete(JOBS.path(tenant, f"{tenant}-gone"), propagationPolicy="Background")
         ended = {"type": "Finished", "status": "True", "reason": "Failed", "message": HOSTILE}
-        status = (await client.get(WORKLOADS.path(tenant, "odd"), dict)).get("status", {})
-        conditions = [*status.get("conditions", []), ended | {"lastTransitionTime": "2099-01-01T00:00:00Z"}]
+        status = await eventually(functools.partial(once_admitted, WORKLOADS.path(tenant, "odd")))
+        conditions = [*status["conditions"], ended | {"lastTransitionTime": "2099-01-01T00:00:00Z"}]
         await client.merge(WORKLOADS.path(tenant, "odd", "status"), {"status": {"conditions": conditions}})

@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 import ssl
-import time
 import urllib.request
 from datetime import UTC, datetime
 
@@ -15,6 +14,7 @@ from yarl import URL
 from kwota.api.spending import SpendingRow, pack, unpack
 from kwota.install.roles import people_roles
 from tests.cli.running import kwota
+from tests.support.clock import month_of, stay_within
 from tests.support.controller import Controller, eventually
 from tests.support.installed import AggregatingPlane
 from tests.support.objects import resource_groups
@@ -69,8 +69,7 @@ def others():
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     """Ann has spent 950 hours and is at her limit. A controller starts on the record, and has to write it anew."""
-    if time.gmtime(time.time() + 900).tm_mon != time.gmtime().tm_mon:
-        pytest.skip("the month is about to end")
+    stay_within(month_of, 300)
     with Lab(tmp_path_factory.mktemp("allowances")) as lab, Controller(lab) as lab.controller:
         lab.apply(*people_roles())
         lab.tenants = {ANN: lab.add_tenant("ann"), BOB: lab.add_tenant("bob")}
@@ -90,6 +89,10 @@ def lab(tmp_path_factory):
         lab.controller.wait_for(lambda: lab.get("clusterqueue/lab")["status"]["admittedWorkloads"] == 2)
         lab.apply(job("second", 2), user=ANN)
         lab.controller.wait_for(lambda: "may hold at most 4 cpu" in json.dumps(lab.get("workloads")))
+        # The API server may have looked while the controller was down.
+        lab.kubectl(
+            "wait", "--for=condition=Available", "apiservice/v1beta2.visibility.kueue.x-k8s.io", "--timeout=60s"
+        )
         yield lab
         assert "Traceback" not in lab.controller.output()
 

@@ -17,6 +17,7 @@ from kwota.kube.errors import NotFound
 from kwota.kube.resources import EVENTS, JOBS, LOCAL_QUEUES, NAMESPACES, QUEUE_POLICIES, QUEUE_SPENDINGS, WORKLOADS
 from tests.controller.history import writes
 from tests.controller.objects import Team, conditions, holds
+from tests.support.clock import month_of, stay_within
 from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller, eventually
 from tests.support.kubelet import SECONDS, kubelet_thread
@@ -180,8 +181,7 @@ def test_a_tenant_can_neither_grant_hours_nor_touch_or_read_the_record():
 
 @pytest.mark.parametrize("installation", [Controller, Replicas])
 async def test_no_run_is_lost_or_counted_twice(tmp_path, installation):
-    if time.gmtime(time.time() + 300).tm_mon != time.gmtime().tm_mon:
-        pytest.skip("the month is about to end")
+    stay_within(month_of, 300)
     with ControlPlane(tmp_path) as plane, kubelet_thread(plane.kubeconfig), installation(plane) as controller:
         async with Client.connect(plane.kubeconfig) as client:
             team, began = Team(client, "lab"), time.time()

@@ -2,9 +2,11 @@
 
 from kwota.api.job_names import AFTER
 from kwota.kube.resources import JOBS, PODS, WORKLOADS
+from tests.controller.autoscaler import is_gone
 from tests.controller.jobs.test_on_a_cluster import Tenant, garbage_collector_knows_workloads
 from tests.controller.objects import conditions, holds
 from tests.jobs.world import job
+from tests.support.controller import eventually
 from tests.support.kubelet import set_phase
 
 
@@ -38,4 +40,4 @@ async def test_a_chain_survives_a_job_that_succeeds_and_is_deleted_while_kwota_i
     await end("judge", "Failed")
     report = await workload("report", lambda each: holds(each, "Evicted"))
     assert conditions(report)["Evicted"]["reason"] == "DeactivatedDueToDependencyFailed"
-    assert "train" not in [each["metadata"]["name"] for each in await team.all(JOBS)]
+    await eventually(lambda: is_gone(team, "train", JOBS))

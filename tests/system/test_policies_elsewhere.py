@@ -6,9 +6,10 @@ from kwota.kube.client import Client
 from kwota.kube.objects import VALIDATING
 from kwota.kube.resources import NAMESPACES, QUEUE_POLICIES, WORKLOADS
 from tests.cli.running import kwota
-from tests.controller.objects import Team
+from tests.controller.objects import Team, conditions
+from tests.support.clock import month_of, stay_within
 from tests.support.control_plane import ControlPlane
-from tests.support.controller import Controller
+from tests.support.controller import Controller, eventually
 from tests.support.local_queue import LocalQueueHome, until
 
 GPU = "nvidia.com/gpu"
@@ -24,6 +25,7 @@ def test_up_takes_a_policy_and_keeps_what_was_spent(tmp_path):
     def spent():
         return float(json.loads(here.run("allowance", "-o", "json").stdout)[-1]["used"])
 
+    stay_within(month_of, 300)
     with LocalQueueHome(tmp_path) as here:
         assert "no ClusterQueue of that name (did you mean default?)" in here.run("up", "misspelt.json").stderr
         assert not here.run("up", "policy.json").stderr
@@ -52,10 +54,12 @@ async def test_handing_back_lifts_default_time_limits_only(tmp_path):
                 await team.flavor()
                 await team.queue(1)
                 await team.create(QUEUE_POLICIES, "lab", spec={"runTime": {"default": "1h"}})
+                await eventually(lambda: has_seen_the_policy(client))
                 await team.workload("runs", 1)
                 await team.wait("runs", "Admitted")
                 await team.workload("waits", 1)
                 await team.wait("waits", "QuotaReserved", "False")
+                await eventually(lambda: all_have_limits(client))
                 own = (await team.get("waits"))["spec"] | {"maximumExecutionTimeSeconds": 3600}
                 await team.create(WORKLOADS, "own", "lab", spec=own)
                 assert await limits(client) == {"own": 3600, "runs": 3600, "waits": 3600}
@@ -64,6 +68,16 @@ async def test_handing_back_lifts_default_time_limits_only(tmp_path):
             assert await limits(client) == {"own": 3600, "runs": None, "waits": None}
             hooks = [hook for each in await client.list(VALIDATING.path(), dict) for hook in each["webhooks"]]
             assert [hook["failurePolicy"] for hook in hooks if hook["name"] == "vworkload.kb.io"] == ["Fail"]
+
+
+async def has_seen_the_policy(client):
+    return "InForce" in [
+        each["reason"] for each in conditions(await client.get(QUEUE_POLICIES.at("lab"), dict)).values()
+    ]
+
+
+async def all_have_limits(client):
+    return all((await limits(client)).values())
 
 
 async def limits(client):

@@ -108,6 +108,6 @@ async def test_a_missing_right_stops_answers_and_not_recording(control_plane, cl
         assert 'cannot list resource \\"limitranges' in server.output()
         nodes["resources"].append("limitranges")
         control_plane.kubectl("replace", "-f", "-", stdin=json.dumps(role))
-        await asyncio.sleep(0.5)
+        await asyncio.to_thread(server.wait_for, lambda: server.get("/top", token=team.token), 30)
         assert team.name in server.get("/top", token=team.token).decode()
     assert await read(client, API_SERVICES, API_SERVICE) is None

@@ -23,7 +23,8 @@ async def scraped_quota(control_plane, controller, queue):
     return [s.value for s in families["kueue_cluster_queue_nominal_quota"] if s.labels["cluster_queue"] == queue]
 
 
-async def test_a_window_holds_evicts_shows_and_outlasts_a_restart(control_plane, client, namespace):
+async def test_a_window_holds_evicts_shows_and_outlasts_a_restart(control_plane, run_controller, client, namespace):
+    run_controller(None)
     team = Team(client, namespace)
 
     def ask(*words):
