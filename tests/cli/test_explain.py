@@ -99,6 +99,7 @@ async def test_jobs_with_no_workload_and_pods_that_do_not_start(office, client):
 
 async def test_the_rules_reach_a_client_unchanged(client, controller):
     in_force = await eventually(lambda: published_rules(client))
+    controller.stop()  # or it could put its own back in between
     fair = FairSharingConfig(preemption_strategies=("LessThanInitialShare",))
     rules = Configuration(fair_sharing=fair, wait_for_pods_ready=None, feature_gates={"PartialAdmission": False})
     await publish_rules(client, rules)

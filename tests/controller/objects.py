@@ -1,7 +1,7 @@
 """Short ways to make and read objects on the control plane."""
 
-import asyncio
-
+from kwota.kube.errors import Invalid
+from kwota.kube.objects import CONFIG_MAPS
 from kwota.kube.resources import CLUSTER_QUEUES, EVENTS, JOBS, LOCAL_QUEUES, RESOURCE_FLAVORS, WORKLOADS, Resource
 from tests.support.controller import eventually
 
@@ -72,6 +72,18 @@ class Team:
 
         return await eventually(probe)
 
+    async def wait_for_queue(self):
+        """Until the controller has seen both queues as they are now, and found them active."""
+
+        async def probe():
+            for path in CLUSTER_QUEUES.at(self.name), LOCAL_QUEUES.path(self.name, self.name):
+                queue = await self.client.get(path, dict)
+                active = conditions(queue)["Active"]
+                assert (active["status"], active["observedGeneration"]) == ("True", queue["metadata"]["generation"])
+            return True
+
+        await eventually(probe)
+
     async def wait_for_event(self, name, reason, saying):
         async def probe():
             events = await self.client.list(EVENTS.path(self.name), dict)
@@ -92,8 +104,18 @@ class Team:
 async def forbid(team, plural, name, expression):
     """Refuse the status writes to one object after which the expression holds."""
     rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [f"{plural}/status"]}
+    rules = [rule, rule | {"operations": ["CREATE"], "resources": [CONFIG_MAPS.plural]}]  # the second is for a probe
     ours = f"object.metadata.namespace == '{team.name}' && object.metadata.name == '{name}'"
-    check = {"expression": f"!({ours} && {expression})", "message": "not on my watch"}
-    await team.create(POLICIES, team.name, spec={"matchConstraints": {"resourceRules": [rule]}, "validations": [check]})
+    check = {"expression": f"!({ours} && (oldObject == null || {expression}))", "message": "not on my watch"}
+    await team.create(POLICIES, team.name, spec={"matchConstraints": {"resourceRules": rules}, "validations": [check]})
     await team.create(BINDINGS, team.name, spec={"policyName": team.name, "validationActions": ["Deny"]})
-    await asyncio.sleep(2)  # the API server compiles policies once a second
+
+    async def is_in_force():
+        probe = {"metadata": {"name": name}}
+        try:
+            await team.client.request("POST", CONFIG_MAPS.path(team.name), probe, query={"dryRun": "All"})
+        except Invalid as refusal:
+            return check["message"] in str(refusal)
+        return False
+
+    await eventually(is_in_force)

@@ -56,7 +56,8 @@ async def test_a_template_is_followed_from_before_it_exists_to_after_its_swap(
     await open_queue(team)
     await claim(team, "a")
     await team.wait("a", "QuotaReserved", "False", saying="Template t does not exist")
-    assert "Its devices cannot be counted" in ask("explain", "a", "-n", team.name)
+    # The rules of the controller before this one may still be the published ones.
+    await eventually(lambda: "Its devices cannot be counted" in ask("explain", "a", "-n", team.name))
     await create_template(team, 2)
     await eventually(lambda: holds_gpus("2"))
     await team.client.request("DELETE", TEMPLATES.path(team.name, "t"))

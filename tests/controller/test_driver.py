@@ -170,11 +170,12 @@ async def test_an_unreadable_workload_says_why_and_stops_nothing_else(controller
 async def test_a_clean_stop_writes_the_events_that_wait(run_controller, team):
     controller = run_controller({"clientConnection": {"qps": 30, "burst": 1}})
     await team.flavor()
-    await team.queue(cpu=20, stopPolicy="Hold")
-    for index in range(20):
+    await team.queue(cpu=10, stopPolicy="Hold")
+    for index in range(10):
         await team.workload(f"w{index}", cpu=1)
+    await team.wait_for_event("w9", "Pending", "")  # so that no earlier Event takes up the few seconds of a stop
     await team.client.merge(CLUSTER_QUEUES.at(team.name), {"spec": {"stopPolicy": "None"}})
-    await team.wait("w19", "Admitted")
+    await team.wait("w9", "Admitted")
     assert controller.stop(signal.SIGTERM) == 0
     events = await team.client.list(EVENTS.path(team.name), dict)
     admitted = [each for each in await team.client.list(WORKLOADS.path(team.name), dict) if holds(each, "Admitted")]

@@ -77,7 +77,6 @@ async def test_a_check_waits_for_the_autoscalers_crd_and_then_retries_until_prov
     with contextlib.suppress(NotFound):
         await team.client.delete(CRDS.at(CRD))
     await open_queue(team)
-    await team.workload("a", cpu=1)
 
     async def reasons():
         objects = [await team.client.get(kind.at(team.name), dict) for kind in (ADMISSION_CHECKS, CLUSTER_QUEUES)]
@@ -91,6 +90,7 @@ async def test_a_check_waits_for_the_autoscalers_crd_and_then_retries_until_prov
         return f"warning: cluster: AdmissionCheck {team.name}: The cluster does not serve ProvisioningRequest" in output
 
     await eventually(reasons)
+    await team.workload("a", cpu=1)  # only now, or its request could meet the CRD on its way out
     assert await is_warned_of()
     await install_autoscaler(team.client)
     first, second = f"a-{team.name}-1", f"a-{team.name}-2"

@@ -31,6 +31,7 @@ async def test_from_its_creation_to_its_deletion(controller, client, team):
     await team.flavor()
     await team.queue(4)
     await eventually(lambda: shows("InForce", "Misconfigured"))
+    await team.wait_for_queue()  # the webhook finds the policy through the LocalQueue
 
     labels = {"kueue.x-k8s.io/queue-name": team.name, "kueue.x-k8s.io/max-exec-time-seconds": "3601"}
     with pytest.raises(Forbidden, match=r"1h1s is more than the runTime\.max of 1h"):

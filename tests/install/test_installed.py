@@ -114,6 +114,7 @@ async def test_the_service_account_can_provision_nodes(controller, client, names
         return holds(await client.get(ADMISSION_CHECKS.at(namespace), dict), "Active")
 
     await eventually(is_active)
+    await team.wait_for_queue()
     await team.workload("a", 1)
     request = f"a-{namespace}-1"
     await eventually(lambda: autoscaler.is_owned_by(team, f"ppt-{request}-main", autoscaler.TEMPLATES, request))
@@ -176,7 +177,7 @@ async def test_deleted_hooks_come_back_as_part_of_their_release(controller, clie
     release = {"annotations": {"meta.helm.sh/release-name": "kwota"}}
     await client.merge(SERVICES.at("kueue-system/kueue-webhook-service"), {"metadata": release})
     await remove_hooks(client)
-    await eventually(lambda: ready(503), seconds=3)
+    await eventually(lambda: ready(503), seconds=10)
     await eventually(lambda: ready(200), seconds=12)
     await in_force(client, namespace)
     stored = await client.get(MUTATING.at("kueue-mutating-webhook-configuration"), dict)

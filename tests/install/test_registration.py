@@ -131,11 +131,12 @@ async def test_deleted_hooks_come_back_unless_the_replica_is_stopping(client, na
     async with serve_webhooks(client, configuration(), install=True) as registration:
         await eventually(lambda: all(informer.synced.is_set() for informer in registration.informers))
         await remove_hooks(client)
-        await eventually(lambda: client.get(HOOKS, dict), seconds=3)
+        await eventually(lambda: client.get(HOOKS, dict), seconds=10)  # sooner than the next recheck
         await in_force(client, namespace)
-        assert registration.in_force
+        await eventually(lambda: registration.in_force)
         registration.retire()
         await remove_hooks(client)
+        await eventually(lambda: not registration.in_force)
         await asyncio.sleep(1)
         assert not registration.in_force
         with pytest.raises(NotFound):

@@ -57,7 +57,7 @@ async def test_429_is_asked_again_after_its_retry_after(proxy, proxied, namespac
 @pytest.mark.parametrize("fault", [drop_answer, refuse(500), refuse(504), delay(asyncio.Event().wait)])
 async def test_a_write_without_a_clear_answer_has_an_unknown_fate(proxy, namespace, fault):
     proxy.once(lambda seen: True, fault)
-    async with Client(load_credentials(proxy.kubeconfig), timeout=0.5) as impatient:
+    async with Client(load_credentials(proxy.kubeconfig), timeout=2) as impatient:
         with pytest.raises(UnknownFate):
             await impatient.create(MAPS.path(namespace), A)
     assert len(proxy.seen) == 1

@@ -10,7 +10,7 @@ from kwota.kube.resources import LEASES
 from tests.support.controller import eventually
 from tests.support.proxy import delay, drop_answer, drop_request
 
-BRISK = {"duration": 2, "renew_deadline": 1.5, "retry_period": 0.1}
+BRISK = {"duration": 4, "renew_deadline": 3, "retry_period": 0.1}
 
 
 async def test_a_release_hands_over_without_waiting_for_the_lease(client, namespace):

@@ -8,6 +8,7 @@ import pytest_asyncio
 
 from kwota.api import keys
 from kwota.api.unstructured import dig
+from kwota.install.published_rules import published_rules
 from kwota.kube.client import Client
 from kwota.kube.objects import CRDS
 from kwota.kube.resources import (
@@ -23,7 +24,7 @@ from kwota.kube.resources import (
 from tests.controller.jobs.test_on_a_cluster import Tenant
 from tests.controller.objects import holds
 from tests.jobs import wrapped
-from tests.support.controller import Controller
+from tests.support.controller import Controller, eventually
 from tests.support.objects import resource_groups
 from tests.support.offline import kwota
 
@@ -50,6 +51,11 @@ def definition(resource):
     return {"apiVersion": CRDS.api_version, "kind": CRDS.kind, "metadata": meta, "spec": spec}
 
 
+async def explain_knows_the_kinds(client):
+    rules = await published_rules(client)
+    return rules and set(rules.integrations.frameworks) >= set(FRAMEWORKS)
+
+
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def client(control_plane, run_controller):
     run_controller(None)
@@ -60,6 +66,7 @@ async def client(control_plane, run_controller):
         controller = Controller(control_plane, {"integrations": {"frameworks": FRAMEWORKS}})
         try:
             await asyncio.to_thread(controller.ready)
+            await eventually(lambda: explain_knows_the_kinds(client))
             yield client
         finally:
             controller.stop()

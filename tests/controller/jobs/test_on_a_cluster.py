@@ -28,7 +28,7 @@ from tests.jobs.world import job, member, serving
 from tests.support.controller import Controller, eventually
 from tests.support.kubelet import LINGER, set_phase
 from tests.support.objects import resource_groups
-from tests.support.proxy import Proxy, drop_answer, drop_request, refuse
+from tests.support.proxy import Proxy, delay, drop_answer, drop_request, refuse
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -192,6 +192,9 @@ async def test_a_template_that_may_not_change_while_pods_are_left_is_no_cause_fo
 async def test_a_job_costs_two_writes_and_leaves_nothing_behind(network, tenant):
     await garbage_collector_knows_workloads(tenant)
     network[0].seen.clear()
+    # The Job controller writes first, or its write could overtake ours and cost a third.
+    noted = delay(lambda: tenant.named(JOBS, "a", lambda a: holds(a, "Suspended")))
+    network[0].once(lambda s: s.method == "POST" and s.path == WORKLOADS.path(tenant.name), noted)
     await tenant.submit(job("a"))
     await tenant.named(JOBS, "a", runs)
     ours = [s for s in network[0].seen if s.method != "GET" and f"/{tenant.name}/" in s.path]
