@@ -8,9 +8,12 @@ from collections import Counter
 from tests.controller.objects import holds
 
 
-def writes(plane, last_name, under=("jobs", "kueue.x-k8s.io/workloads")):
-    """(revision, key, object or None) for all that was ever stored, until an object of that name."""
-    span = {"key": b"/registry/", "range_end": b"/registry0"}
+def writes(plane, last_name, under=("jobs", "kueue.x-k8s.io/workloads"), first=""):
+    """(revision, key, object or None) for all that was ever stored, until an object of that name.
+
+    Keys that sort before `first` are not even sent.
+    """
+    span = {"key": f"/registry/{first}".encode(), "range_end": b"/registry0"}
     ask = {
         "create_request": {name: base64.b64encode(key).decode() for name, key in span.items()} | {"start_revision": 1}
     }

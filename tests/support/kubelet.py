@@ -17,6 +17,8 @@ LINGER = "test/linger"
 """A deleted pod stays until this annotation is removed."""
 SECONDS = "test/seconds"
 """A pod with this annotation succeeds after running that long."""
+SECONDS_TO_STOP = "test/seconds-to-stop"
+"""A deleted pod with this annotation, and a node, stays that long."""
 
 
 async def set_phase(client, pod, phase, ready=None):
@@ -36,6 +38,14 @@ async def run_kubelet(client, leave=lambda pod: False):
     pods, writer, loop = Informer(client, PODS, dict), Writer(client.bucket), asyncio.get_running_loop()
     ends = {}
 
+    def is_over(pod, annotation):
+        """Its seconds count from the first call."""
+        seconds = float(pod["metadata"]["annotations"][annotation])
+        left = ends.setdefault((pod["metadata"]["uid"], annotation), loop.time() + seconds) - loop.time()
+        if left > 0:
+            loop.call_later(left, notice, None, pod)
+        return left <= 0
+
     async def tend(key):
         if not (pod := pods.objects.get(key)):
             return
@@ -44,16 +54,13 @@ async def run_kubelet(client, leave=lambda pod: False):
         placed = "nodeName" in spec or spec["schedulerName"] == "default-scheduler"
         with contextlib.suppress(Conflict, NotFound):
             if "deletionTimestamp" in meta:
-                if meta.get("deletionGracePeriodSeconds") and LINGER not in notes:
+                stays = LINGER in notes or (SECONDS_TO_STOP in notes and not is_over(pod, SECONDS_TO_STOP))
+                if meta.get("deletionGracePeriodSeconds") and not stays:
                     await client.delete(PODS.at(key), uid=meta["uid"], gracePeriodSeconds=0)
             elif phase == "Pending" and placed and not spec.get("schedulingGates") and STUCK not in notes:
                 await set_phase(client, pod, "Running")
-            elif phase == "Running" and SECONDS in notes:
-                left = ends.setdefault(meta["uid"], loop.time() + float(notes[SECONDS])) - loop.time()
-                if left > 0:
-                    loop.call_later(left, notice, None, pod)
-                else:
-                    await set_phase(client, pod, "Succeeded")
+            elif phase == "Running" and SECONDS in notes and is_over(pod, SECONDS):
+                await set_phase(client, pod, "Succeeded")
 
     def notice(_, pod):
         if pod and not leave(pod):

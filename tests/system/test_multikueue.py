@@ -1,50 +1,21 @@
 """A manager and a worker on real control planes, with no more rights than the printed RBAC."""
 
-import base64
 import re
 
 import aiohttp
 import pytest
-import yaml
 
-from kwota.api import keys
 from kwota.kube.client import Client
 from kwota.kube.errors import NotFound
 from kwota.kube.resources import JOBS, NAMESPACES, PODS
-from tests.cli.running import kwota
 from tests.controller.objects import Team, conditions
 from tests.support.control_plane import ControlPlane
 from tests.support.controller import Controller, eventually
 from tests.support.fleet import CHECKS
 from tests.support.kubelet import kubelet_thread
+from tests.system.fleet.connecting import connect, kubeconfig_for, managers_token
 
 pytestmark = pytest.mark.slow
-
-
-def own(kind, spec):
-    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": "fleet"}, "spec": spec}
-
-
-def connect(manager, worker, token):
-    cluster = {
-        "certificate-authority": None,
-        "certificate-authority-data": base64.b64encode(worker.ca.read_bytes()).decode(),
-    }
-    text = worker.write_kubeconfig("manager", user={"token": token}, cluster=cluster).read_text()
-    where = {"name": "fleet", "namespace": "kueue-system"}
-    objects = [
-        {"apiVersion": "v1", "kind": "Secret", "metadata": where, "stringData": {"kubeconfig": text}},
-        own("MultiKueueCluster", {"clusterSource": {"kubeConfig": {"location": "fleet", "locationType": "Secret"}}}),
-        own("MultiKueueConfig", {"clusters": ["fleet"]}),
-        own(
-            "AdmissionCheck",
-            {
-                "controllerName": keys.MULTIKUEUE_CONTROLLER,
-                "parameters": {"apiGroup": keys.GROUP, "kind": "MultiKueueConfig", "name": "fleet"},
-            },
-        ),
-    ]
-    manager.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(objects))
 
 
 async def metrics_of(controller, plane):
@@ -73,16 +44,15 @@ async def test_a_job_through_a_new_token_a_restart_and_a_name_that_is_taken(tmp_
                 await team.client.create(NAMESPACES.path(), {"metadata": {"name": "team"}})
                 await team.flavor()
                 await team.queue(cpu=4, **spec)
-            worker.kubectl("apply", "-f-", stdin=kwota("manifests", "--worker-rbac")[1])
-            token = worker.kubectl("create", "token", "-n", "kueue-system", "kwota-manager-multikueue").stdout.strip()
+            token = managers_token(worker)
 
             async def reason_is(reason):
                 cluster = await here.get("/apis/kueue.x-k8s.io/v1beta2/multikueueclusters/fleet", dict)
                 return conditions(cluster)["Active"]["reason"] == reason
 
-            connect(manager, worker, "an-outdated-token")
+            connect(manager, {"fleet": kubeconfig_for(worker, "an-outdated-token")})
             await eventually(lambda: reason_is("ClientConnectionFailed"))
-            connect(manager, worker, token)
+            connect(manager, {"fleet": kubeconfig_for(worker, token)})
             await eventually(lambda: reason_is("Active"))
 
             async def shows_a_pod():
