@@ -33,6 +33,7 @@ PART_OF = "kwota/part-of"
 DISPATCH = "kwota/dispatch"
 WORKER = "kwota/worker"
 WORKER_NOTES = "kwota/worker-notes"
+ENDED_COPIES = "kwota/ended-copies"
 
 # Labels of an offer.
 FOLLOWS_PODS = "kwota/follows-pods"  # its worker makes it smaller as the pods go
@@ -214,6 +215,7 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Annotations], object]]] = 
     DISPATCH: ((_ANY_JOB,), str),
     WORKER: ((_ANY_JOB,), str),
     WORKER_NOTES: (("Workload",), str),
+    ENDED_COPIES: (("Workload",), str),
     DEPENDENCIES: (("Workload",), str),
 }
 

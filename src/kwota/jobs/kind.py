@@ -96,6 +96,13 @@ class Outcome(msgspec.Struct, frozen=True):
     message: str = ""
 
 
+def with_condition(status: Doc, kind: str, message: str, now: str) -> Doc:
+    """One of those by which a job shows that it has ended on a worker."""
+    others = [each for each in status.get("conditions") or () if each["type"] not in (kind, "Running")]
+    condition = {"type": kind, "status": "True", "reason": "EndedOnWorker", "message": message}
+    return status | {"conditions": [*others, condition | {"lastTransitionTime": now}]}
+
+
 class Elastic(msgspec.Struct, frozen=True):
     """Says of a kind that its operator adds and removes pods, without a restart, when a role's count changes."""
 
@@ -116,6 +123,8 @@ class Adapter(Kind):
     # The field by which its operator is told to leave a job to MultiKueue, and that operator's own name there.
     managed_by_path: ClassVar[Path] = ("spec", "managedBy")
     operator: ClassVar[str] = ""  # empty if it has no such field, and so cannot be dispatched
+    ends: ClassVar[bool] = True  # or `outcome` is always None
+    success_condition: ClassVar[str] = "Complete"  # for `with_outcome`
     migrates: ClassVar[bool] = True  # it may be stopped only to start again in a preferred flavor
 
     def roles(self, doc: Doc) -> Sequence[Role]:
@@ -152,6 +161,10 @@ class Adapter(Kind):
 
     def outcome(self, doc: Doc) -> Outcome | None:
         raise NotImplementedError
+
+    def with_outcome(self, status: Doc, outcome: Outcome, now: str) -> Doc:
+        """A status from which `outcome` reads that. MultiKueue writes it in the operator's place."""
+        return with_condition(status, self.success_condition if outcome.succeeded else "Failed", outcome.message, now)
 
     def is_left_to_multikueue(self, doc: Doc) -> bool:
         return bool(self.operator) and dig(doc, *self.managed_by_path) == keys.MULTIKUEUE_CONTROLLER

@@ -41,13 +41,7 @@ class FleetJudge:
             return True
         if isinstance(job, PodGroup):
             return job.is_complete
-        if job.doc is None or is_deleted(job.doc) or ending_of(job.doc) is not None:
-            return True
-        # An administrator has deleted its copy, so only its Workload can tell.
-        endings = (condition(each, "Finished") for each in self.workloads_of(job.name))
-        return any(each and each.reason in ("Succeeded", "Failed") for each in endings) and job.uid in {
-            uid for judge in self.on.values() for uid in judge.ever_ended
-        }
+        return job.doc is None or is_deleted(job.doc) or ending_of(job.doc) is not None
 
     def excuse(self, name):
         for judge in self.on.values():

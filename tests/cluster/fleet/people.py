@@ -27,7 +27,7 @@ class FleetPeople:
             "outages": {self.cut: 4, self.mend_a_link: 2, self.wait: 3},
             "restarts": {self.restart: 2, self.crash_soon: 3},
             "workers' own jobs": {self.submit_on_a_worker: 4},
-            "meddling": {self.delete_on_a_worker: 3},
+            "meddling": {self.delete_on_a_worker: 3, self.tidy_away: 6},
             "namesakes": {self.add_namesakes: 2},
             "failures": {self.fail_a_pod: 1.5, self.fail_a_job: 1.5, self.drain_a_pod: 2},
             "deletions": {
@@ -205,6 +205,19 @@ class FleetPeople:
             worker.story.tell(f"an administrator deletes {name}")
             self._judge.on[worker.name].is_meddled_with(job_name_in(name))
             worker.delete(uid_of(obj)) if isinstance(obj, dict) else worker.delete_workload(obj)
+
+    def tidy_away(self):
+        """Copies whose ending their worker has dealt with. It is no excuse for running them again."""
+        for worker in self._workers:
+            for offer in list(filter(is_ours, worker.driver.workloads.values())):
+                if not condition(offer, "Finished") or offer.metadata.finalizers or offer.metadata.deletion_timestamp:
+                    continue
+                for copy in list(self._judge.on[worker.name].ended.values()):
+                    notes = copy["metadata"]["annotations"] | copy["metadata"]["labels"]
+                    if notes.get(K + "prebuilt-workload-name") == offer.metadata.name and uid_of(copy) in worker.docs:
+                        worker.story.tell(f"an administrator tidies {name_of(copy)} away")
+                        self._judge.on[worker.name].manager_sees(copy)
+                        worker.delete(uid_of(copy))
 
     def add_namesakes(self):
         """They want no quota. The last worker gets none, so every job can run somewhere."""

@@ -29,7 +29,7 @@ class WorkerJudge:
         self.disturbed = set()  # something here has given cause to evict them
         self.lost = set()  # they were here once the worker had been out of reach for the timeout
         self.given_up = set()  # and the manager has let go of them since. This is the stated window.
-        self.ended, self.ever_ended = {}, set()  # by the UID of the original: the copy that must be its last
+        self.ended = {}  # by the UID of the original: the copy that must be its last
         self._origins, self._seen, self._foreign = {}, set(), {}  # all by UID
         self._finished, self._outage = set(), None
         worker.judge = self
@@ -116,7 +116,6 @@ class WorkerJudge:
         elif isinstance(after, dict) and is_ours(after) and not owner_uid(after):
             origin = self._origins[uid_of(after)] = after["metadata"]["annotations"][ORIGIN_UID]
             if ending_of(after) is not None and not is_deleted(after) and not self.is_given_up(after):
-                self.ever_ended.add(origin)
                 if ending_of(after):
                     self._whole.succeeded.add(origin)
                 if ending_of(before) is None:

@@ -29,6 +29,7 @@ _SETTLED = frozenset(
     (
         *(AFTER, AFTER_ANY, USER, annotations.DEPENDENCIES, annotations.ARRAY_LIMIT),
         *(annotations.DEFAULT_TIME_LIMIT, annotations.LIVE_PODS, annotations.PART_OF, annotations.WORKER_NOTES),
+        annotations.ENDED_COPIES,
     )
 )
 # By these a copy could delete itself before the manager has seen how it ended.

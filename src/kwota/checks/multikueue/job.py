@@ -5,6 +5,7 @@ from functools import cached_property
 
 from kwota.api import keys, slices
 from kwota.api.annotations import DISPATCH
+from kwota.api.offers import ended_copies, is_done
 from kwota.api.status import END_OF_TIME, Phase, dispatch_of, holds_quota, phase_of
 from kwota.api.unstructured import Doc, annotations_of, dig, true_condition
 from kwota.api.workload import FINISHED, QUOTA_RESERVED, Workload
@@ -12,6 +13,7 @@ from kwota.checks.multikueue.activity import workers_of
 from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
 from kwota.jobs.framework.actions import TERMINATION_TARGET
 from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP, JobKey
+from kwota.jobs.kind import Outcome
 from kwota.jobs.kinds.leaderworkerset import LEADER_WORKER_SET, groups_of
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import STATEFUL_SET, replicas_of
@@ -52,9 +54,31 @@ class FleetJob:
 
     def has_run_under(self, offer: Workload, worker: str) -> bool:
         """All that has yet to end here has a copy there, which the offer has paid for and which can tell its ending."""
-        owners, copies = {owner.uid for owner in offer.metadata.owner_references}, self.copies_on(worker)
-        awaited = (copies.get(key) for key, doc in self.originals.items() if self.kind and not self.kind.has_ended(doc))
-        return all(copy and copy["metadata"]["uid"] in owners and not is_leaving(copy) for copy in awaited)
+        return not self._without_a_witness(offer, worker)
+
+    def _without_a_witness(self, offer: Workload, worker: str) -> dict[str, Doc]:
+        """The originals that have yet to end, and have no such copy."""
+        paid = {each.uid for each in (*offer.metadata.owner_references, *ended_copies(offer).values())}
+        copies = self.copies_on(worker)
+        witnesses = {key for key, copy in copies.items() if copy["metadata"]["uid"] in paid and not is_leaving(copy)}
+        kind, others = self.kind, (each for each in self.originals.items() if each[0] not in witnesses)
+        return {key: doc for key, doc in others if kind and not kind.has_ended(doc)}
+
+    def endings_by_offer(self, worker: str) -> dict[str, Outcome]:
+        """Of the originals, by key, whose copies have ended and were deleted before the manager saw that."""
+        endings, adapter = {}, self.kind.adapter if self.kind else None
+        for workload in self.workloads:
+            is_there = workload.status.cluster_name == worker and holds_quota(workload)
+            offer = self.offer_of(workload, worker) if is_there else None
+            if offer and is_done(offer) and (finished := offer.condition(FINISHED)):
+                successes = {uid: copy.succeeded for uid, copy in ended_copies(offer).items()}
+                # On a Kueue worker only the condition tells. That will not do for pods: a stopped one may exit with 0.
+                if adapter and adapter.ends and (owner := workload.metadata.controller):
+                    successes[owner.uid] = finished.reason == "Succeeded"
+                for key, doc in self._without_a_witness(offer, worker).items():
+                    if (succeeded := successes.get(doc["metadata"]["uid"])) is not None:
+                        endings[key] = Outcome(succeeded, finished.message)
+        return endings
 
     def original_of(self, key: str, copy: Doc) -> Doc | None:
         """Not a later object of the same name. Kueue notes the original's UID only on the copy of a set."""
@@ -140,7 +164,9 @@ class FleetJob:
 
     def has_unsaved_ending(self, worker: str) -> bool:
         """Its copy has ended, and the manager has yet to store that. Without the copy the job would run again."""
-        return (kind := self.kind) is not None and any(
+        if (kind := self.kind) is None:
+            return False
+        return bool(self.endings_by_offer(worker)) or any(
             kind.has_ended(copy) and self.speaks_for_its_original(worker, copy) and not kind.has_ended(original)
             for key, copy in self.copies_on(worker).items()
             if (original := self.original_of(key, copy))

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kwota.api import slices
+from kwota.api.offers import is_done
 from kwota.api.reports import (
     Answer,
     CheckAnswered,
@@ -23,12 +24,12 @@ from kwota.api.status import END_OF_TIME, Phase, dispatch_of, holds_quota, phase
 from kwota.api.unstructured import Doc, dig, merge_patch
 from kwota.api.workload import ADMITTED, EVICTED, FINISHED, AdmissionCheckState, Workload
 from kwota.checks.multikueue.dispatchers import DISPATCHERS
-from kwota.checks.multikueue.job import FleetJob, is_leaving
+from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import DispatchedKind
-from kwota.checks.multikueue.on_worker import is_admitted, is_done
+from kwota.checks.multikueue.on_worker import is_admitted
 from kwota.checks.multikueue.sizes import spare_pods
 from kwota.checks.multikueue.soonest.forecast import WorkerQuestion
-from kwota.checks.multikueue.statuses import idle, mirrored
+from kwota.checks.multikueue.statuses import ended, idle, mirrored
 
 _OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"
 
@@ -155,14 +156,10 @@ class ManagerSteps:
             self.reports.append(JobFinished(workload.key, reason, outcome.message))
 
     def _finish_by_offer(self, workload: Workload, worker: str) -> bool:
-        """Where no status can tell of the ending: the kind is unknown, or somebody has deleted the copy since."""
+        """Where no status can tell of the ending: the kind is not built in."""
         kind, offer = self._job.kind, self._job.offer_of(workload, worker)
-        if not (offer and is_done(offer) and (finished := offer.condition(FINISHED))):
+        if (kind and kind.built_in) or not (offer and is_done(offer) and (finished := offer.condition(FINISHED))):
             return False
-        if kind and kind.built_in:
-            is_gone = all(map(is_leaving, self._job.copies_on(worker).values()))
-            if not is_gone or kind.adapter is None:  # a stopped pod may exit with 0
-                return False
         self.reports.append(JobFinished(workload.key, finished.reason, finished.message))
         return True
 
@@ -193,6 +190,11 @@ class ManagerSteps:
             for key, copy in job.copies_on(worker).items():
                 if (original := job.original_of(key, copy)) and job.speaks_for_its_original(worker, copy):
                     statuses[key] = mirrored(kind, original, copy)
+        for worker in {each.status.cluster_name for each in job.workloads}:
+            for key, outcome in job.endings_by_offer(worker).items() if worker else ():
+                original = job.originals[key]
+                if not kind.has_ended(original | {"status": statuses.get(key, {})}):
+                    statuses[key] = ended(kind, original, outcome, job.now)
         if self._is_off_its_worker():
             statuses = {key: idle(kind, original, job.now) for key, original in job.originals.items()}
         for key, status in statuses.items():

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kwota.api.annotations import UNCHOSEN, WORKER
+from kwota.api.offers import is_done
 from kwota.api.status import Phase, holds_quota, phase_of
 from kwota.api.unstructured import Doc, metadata_of, put
 from kwota.api.workload import EVICTED, FINISHED, Workload
@@ -78,12 +79,6 @@ def _has_unsaved_last_status(job: FleetJob, kind: DispatchedKind, worker: str) -
         for key, copy in job.copies_on(worker).items()
         if (original := job.original_of(key, copy))
     )
-
-
-def is_done(offer: Workload) -> bool:
-    """Its job has come to an end by itself."""
-    finished = offer.condition(FINISHED)
-    return finished is not None and finished.holds and finished.reason in ("Succeeded", "Failed")
 
 
 def _for_copies(job: FleetJob, kind: DispatchedKind, worker: str) -> list[WorkerWrite]:

@@ -6,6 +6,7 @@ from typing import Any
 from kwota.api import keys
 from kwota.api.unstructured import Doc, annotations_of, dig, put
 from kwota.checks.multikueue.kinds import DispatchedKind
+from kwota.jobs.kind import Outcome
 from kwota.jobs.kinds.batch import JOB
 from kwota.jobs.kinds.pod import POD
 from kwota.jobs.pods.single import QueuedPod
@@ -67,12 +68,25 @@ def idle(kind: DispatchedKind, original: Doc, now: datetime) -> Doc:
             if (each["type"], each["status"]) != ("Suspended", "False")
         ]
         if not any(each["type"] == "Suspended" for each in others):  # newer API servers want it before any edit
-            since = now.strftime("%Y-%m-%dT%H:%M:%SZ")
             others.append(
-                {"type": "Suspended", "status": "True", "reason": "JobSuspended", "lastTransitionTime": since}
+                {"type": "Suspended", "status": "True", "reason": "JobSuspended", "lastTransitionTime": _stamp(now)}
             )
         status = status | {"conditions": others}
     return status
+
+
+def ended(kind: DispatchedKind, original: Doc, outcome: Outcome, now: datetime) -> Doc:
+    """For a job whose copy took its last status along. Only this keeps it from running again once its Workload goes."""
+    status: Doc = _without_pods(original.get("status") or {})
+    if kind.adapter:
+        return kind.adapter.with_outcome(status, outcome, _stamp(now))
+    conditions = [each for each in status.get("conditions") or () if each["type"] not in ("Ready", "ContainersReady")]
+    phase = "Succeeded" if outcome.succeeded else "Failed"
+    return put(status, ("containerStatuses",), None) | {"phase": phase, "conditions": conditions}
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _without_pods(value: Any) -> Any:

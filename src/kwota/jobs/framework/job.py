@@ -152,6 +152,11 @@ class Job(ABC):
         """It is the copy of an elastic job, whose manager waits to hear that its pods have gone."""
         return False
 
+    @property
+    def ended_objects(self) -> list[tuple[ObjectMeta, bool]]:
+        """The job, or those of its pods that have ended by themselves, each with whether it has succeeded."""
+        return [(self.metadata, self.outcome.succeeded)] if self.outcome else []
+
     def must_not_take(self, workload: Workload) -> bool:
         """A copy may come late or outlast its offer. The next of that name may be unchosen, or a stranger's."""
         ours, theirs = self.metadata, workload.metadata

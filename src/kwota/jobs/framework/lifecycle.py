@@ -17,6 +17,7 @@ from kwota.jobs.elastic.gates import ungate
 from kwota.jobs.framework.actions import Action, CreateWorkload, Notify, UpdateWorkload
 from kwota.jobs.framework.cluster import CannotQueue
 from kwota.jobs.framework.job import WORKLOAD_DELETED, Job
+from kwota.jobs.framework.offers import leave_to_its_manager
 from kwota.jobs.framework.suspendable import SuspendableJob
 from kwota.jobs.framework.templates import CannotStart
 from kwota.jobs.framework.workloads import (
@@ -143,7 +144,7 @@ def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
 
 
 def _let_go(job: Job, workload: Workload) -> list[Action]:
-    actions = job.release() + (dropped := drop_finalizer(workload))
+    actions = job.release() + (dropped := leave_to_its_manager(job, workload) or drop_finalizer(workload))
     if dropped and workload.holds(FINISHED):
         actions.append(Notify(job.target, "FinishedWorkload", f"Workload '{workload.key}' is declared finished"))
     return actions

@@ -63,6 +63,10 @@ class AppWrapper(Adapter):
             return Outcome(False, "AppWrapper failed")
         return Outcome(True, "AppWrapper finished successfully") if phase == "Succeeded" else None
 
+    def with_outcome(self, status: Doc, outcome: Outcome, now: str) -> Doc:
+        others = [each for each in status.get("conditions") or () if each["type"] != "ResourcesDeployed"]
+        return status | {"phase": "Succeeded" if outcome.succeeded else "Failed", "conditions": others}
+
     def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
         if old is not None and not self.suspended(doc) and not self.suspended(old) and _sizes(doc) != _sizes(old):
             yield "spec.components: their pods cannot change while the AppWrapper is running"

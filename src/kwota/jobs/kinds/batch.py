@@ -6,7 +6,7 @@ from kwota.api import keys
 from kwota.api.config import Configuration
 from kwota.api.slices import is_elastic
 from kwota.api.unstructured import Doc, annotations_of, dig, metadata_of, parse_bool, parse_count, put, true_condition
-from kwota.jobs.kind import Adapter, Elastic, Outcome, Role
+from kwota.jobs.kind import Adapter, Elastic, Outcome, Role, with_condition
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
@@ -56,6 +56,13 @@ class BatchJob(Adapter):
     def outcome(self, doc: Doc) -> Outcome | None:
         ended = true_condition(doc, "Complete", "Failed")
         return Outcome(ended["type"] == "Complete", ended.get("message", "")) if ended else None
+
+    def with_outcome(self, status: Doc, outcome: Outcome, now: str) -> Doc:
+        """The API server wants a start, the condition that announces the end, and every pod counted."""
+        status = {"startTime": now} | put(status, ("uncountedTerminatedPods",), None)
+        for kind in ("SuccessCriteriaMet", "Complete") if outcome.succeeded else ("FailureTarget", "Failed"):
+            status = with_condition(status, kind, outcome.message, now)
+        return status | ({"completionTime": max(now, status["startTime"])} if outcome.succeeded else {})
 
     def resized(self, doc: Doc, role: Role, count: int) -> Doc:
         doc = put(doc, ("spec", "parallelism"), count)

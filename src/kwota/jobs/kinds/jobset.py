@@ -15,6 +15,7 @@ class JobSet(Adapter):
     kind = "JobSet"
     plural = "jobsets"
     operator = "jobset.sigs.k8s.io/jobset-controller"
+    success_condition = "Completed"
 
     def roles(self, doc: Doc) -> Sequence[Role]:
         succeeded = {status["name"]: status.get("succeeded", 0) for status in _statuses(doc)}

@@ -14,6 +14,7 @@ class _TrainingJob(Adapter):
     suspend_path = ("spec", "runPolicy", "suspend")
     managed_by_path = ("spec", "runPolicy", "managedBy")
     operator = "kubeflow.org/training-operator"
+    success_condition = "Succeeded"
     replica_specs: ClassVar[str]
     order: ClassVar[tuple[str, ...]] = ("master", "worker")
 

@@ -107,6 +107,7 @@ class RayCluster(Adapter):
     kind = "RayCluster"
     plural = "rayclusters"
     operator = "ray.io/kuberay-operator"
+    ends = False
     elastic = Elastic()
 
     def roles(self, doc: Doc) -> Sequence[Role]:
@@ -185,6 +186,10 @@ class RayJob(Adapter):
         if _phase(doc) not in ("Complete", "Failed"):
             return None
         return Outcome(doc["status"].get("jobStatus") == "SUCCEEDED", doc["status"].get("message", ""))
+
+    def with_outcome(self, status: Doc, outcome: Outcome, now: str) -> Doc:
+        phase, result = ("Complete", "SUCCEEDED") if outcome.succeeded else ("Failed", "FAILED")
+        return status | {"jobDeploymentStatus": phase, "jobStatus": result, "message": outcome.message}
 
     def problems(self, doc: Doc, old: Doc | None, config: Configuration) -> Iterator[str]:
         own_cluster = dig(doc, *_JOBS_CLUSTER) is not None

@@ -20,6 +20,7 @@ class RayService(Adapter):
     kind = "RayService"
     plural = "rayservices"
     operator = "ray.io/kuberay-operator"
+    ends = False
     suspend_path = (*_CLUSTER, "suspend")
     needs = (RAY_CLUSTER.framework,)
     leaves_parts_to_us = True

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kwota.api import keys
 from kwota.api.charges import unpaid
 from kwota.api.job_names import AFTER, AFTER_ANY
-from kwota.api.meta import OwnerReference
+from kwota.api.meta import ObjectMeta, OwnerReference
 from kwota.api.reports import JobCondition, JobStopped
 from kwota.api.run_time import own_limit
 from kwota.api.stored_messages import group_outcome_message
@@ -186,6 +186,11 @@ class LabelledPodGroup(PodGroup):
         if final or succeeded >= self._size > 0:
             return Outcome(True, group_outcome_message(succeeded, self._size))
         return None
+
+    @property
+    def ended_objects(self) -> list[tuple[ObjectMeta, bool]]:
+        ended = (pod for pod in self._members if self._done(pod) or (pod.ended and not pod.deleted))
+        return [(pod.metadata, self._done(pod)) for pod in ended]
 
     def pod_sets(self) -> tuple[PodSet, ...]:
         pods = [pod for pod in self._members if self._counts(pod)]

@@ -1,0 +1,121 @@
+"""A job that has ended on its worker does not run again, though its copy goes before the manager has seen that."""
+
+import pytest
+from msgspec.structs import replace
+
+from kwota.api import keys
+from kwota.api.annotations import ENDED_COPIES
+from kwota.api.config import Configuration, RetentionPolicies, WorkloadRetention
+from kwota.checks.multikueue.kinds import dispatched_kinds
+from kwota.checks.multikueue.on_worker import CreateOnWorker
+from kwota.jobs.kind import Outcome
+from tests.checks.test_multikueue import COMPLETE, evictions, running
+from tests.jobs.world import member, pod
+from tests.support.fleet import Fleet
+from tests.support.sim import minutes
+
+FAILED = {"conditions": [{"type": "Failed", "status": "True"}]}
+AT_ONCE = RetentionPolicies(workloads=WorkloadRetention(after_finished=minutes(0)))
+ADAPTERS = [kind.adapter for kind in dispatched_kinds(Configuration()).values() if kind.adapter]
+
+
+def tidy_away(world, *names):
+    """The garbage collector then takes what they alone have owned."""
+    world.remove_pods(*names)
+    present = {doc["metadata"]["uid"] for doc in world.docs.values()}
+    for workload in list(world.workloads.values()):
+        if (owners := workload.metadata.owner_references) and not any(owner.uid in present for owner in owners):
+            world.sim.driver.delete(workload)
+    world.settle()
+
+
+def copies_made(fleet):
+    return sum(write is CreateOnWorker and kind != "Workload" for _, write, kind in fleet.writes)
+
+
+def phases(fleet, *names):
+    return [fleet.manager[name]["status"]["phase"] for name in names]
+
+
+def cut_off(*docs):
+    fleet = Fleet({"west": 8})
+    fleet.submit(*docs)
+    fleet.cut("west")
+    return fleet
+
+
+@pytest.mark.parametrize(("status", "ending"), [(COMPLETE, "Complete"), (FAILED, "Failed")])
+def test_a_job_shows_its_ending_and_so_outlasts_its_workload(status, ending):
+    fleet = running(object_retention_policies=AT_ONCE)
+    fleet["west"].patch("train", status={"active": 1})
+    fleet.settle()
+    fleet.cut("west")
+    fleet["west"].patch("train", status=status | {"active": None})
+    tidy_away(fleet["west"], "train")
+    fleet.mend("west")
+    fleet.advance(60)
+    shown = fleet.manager["train"]["status"]
+    assert (copies_made(fleet), fleet.manager.workloads, fleet["west"].workloads) == (1, {}, {})
+    assert (shown["conditions"][-1]["type"], shown["active"]) == (ending, 0)
+
+
+def test_a_kueue_workers_offer_tells_by_its_condition_while_it_lasts():
+    fleet = running(object_retention_policies=AT_ONCE)
+    fleet["west"].patch("train", status=COMPLETE)
+    [offer] = fleet["west"].workloads.values()
+    notes = {key: value for key, value in offer.metadata.annotations.items() if key != ENDED_COPIES}
+    fleet["west"].delete("train")
+    fleet["west"].sim.driver.update(replace(offer, metadata=replace(offer.metadata, annotations=notes)))
+    fleet.advance(60)
+    assert (copies_made(fleet), fleet.manager.workloads) == (1, {})
+
+
+@pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
+def test_a_pod_that_has_come_and_gone_unseen(phase):
+    fleet = cut_off(pod("a"))
+    fleet["west"].run_pod("a", phase=phase)
+    tidy_away(fleet["west"], "a")
+    fleet.mend("west")
+    assert (copies_made(fleet), phases(fleet, "a"), fleet.manager.state("a")) == (1, [phase], phase)
+    assert not fleet["west"].workloads
+
+
+@pytest.mark.parametrize("gone", ["a", "ab"])
+def test_each_pod_of_a_group_gets_its_own_ending(gone):
+    final = {keys.RETRIABLE_IN_GROUP: "false"}
+    fleet = cut_off(member("a"), member("b", annotations=final))
+    fleet["west"].run_pod("a", phase="Succeeded")
+    fleet["west"].run_pod("b", phase="Failed")
+    tidy_away(fleet["west"], *gone)
+    fleet.mend("west")
+    assert (copies_made(fleet), phases(fleet, "a", "b"), evictions(fleet, "crew")) == (2, ["Succeeded", "Failed"], 0)
+    assert (fleet["west"].docs, fleet["west"].workloads) == ({}, {})
+
+
+def test_a_later_pod_of_the_same_name_does_not_get_the_ending_of_the_one_before():
+    fleet = cut_off(member("a"), member("b"))
+    fleet["west"].run_pod("a", "b", phase="Succeeded")
+    tidy_away(fleet["west"], "a", "b")
+    fleet.manager.delete("a")
+    fleet.manager.patch("a", metadata={"finalizers": None})
+    fleet.submit(member("a"))
+    fleet.mend("west")
+    assert (list(fleet["west"].docs), fleet["west"].gated("a"), phases(fleet, "b")) == (["a"], False, ["Succeeded"])
+
+
+def test_a_pod_that_is_deleted_as_it_runs_has_not_ended_though_it_exits_with_0():
+    fleet = cut_off(pod("a"))
+    fleet["west"].run_pod("a")
+    fleet["west"].delete("a")
+    fleet["west"].run_pod("a", phase="Succeeded")
+    tidy_away(fleet["west"], *fleet["west"].docs)
+    fleet.mend("west")
+    assert (copies_made(fleet), fleet.manager.state("a")) == (2, "admitted")
+
+
+@pytest.mark.parametrize("adapter", [each for each in ADAPTERS if each.ends], ids=lambda each: each.kind)
+@pytest.mark.parametrize("succeeded", [True, False])
+def test_each_kind_reads_back_the_ending_that_is_written_for_it(adapter, succeeded):
+    busy = [{"type": kind, "status": "True"} for kind in ("Running", "ResourcesDeployed")]
+    status = adapter.with_outcome({"conditions": busy}, Outcome(succeeded, "so it went"), "2026-01-01T00:00:00Z")
+    assert adapter.outcome({"status": status}).succeeded is succeeded
