@@ -1,15 +1,22 @@
 """A job that has ended on its worker does not run again, though its copy goes before the manager has seen that."""
 
+import json
+from datetime import UTC, datetime
+
 import pytest
 from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.annotations import ENDED_COPIES
 from kwota.api.config import Configuration, RetentionPolicies, WorkloadRetention
-from kwota.checks.multikueue.kinds import dispatched_kinds
+from kwota.api.unstructured import merge_patch
+from kwota.checks.multikueue.kinds import dispatched_kinds, sort_of
 from kwota.checks.multikueue.on_worker import CreateOnWorker
+from kwota.checks.multikueue.statuses import ended
 from kwota.jobs.kind import Outcome
+from kwota.kube.resources import JOBS, PODS
 from tests.checks.test_multikueue import COMPLETE, evictions, running
+from tests.controller.objects import template
 from tests.jobs.world import member, pod
 from tests.support.fleet import Fleet
 from tests.support.sim import minutes
@@ -119,3 +126,21 @@ def test_each_kind_reads_back_the_ending_that_is_written_for_it(adapter, succeed
     busy = [{"type": kind, "status": "True"} for kind in ("Running", "ResourcesDeployed")]
     status = adapter.with_outcome({"conditions": busy}, Outcome(succeeded, "so it went"), "2026-01-01T00:00:00Z")
     assert adapter.outcome({"status": status}).succeeded is succeeded
+
+
+BUSY = {"startTime": "2026-01-01T00:00:00Z", "active": 1, "ready": 1, "uncountedTerminatedPods": {"failed": ["uid"]}}
+RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+
+
+@pytest.mark.parametrize("succeeded", [True, False])
+@pytest.mark.parametrize(("resource", "before"), [(JOBS, {}), (JOBS, BUSY), (PODS, {}), (PODS, RUNNING)])
+async def test_the_api_server_takes_such_an_ending(client, namespace, resource, before, succeeded):
+    kind = dispatched_kinds(Configuration())[sort_of(resource.api_version, resource.kind)]
+    spec = {"managedBy": keys.MULTIKUEUE_CONTROLLER, "template": template(1)}
+    if resource is PODS:
+        spec = template(1)["spec"] | {"schedulingGates": [{"name": "example.com/gate"}]}
+    await client.create(resource.path(namespace), {"metadata": {"name": "train"}, "spec": spec})
+    path = resource.path(namespace, "train", "status")
+    doc = json.loads(await client.merge(path, {"status": before}))
+    status = ended(kind, doc, Outcome(succeeded, "so it went"), datetime.now(UTC))
+    assert kind.has_ended(json.loads(await client.merge(path, {"status": merge_patch(doc["status"], status)})))

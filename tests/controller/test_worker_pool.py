@@ -18,6 +18,7 @@ from kwota.kube.resources import WORKLOADS
 from tests.controller.objects import template
 from tests.support import objects
 from tests.support.controller import eventually
+from tests.support.link import BLACK_HOLE, STALL, Link
 
 
 class Pool:
@@ -46,8 +47,7 @@ class Pool:
         self._facts.note_activity(worker, activity, datetime.now(UTC))
 
 
-@pytest.mark.usefixtures("controller")
-async def test_a_kubeconfig_in_a_file_is_untrusted_and_no_write_outlasts_the_lease(control_plane, client, namespace):
+async def make_an_offer(client, namespace):
     meta = {"name": "offer", "labels": {keys.ORIGIN: namespace}}
     offer = {"metadata": meta, "spec": {"podSets": [{"name": "main", "count": 1, "template": template(1)}]}}
     await client.create(WORKLOADS.path(namespace), {"apiVersion": WORKLOADS.api_version, "kind": "Workload", **offer})
@@ -55,6 +55,12 @@ async def test_a_kubeconfig_in_a_file_is_untrusted_and_no_write_outlasts_the_lea
     async def is_gone():
         return not await client.list(WORKLOADS.path(namespace), dict)
 
+    return is_gone
+
+
+@pytest.mark.usefixtures("controller")
+async def test_a_kubeconfig_in_a_file_is_untrusted_and_no_write_outlasts_the_lease(control_plane, client, namespace):
+    is_gone = await make_an_offer(client, namespace)
     async with asyncio.TaskGroup() as tasks:
         manager = Pool(client, tasks, namespace, control_plane.folder / f"{namespace}.kubeconfig")
         await eventually(lambda: manager.reason == "BadKubeConfig")
@@ -78,3 +84,24 @@ async def test_a_manager_may_open_more_connections_than_a_process_usually_may(cl
         assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == min(hard, 10_240)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.mark.usefixtures("controller")
+async def test_connections_that_have_died_in_silence_are_replaced(control_plane, client, namespace, monkeypatch):
+    monkeypatch.setattr("kwota.controller.fleet.connection._PROBE_SECONDS", 1)
+    async with Link(control_plane) as link, asyncio.TaskGroup() as tasks:
+        trust = {"certificate-authority-data": base64.b64encode(control_plane.ca.read_bytes()).decode()}
+        cluster = {"server": link.url, "certificate-authority": None} | trust
+        manager = Pool(client, tasks, namespace, control_plane.write_kubeconfig(namespace, cluster=cluster))
+        manager.lease_left = 10
+        await eventually(lambda: manager.reason == "Active")
+        await asyncio.sleep(2)  # for its watch and its first probe
+        link.cut(BLACK_HOLE)
+        link.mend()
+        is_gone = await make_an_offer(client, namespace)
+        await eventually(is_gone, 25)  # sooner than a request or a watch times out
+        link.cut(STALL)
+        await eventually(lambda: manager.reason == "ClientConnectionFailed", 25)
+        link.mend()
+        await eventually(lambda: manager.reason == "Active")
+        manager.pool.stop()

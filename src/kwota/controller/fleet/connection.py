@@ -25,7 +25,7 @@ from kwota.controller.fleet.lookout import WorkerLookout
 from kwota.controller.jobs.runner import decode_job
 from kwota.jobs.framework.stored import JobKey, Stored
 from kwota.kube.client import Client
-from kwota.kube.errors import ApiError, Conflict, NotFound, is_refusal
+from kwota.kube.errors import ApiError, Conflict, NotFound, Unavailable, is_refusal
 from kwota.kube.informer import Informer
 from kwota.kube.pacing import paced
 from kwota.kube.reconciler import Plan, Reconciler
@@ -65,6 +65,7 @@ class WorkerConnection:
         for sort, informer in self._informers.items():
             informer.subscribe(functools.partial(self._changed, sort))
         self._writer = Writer(client.bucket)
+        self._has_timed_out = False  # a write has
         self.reconciler = Reconciler(f"worker {name}", self._writer, self._write, self._plan)
         self.offers: Mapping[str, Workload] = self._informers[None].objects
         self.lookout: WorkerLookout | None = None
@@ -72,7 +73,10 @@ class WorkerConnection:
             self.lookout = WorkerLookout(client, facts.config, functools.partial(listeners.cannot_estimate, name))
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Until it is cancelled, or a request times out.
+
+        Then its watches and idle connections may be dead too, each to be found out slowly. So begin with a new client.
+        """
         try:
             async with asyncio.TaskGroup() as tasks:
                 if self.lookout:
@@ -85,6 +89,8 @@ class WorkerConnection:
                     await self._until_in_doubt()
                     self._facts.connected.discard(self._name)
                     await self._connect()
+        except* _Silence:
+            pass
         finally:
             self._facts.connected.discard(self._name)
             for kind, informer in self._informers.items():
@@ -96,11 +102,14 @@ class WorkerConnection:
         failures = 0
         while True:
             try:
+                await self._probe()
                 for informer in self._informers.values():
                     await informer.relist()
                 break
             except (ApiError, msgspec.MsgspecError, ValueError) as error:
                 self._listeners.activity_changed(self._name, Activity(False, "ClientConnectionFailed", str(error)))
+                if _is_a_timeout(error):
+                    raise _Silence from error
                 await asyncio.sleep(backoff((failures := failures + 1) + 3, longest=3))
         self._listeners.activity_changed(self._name, CONNECTED)
         for kind, informer in self._informers.items():
@@ -114,17 +123,28 @@ class WorkerConnection:
                 self._changed(kind, obj, obj)
 
     async def _until_in_doubt(self) -> None:
-        probed_at, client = time.monotonic(), self._client.unthrottled()
+        probed_at = time.monotonic()
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
+            if self._has_timed_out:
+                raise _Silence
             if any(informer.problem and informer.is_served for informer in self._informers.values()):
                 return
             if time.monotonic() - probed_at > _PROBE_SECONDS:
                 try:
-                    await asyncio.wait_for(client.request("GET", f"/apis/{WORKLOADS.api_version}"), _PROBE_SECONDS)
-                except (ApiError, TimeoutError):
+                    await self._probe()
+                except ApiError as error:
+                    if _is_a_timeout(error):
+                        raise _Silence from error
                     return
                 probed_at = time.monotonic()
+
+    async def _probe(self) -> None:
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await self._client.unthrottled().request("GET", f"/apis/{WORKLOADS.api_version}")
+        except TimeoutError as error:
+            raise Unavailable(f"no answer from {self._client.credentials.server}: timed out") from error
 
     def _note(self, kind: DispatchedKind | None, before: Any, after: Any) -> list[JobKey]:
         if kind is None:
@@ -150,6 +170,7 @@ class WorkerConnection:
             try:
                 await self._perform(write, self._informers[write.kind])
             except ApiError as error:
+                self._has_timed_out |= _is_a_timeout(error)
                 is_lacking = isinstance(write, CreateOnWorker) and isinstance(error, NotFound | _NameTaken)
                 if isinstance(write, DeleteOnWorker) or not (is_lacking or is_refusal(error)):
                     raise
@@ -194,6 +215,14 @@ class WorkerConnection:
             return
         if write.kind is None and (workload := self._facts.workloads.get(write.key)):
             self._listeners.offered(workload, self._name)
+
+
+def _is_a_timeout(error: Exception) -> bool:
+    return isinstance(error.__cause__, TimeoutError)
+
+
+class _Silence(Exception):
+    pass
 
 
 class _NameTaken(ApiError):

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class WorkerPool:
-    """One task for each worker, which connects afresh whenever its kubeconfig changes."""
+    """One task for each worker, which connects afresh when its kubeconfig changes or a request times out."""
 
     def __init__(
         self, manager: Manager, facts: FleetFacts, listeners: FleetListeners, lease_left: Callable[[], float]
@@ -77,7 +77,7 @@ class WorkerPool:
         return await self._kubeconfigs.read(source)
 
     async def _use(self, name: str, kubeconfig: bytes) -> None:
-        """Returns once there is another."""
+        """Returns once there is another, or the worker has fallen silent."""
         limits = self._facts.config.client_connection
         async with Client(untrusted_credentials(kubeconfig), qps=limits.qps, burst=limits.burst) as client:
             connection = WorkerConnection(name, client.fenced(self._lease_left), self._facts, self._listeners)
