@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from kwota.api import keys
 from kwota.api.annotations import ENDED_COPIES
-from kwota.api.config import Configuration, RetentionPolicies, WorkloadRetention
+from kwota.api.config import RetentionPolicies, WorkloadRetention
 from kwota.api.unstructured import merge_patch
-from kwota.checks.multikueue.kinds import dispatched_kinds, sort_of
+from kwota.checks.multikueue.kinds import sort_of
 from kwota.checks.multikueue.on_worker import CreateOnWorker
 from kwota.checks.multikueue.statuses import ended
 from kwota.jobs.kind import Outcome
@@ -23,7 +23,8 @@ from tests.support.sim import minutes
 
 FAILED = {"conditions": [{"type": "Failed", "status": "True"}]}
 AT_ONCE = RetentionPolicies(workloads=WorkloadRetention(after_finished=minutes(0)))
-ADAPTERS = [kind.adapter for kind in dispatched_kinds(Configuration()).values() if kind.adapter]
+KINDS = Fleet().kinds
+ADAPTERS = [kind.adapter for kind in KINDS.values() if kind.adapter]
 
 
 def tidy_away(world, *names):
@@ -135,7 +136,7 @@ RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"
 @pytest.mark.parametrize("succeeded", [True, False])
 @pytest.mark.parametrize(("resource", "before"), [(JOBS, {}), (JOBS, BUSY), (PODS, {}), (PODS, RUNNING)])
 async def test_the_api_server_takes_such_an_ending(client, namespace, resource, before, succeeded):
-    kind = dispatched_kinds(Configuration())[sort_of(resource.api_version, resource.kind)]
+    kind = KINDS[sort_of(resource.api_version, resource.kind)]
     spec = {"managedBy": keys.MULTIKUEUE_CONTROLLER, "template": template(1)}
     if resource is PODS:
         spec = template(1)["spec"] | {"schedulingGates": [{"name": "example.com/gate"}]}

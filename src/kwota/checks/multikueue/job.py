@@ -58,7 +58,8 @@ class FleetJob:
 
     def _without_a_witness(self, offer: Workload, worker: str) -> dict[str, Doc]:
         """The originals that have yet to end, and have no such copy."""
-        paid = {each.uid for each in (*offer.metadata.owner_references, *ended_copies(offer).values())}
+        paid = {owner.uid for owner in offer.metadata.owner_references}
+        paid.update(copy.uid for copy in ended_copies(offer).values())
         copies = self.copies_on(worker)
         witnesses = {key for key, copy in copies.items() if copy["metadata"]["uid"] in paid and not is_leaving(copy)}
         kind, others = self.kind, (each for each in self.originals.items() if each[0] not in witnesses)

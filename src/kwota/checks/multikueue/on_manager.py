@@ -190,8 +190,8 @@ class ManagerSteps:
             for key, copy in job.copies_on(worker).items():
                 if (original := job.original_of(key, copy)) and job.speaks_for_its_original(worker, copy):
                     statuses[key] = mirrored(kind, original, copy)
-        for worker in {each.status.cluster_name for each in job.workloads}:
-            for key, outcome in job.endings_by_offer(worker).items() if worker else ():
+        for worker in filter(None, {each.status.cluster_name for each in job.workloads}):
+            for key, outcome in job.endings_by_offer(worker).items():
                 original = job.originals[key]
                 if not kind.has_ended(original | {"status": statuses.get(key, {})}):
                     statuses[key] = ended(kind, original, outcome, job.now)
