@@ -27,7 +27,7 @@ class FleetPeople:
             "outages": {self.cut: 4, self.mend_a_link: 2, self.wait: 3},
             "restarts": {self.restart: 2, self.crash_soon: 3},
             "workers' own jobs": {self.submit_on_a_worker: 4},
-            "meddling": {self.delete_on_a_worker: 3, self.tidy_away: 6},
+            "meddling": {self.delete_on_a_worker: 3},
             "namesakes": {self.add_namesakes: 2},
             "failures": {self.fail_a_pod: 1.5, self.fail_a_job: 1.5, self.drain_a_pod: 2},
             "deletions": {
@@ -49,6 +49,8 @@ class FleetPeople:
     def act(self):
         [act] = self._pick.choices(list(self._odds), self._odds.values()) if self._fleet.jobs else [self.submit]
         act()
+        if self._setup.has("meddling"):
+            self.tidy_away()
 
     def _any(self, things):
         things = list(things)
@@ -207,8 +209,8 @@ class FleetPeople:
             worker.delete(uid_of(obj)) if isinstance(obj, dict) else worker.delete_workload(obj)
 
     def tidy_away(self):
-        """Copies whose ending their worker has dealt with. It is no excuse for running them again."""
-        for worker in self._workers:
+        """In an outage, copies whose ending their worker has dealt with. It is no excuse for running them again."""
+        for worker in (link.worker for link in self._fleet.links.values() if link.is_cut):
             for offer in list(filter(is_ours, worker.driver.workloads.values())):
                 if not condition(offer, "Finished") or offer.metadata.finalizers or offer.metadata.deletion_timestamp:
                     continue
