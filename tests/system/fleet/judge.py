@@ -106,21 +106,28 @@ class Judge:
                 if not any(span.begin - SKEW <= run.start and run.end <= span.end + SKEW for span in paid):
                     yield f"runs without the manager's quota: {name} on {worker}, {run}, {stays}"
 
-    def _is_stale(self, copy):
+    def _stay_of(self, copy):
         stays = [stay for stay in self._manager.stays.get(copy.name, ()) if stay.worker == copy.cluster]
-        own = [stay for stay in stays if stay.begin <= copy.created] or stays[:1]
-        return bool(own and self._window_ends(copy.cluster, own[-1].end))
+        begun = [stay for stay in stays if stay.begin <= copy.created]
+        return begun[-1] if begun else next(iter(stays), None)
+
+    def _is_in_the_window(self, *copies):
+        """The one that was dispatched first has been given up on a lost worker."""
+        if not all(stays := list(map(self._stay_of, copies))):
+            return False
+        earlier = min(stays, key=lambda stay: stay.begin)
+        return self._window_ends(earlier.worker, earlier.end) is not None
 
     def _second_runs(self, name, copies):
-        for first, second in itertools.permutations((copy for copy in copies if copy.runs), 2):
-            if first.runs[0].start > second.runs[0].start:
-                continue
+        started = sorted((copy for copy in copies if copy.runs), key=lambda copy: copy.runs[0].start)
+        for first, second in itertools.combinations(started, 2):
             pairs = itertools.product(first.runs, second.runs)
             at_once = any(min(a.end, b.end) - max(a.start, b.start) > SKEW for a, b in pairs)
-            if not at_once and first.completed == NEVER:
-                continue
             how = "at once" if at_once else "after it succeeded"
-            if self._is_stale(first) or self._is_stale(second):
+            if not at_once and first.completed == NEVER:
+                if any(run.has_succeeded for run in first.runs):
+                    self.seen["evicted after its pod had ended, but before its Job had"] += 1
+            elif self._is_in_the_window(first, second):
                 self.seen[f"ran twice in the window, {how}"] += 1
             else:
                 yield f"runs twice, {how}: {name}, {first}, {second}"

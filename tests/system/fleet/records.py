@@ -28,6 +28,7 @@ class PodRun:
     cpu: int
     start: float
     end: float = NEVER
+    has_succeeded: bool = False
 
 
 @dataclass
@@ -126,7 +127,7 @@ class Record:
             self._now["running"] += cpu
         elif _runs(before) and not _runs(after):
             run = self._runs[pod["metadata"]["uid"]]
-            run.end = now
+            run.end, run.has_succeeded = now, pod["status"]["phase"] == "Succeeded"
             self._now["running"] -= run.cpu
 
     def _see_workload(self, now, before, after):
