@@ -105,16 +105,17 @@ class FleetRun:
         self.tell("done")
 
     async def _submit(self):
-        """In bursts, so that some wait and preempt. A few run long enough to outlast their worker's outage."""
+        """In bursts, so that some wait and preempt. A few are urgent, and run long enough to outlast an outage."""
         dice = self._dice("jobs")
         for number in range(self._jobs):
             if number % 10 == 0:
                 await self._until(number / JOBS_A_SECOND)
-            is_long = dice.random() < 0.05 and number / JOBS_A_SECOND < self._seconds - 30
+            is_long = dice.random() < 0.05 and number < self._jobs * 0.8
             seconds = dice.uniform(30, 45) if is_long else dice.uniform(1, 5)
             if number % 100 == 5:
                 await self.sites[WORKERS[0]].add_inert(f"j{number}", dice.choice([{}, {ORIGIN: "another"}]))
-            await self.sites[MANAGER].submit(f"j{number}", dice.randint(1, 3), dice.randrange(3), seconds)
+            cpu, priority = dice.randint(1, 3), dice.randrange(3)
+            await self.sites[MANAGER].submit(f"j{number}", cpu, 2 if is_long else priority, seconds)
 
     async def _submit_on(self, site):
         """The worker's own jobs preempt the manager's."""
