@@ -1,5 +1,7 @@
 """A kubeconfig from a Secret runs nothing, reads no file and is never quoted."""
 
+import json
+
 import pytest
 import yaml
 
@@ -18,8 +20,33 @@ def kubeconfig(user=None, cluster=None):
     return yaml.safe_dump(document).encode()
 
 
-async def test_a_token_is_taken():
-    assert await untrusted_credentials(kubeconfig()).authorization() == f"Bearer {SECRET}"
+@pytest.mark.parametrize(
+    "text",
+    [
+        kubeconfig(),
+        kubeconfig({"token": f"{SECRET}\r\n", "exec": None}),
+        kubeconfig().decode().replace("\n", "\r\n").encode("utf-16"),
+        b"---\n" + kubeconfig() + b"---\n",
+        json.dumps(yaml.safe_load(kubeconfig()), indent="\t").encode("utf-8-sig"),
+    ],
+)
+async def test_a_token_is_taken(text):
+    assert await untrusted_credentials(text).authorization() == f"Bearer {SECRET}"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (kubeconfig(cluster={"certificate-authority": "ca.crt"}), "--flatten"),
+        (kubeconfig({"token": "REDACTED"}), "has left its secrets out"),
+        (kubeconfig(cluster={"certificate-authority-data": "DATA+OMITTED"}), "has left its secrets out"),
+        (kubeconfig().replace(b"current-context: w", b""), "current-context: must be set"),
+        (f"users:\n\ttoken: {SECRET}".encode(), "not well-formed YAML at line 2$"),
+    ],
+)
+def test_a_common_mistake_is_named(text, words):
+    with pytest.raises(BadKubeconfig, match=words):
+        untrusted_credentials(text)
 
 
 @pytest.mark.parametrize(

@@ -46,14 +46,18 @@ async def test_a_job_through_a_new_token_a_restart_and_a_name_that_is_taken(tmp_
                 await team.queue(cpu=4, **spec)
             token = managers_token(worker)
 
-            async def reason_is(reason):
+            async def says(words):
                 cluster = await here.get("/apis/kueue.x-k8s.io/v1beta2/multikueueclusters/fleet", dict)
-                return conditions(cluster)["Active"]["reason"] == reason
+                return conditions(cluster)["Active"]["message"].count(words)
 
             connect(manager, {"fleet": kubeconfig_for(worker, "an-outdated-token")})
-            await eventually(lambda: reason_is("ClientConnectionFailed"))
+            await eventually(lambda: says("may have expired"))
+            worker.kubectl("create", "serviceaccount", "nobody")
+            nobodys = worker.kubectl("create", "token", "nobody").stdout.strip()
+            connect(manager, {"fleet": kubeconfig_for(worker, nobodys)})
+            await eventually(lambda: says("--worker-rbac"))
             connect(manager, {"fleet": kubeconfig_for(worker, token)})
-            await eventually(lambda: reason_is("Active"))
+            await eventually(lambda: says("Connected"))
 
             async def shows_a_pod():
                 return (await ours.get("train", JOBS))["status"]["active"] == 1

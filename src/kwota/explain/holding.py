@@ -122,9 +122,8 @@ class HoldingCauses:
         if news and not workload.status.cluster_name:  # a manager has none of the pods that run
             cause = _unready_pods(news, admitted_pods(workload))
         elif readiness:
-            cause = Cause(
-                "PodsNotReady", "It is admitted, but not all of its pods are ready.", [], ["Look at its pods."]
-            )
+            remedy = f"Look at its pods{' on its worker' if workload.status.cluster_name else ''}."
+            cause = Cause("PodsNotReady", "It is admitted, but not all of its pods are ready.", [], [remedy])
         else:
             cause = None
         if cause:

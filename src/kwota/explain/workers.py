@@ -15,6 +15,10 @@ _REMEDIES = {
     WorkerState.UNREACHABLE: "An administrator sees why with: kubectl describe multikueuecluster {worker}",
     WorkerState.REFUSED: "Mend what {worker} refuses it for. It is asked again by itself.",
 }
+_WORKERS_OWN_ANSWER = (
+    "It starts once a worker admits it. For what would help there, and when: "
+    "kwota explain {workload.name} -n {workload.namespace} --context CONTEXT"
+)
 
 
 def worker_notes(workload: Workload) -> list[WorkerNote]:
@@ -40,8 +44,10 @@ def awaiting_worker(workload: Workload, now: datetime) -> Cause:
         details += [] if notes else ["No worker has been asked yet."]
         details.append("The manager has noted no reasons. Kwota does once a job has waited 10 seconds, Kueue never.")
     remedies = [_REMEDIES[each.state].format(worker=each.worker) for each in notes if each.state in _REMEDIES]
+    if any(each.state in (WorkerState.ASKED, WorkerState.PENDING, WorkerState.QUOTA_RESERVED) for each in notes):
+        remedies.append(_WORKERS_OWN_ANSWER.format(workload=workload.metadata))
     summary = "It has quota on the manager, and waits for a worker to admit it."
-    return Cause(AWAITING_WORKER, summary, details, remedies or ["It starts once one of the workers has room."])
+    return Cause(AWAITING_WORKER, summary, details, remedies or ["It starts once a worker admits it."])
 
 
 def whereabouts(workload: Workload, now: datetime) -> list[str]:
@@ -67,7 +73,7 @@ def _predicate(note: WorkerNote, now: datetime) -> str:
         case WorkerState.ASKED:
             return "has been asked"
         case WorkerState.PENDING:
-            return f"has no quota for it: {note.message or note.reason}"
+            return f"has not admitted it: {note.message or note.reason}"
         case WorkerState.QUOTA_RESERVED:
             awaited = f"its AdmissionCheck {some_of(note.checks)}" if note.checks else "nodes"
             return f"has given it quota, and waits for {awaited}"

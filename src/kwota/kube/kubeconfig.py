@@ -1,5 +1,6 @@
 """The cluster, user and namespace that kubeconfig files, or a pod's service account, name."""
 
+import codecs
 import os
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -103,8 +104,9 @@ def service_account(folder: Path = _SERVICE_ACCOUNT) -> KubeContext:
 
 
 def parsed(data: bytes) -> Any:
-    """JSON is YAML too, unless it is indented with tabs."""
-    return yaml.safe_load(data.expandtabs() if data.lstrip().startswith(b"{") else data)
+    """The first document, as kubectl takes it. JSON is YAML too, unless it is indented with tabs."""
+    is_json = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return next(yaml.safe_load_all(data.expandtabs() if is_json else data), None)
 
 
 def _anchored(entry: object, folder: Path) -> dict[str, Any]:

@@ -12,6 +12,13 @@ from kwota.kube.credentials import Credentials
 from kwota.kube.kubeconfig import FILE_FIELDS, UNSUPPORTED_FIELDS, KubeCluster, KubeContext, KubeUser, parsed
 
 _REFUSED = {*FILE_FIELDS, *UNSUPPORTED_FIELDS, "exec", "username", "password", "insecure-skip-tls-verify"}
+_REMEDIES = {
+    **dict.fromkeys(
+        FILE_FIELDS - {"tokenFile"}, "`kubectl config view --minify --flatten` puts the file's contents in"
+    ),
+    "insecure-skip-tls-verify": "give certificate-authority-data",
+}
+_HIDDEN = ("REDACTED", "DATA+OMITTED")  # what `kubectl config view` prints for a secret
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError, yaml.YAMLError)
 
 
@@ -29,6 +36,9 @@ def untrusted_credentials(text: bytes) -> Credentials:
         _refuse_insecure_entries(document)
         target = _current_context(document)
         _check(target)
+    except yaml.MarkedYAMLError as error:
+        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadKubeconfig(f"it is not well-formed YAML{where}") from None
     except _UNREADABLE:
         raise BadKubeconfig("it is not a well-formed kubeconfig") from None
     try:
@@ -42,7 +52,8 @@ def _refuse_insecure_entries(document: Any) -> None:
         for index, entry in enumerate(document.get(f"{section}s") or ()):
             fields = entry.get(section) or {}
             if refused := sorted(name for name in _REFUSED if fields.get(name)):
-                raise InsecureKubeconfig(f"{section}s[{index}].{section}.{refused[0]}: is not allowed")
+                remedy = _REMEDIES.get(refused[0], "give only a token, or a client certificate's data")
+                raise InsecureKubeconfig(f"{section}s[{index}].{section}.{refused[0]}: is not allowed; {remedy}")
 
 
 def _current_context(document: Any) -> KubeContext:
@@ -52,8 +63,12 @@ def _current_context(document: Any) -> KubeContext:
                 return {field: value for field, value in (entry.get(section) or {}).items() if value}
         raise BadKubeconfig(f"its current-context leads to no {section}")
 
+    if not document.get("current-context"):
+        raise BadKubeconfig("current-context: must be set, as by `kubectl config use-context`")
     context = find("context", document.get("current-context"))
     cluster, user = find("cluster", context.get("cluster")), find("user", context.get("user"))
+    if any(value in _HIDDEN for value in (*cluster.values(), *user.values())):
+        raise BadKubeconfig("`kubectl config view` has left its secrets out: add --minify --flatten")
     return KubeContext(msgspec.convert(cluster, KubeCluster), msgspec.convert(user, KubeUser), "")
 
 
@@ -65,6 +80,6 @@ def _check(target: KubeContext) -> None:
     if proxy and ("@" in proxy or URL(proxy).scheme not in ("http", "https")):
         raise InsecureKubeconfig("cluster.proxy-url: must be an http or https address with no user or password")
     if not (token := target.user.token.strip()).isascii() or not token.isprintable():
-        raise BadKubeconfig("user.token: must be printable ASCII")
+        raise BadKubeconfig("user.token: must be printable ASCII, on one line")
     if b"ENCRYPTED" in base64.b64decode(target.user.client_key_data):  # OpenSSL would wait for a passphrase
         raise BadKubeconfig("user.client-key-data: must not need a passphrase")

@@ -115,7 +115,9 @@ class _Pods:
 class _PodsAnywhere:
     """A Job that MultiKueue has dispatched has its pods on a worker, and on another after each move."""
 
-    def __init__(self, here: Session, workers: WorkerContexts, watch: JobWatch, screen: _Screen, follow: bool) -> None:
+    def __init__(
+        self, here: _Files | _Pods, workers: WorkerContexts, watch: JobWatch, screen: _Screen, follow: bool
+    ) -> None:
         self._here, self._workers, self._watch, self._screen, self._follow = here, workers, watch, screen, follow
         self._pods: dict[Session, _Pods] = {}
         self._found: set[str] = set()
@@ -124,9 +126,10 @@ class _PodsAnywhere:
     async def catch_up(self, job: Doc) -> None:
         workload = self._watch.workloads.get(uid_of(job))
         if not (workload and (worker := workload.status.cluster_name)):
-            await self._on(self._here).catch_up(job)
+            await self._here.catch_up(job)
         elif found := await self._copy(job, workload, worker):
-            await self._on(found[0]).catch_up(found[1])
+            session, copy = found
+            await self._pods.setdefault(session, _Pods(session, self._screen, self._follow)).catch_up(copy)
 
     async def _copy(self, job: Doc, workload: Workload, worker: str) -> tuple[Session, Doc] | None:
         uid = uid_of(job)
@@ -146,11 +149,8 @@ class _PodsAnywhere:
             _tell(f"{absent}.")
         return None
 
-    def _on(self, session: Session) -> _Pods:
-        return self._pods.setdefault(session, _Pods(session, self._screen, self._follow))
-
     async def finish(self) -> None:
-        for pods in self._pods.values():
+        for pods in (self._here, *self._pods.values()):
             await pods.finish()
 
 
@@ -168,11 +168,9 @@ async def _print(session: Session, name: str, follow: bool, workers: WorkerConte
         _Files(session.local.job_logs, session.namespace, _Screen(heads_the_first=False)).print(name, None)
         return
     screen, watch = _Screen(heads_the_first=len(jobs) > 1), JobWatch(session, jobs)
-    source = (
-        _Files(session.local.job_logs, session.namespace, screen)
-        if session.local
-        else _PodsAnywhere(session, workers, watch, screen, follow)
-    )
+    local = session.local
+    here = _Files(local.job_logs, session.namespace, screen) if local else _Pods(session, screen, follow)
+    source = _PodsAnywhere(here, workers, watch, screen, follow)
     async with watch.following():
         for job in jobs:
             await source.catch_up(job)
@@ -183,7 +181,7 @@ async def _print(session: Session, name: str, follow: bool, workers: WorkerConte
     await source.finish()
 
 
-async def _follow(jobs: list[Doc], watch: JobWatch, source: _Files | _PodsAnywhere) -> None:
+async def _follow(jobs: list[Doc], watch: JobWatch, source: _PodsAnywhere) -> None:
     """One that waits is still looked at, as its pods may be using their grace period."""
     seen_running = set()
     while jobs:

@@ -39,7 +39,7 @@ class WorkerContexts:
                 continue
             except KwotaError as error:
                 if isinstance(error, ApiError) and not isinstance(error, Forbidden):  # it may pass
-                    raise
+                    raise ApiError(f"{name_of(job)} runs on worker {worker}, but: {error}", error.status) from None
                 raise KwotaError(f"{what_to_run(job, worker)}. Context {context} was tried: {error}") from None
         return None
 

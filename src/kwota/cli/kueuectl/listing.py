@@ -109,9 +109,12 @@ class Listing:
         self._show(session, "Workload", found, header, row, ("CAUSE", "MESSAGE"), cause)
 
     async def pods(self, session: Session, job: str) -> None:
-        labels, fields = await _pod_selectors(session, *_parse_job(job))
+        framework, name = _parse_job(job)
+        labels, fields = await _pod_selectors(session, framework, name)
         found = await session.list(PODS, _both(labels, self.labels), _both(fields, self.fields))
         self._show(session, "Pod", found, ("READY", "STATUS", "RESTARTS"), _pod_row)
+        if not found and (worker := await _worker_of(session, framework, name)):
+            print(f"{job} is on worker {worker}. Repeat this with the --context of that cluster.", file=sys.stderr)
 
     def _show(
         self,
@@ -164,9 +167,11 @@ def _flavor_row(flavor: Doc) -> Row:
 def _pod_row(pod: Doc) -> Row:
     containers = dig(pod, "status", "containerStatuses", default=[])
     ready = f"{sum(bool(container.get('ready')) for container in containers)}/{len(pod['spec']['containers'])}"
+    # A MultiKueue manager's pod keeps its gate, and shows the phase of its copy.
+    is_gated = pod["spec"].get("schedulingGates") and dig(pod, "status", "phase", default="Pending") == "Pending"
     causes = (
         "Terminating" if pod["metadata"].get("deletionTimestamp") else "",
-        "SchedulingGated" if pod["spec"].get("schedulingGates") else "",
+        "SchedulingGated" if is_gated else "",
         *(state.get("reason") for container in containers for state in container.get("state", {}).values()),
         dig(pod, "status", "reason"),
         dig(pod, "status", "phase"),
@@ -241,6 +246,15 @@ def _parse_job(text: str) -> tuple[Framework, str]:
 def _belongs_to(workload: Workload, framework: Framework, name: str) -> bool:
     wanted = f"{framework.kind.lower()}.{framework.group}".rstrip(".")
     return any((type_name(o.api_version, o.kind), o.name) == (wanted, name) for o in workload.metadata.owner_references)
+
+
+async def _worker_of(session: Session, framework: Framework, name: str) -> str | None:
+    """Where MultiKueue runs a job, if the user may know."""
+    with contextlib.suppress(ApiError):
+        for workload in await session.client.list(session.path(WORKLOADS), Workload):
+            if _belongs_to(workload, framework, name) and phase_of(workload) is Phase.ADMITTED:
+                return workload.status.cluster_name
+    return None
 
 
 async def _pod_selectors(session: Session, framework: Framework, name: str) -> tuple[str, str]:

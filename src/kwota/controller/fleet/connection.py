@@ -25,7 +25,7 @@ from kwota.controller.fleet.lookout import WorkerLookout
 from kwota.controller.jobs.runner import decode_job
 from kwota.jobs.framework.stored import JobKey, Stored
 from kwota.kube.client import Client
-from kwota.kube.errors import ApiError, Conflict, NotFound, Unavailable, is_refusal
+from kwota.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unavailable, is_refusal
 from kwota.kube.informer import Informer
 from kwota.kube.pacing import paced
 from kwota.kube.reconciler import Plan, Reconciler
@@ -99,7 +99,7 @@ class WorkerConnection:
 
     async def _connect(self) -> None:
         """Nothing is decided from the caches until they have caught up with all that happened meanwhile."""
-        failures = 0
+        failures, told = 0, None
         while True:
             try:
                 await self._probe()
@@ -107,7 +107,10 @@ class WorkerConnection:
                     await informer.relist()
                 break
             except (ApiError, msgspec.MsgspecError, ValueError) as error:
-                self._listeners.activity_changed(self._name, Activity(False, "ClientConnectionFailed", str(error)))
+                refusal = _why_forbidden(error)
+                if refusal != told:  # any other failure of one outage may be worded anew each time
+                    told, message = refusal, refusal or str(error)
+                    self._listeners.activity_changed(self._name, Activity(False, "ClientConnectionFailed", message))
                 if _is_a_timeout(error):
                     raise _Silence from error
                 await asyncio.sleep(backoff((failures := failures + 1) + 3, longest=3))
@@ -215,6 +218,15 @@ class WorkerConnection:
             return
         if write.kind is None and (workload := self._facts.workloads.get(write.key)):
             self._listeners.offered(workload, self._name)
+
+
+def _why_forbidden(error: Exception) -> str:
+    """Empty for any other error."""
+    if not isinstance(error, Forbidden):
+        return ""
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        return "Unauthorized: the worker does not accept the kubeconfig's credentials, which may have expired"
+    return f"{error}. `kwota manifests --worker-rbac` prints the rights that the worker must grant"
 
 
 def _is_a_timeout(error: Exception) -> bool:

@@ -41,8 +41,10 @@ class Kubeconfigs:
                 raise BadKubeconfig(f"cannot list Secrets: {self._secrets.problem}")
             await asyncio.sleep(0.05)
         secret = self._secrets.objects.get(key := f"{self._namespace}/{source.location}")
-        if not (secret and secret.data and secret.data.kubeconfig):
-            raise BadKubeconfig(f"Secret {key} {'has no key kubeconfig' if secret else 'not found'}")
+        if secret is None:
+            raise BadKubeconfig(f"Secret {key} not found")
+        if not (secret.data and secret.data.kubeconfig):
+            raise BadKubeconfig(f"Secret {key} has nothing under the key kubeconfig: use --from-file=kubeconfig=FILE")
         return secret.data.kubeconfig
 
 

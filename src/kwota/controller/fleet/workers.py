@@ -114,9 +114,7 @@ class ActiveConditions:
         self._of_workers: dict[str, Activity] = {}
 
     def note(self, worker: str, activity: Activity) -> None:
-        known = self._of_workers.get(worker)
-        # Each failure of one outage may be worded anew.
-        if known != activity and not (known and known.reason == activity.reason == "ClientConnectionFailed"):
+        if self._of_workers.get(worker) != activity:
             log.info("worker", cluster=worker, reason=activity.reason, message=activity.message)
             self._of_workers[worker] = activity
             self.mark_worker(worker)
