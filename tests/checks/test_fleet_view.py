@@ -88,9 +88,10 @@ def test_each_worker_has_its_reason(limits):
     assert [each.state for each in answer.worker_notes] == ["Unreachable", "Pending", "Refused", "Pending", "NotAsked"]
     cut, small, strict, _, spare = answer.cause.details[:5]
     assert cut.startswith("Worker cut has been unreachable since 00:00:0")
-    assert small.startswith("Worker small has no quota for it: ")
+    assert small.startswith("Worker small has not admitted it: ")
     assert "cpu" in small
     assert (strict, spare) == ("Worker strict refuses it: no namespace.", "Worker spare has not been asked yet.")
+    assert f"kwota explain {workload.metadata.name} -n default --context" in answer.cause.remedies[-1]
 
 
 def test_without_notes_the_nominations_are_told():
@@ -168,7 +169,7 @@ def test_the_history_keeps_each_runs_worker():
     assert [run.worker for run in life_of(stored).runs] == ["east", "west"]
 
 
-def test_a_take_over_names_what_is_not_proven():
+def test_a_take_over_warns_of_offers_and_not_of_jobs_that_run():
     def findings(world, **workers):
         note_fleet(found := Findings(), state_of(world), workers)
         return found
@@ -179,5 +180,12 @@ def test_a_take_over_names_what_is_not_proven():
     assert idle.problems == ["MultiKueueCluster west: its kubeconfig runs a program"]
     assert "--worker-rbac" in idle.warnings[0]
     fleet.submit(job("train"))
-    assert "not proven, so default/train might start over" in findings(fleet.manager, east="").problems[0]
-    assert "this is a worker" in findings(fleet["east"]).warnings[0]
+    assert findings(fleet.manager) == findings(fleet["east"]) == Findings()
+    [warning] = findings(waiting().manager).warnings
+    assert "offers for default/train" in warning
+    assert "kwota stop clusterqueue q --keep-already-running" in warning
+    workload = fleet.manager.workload("train")
+    elastic = replace(workload.metadata, annotations=workload.metadata.annotations | {keys.ELASTIC: "true"})
+    state = ClusterState(fleet.manager.sim.config, [replace(workload, metadata=elastic)], fleet.manager.sim.now)
+    note_fleet(found := Findings(), state, {})
+    assert "default/train might start over" in found.warnings[0]

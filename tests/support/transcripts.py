@@ -17,9 +17,11 @@ CLOCK_OR_DURATION = re.compile(r"\b(?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d\b|\b(?:\d
 
 
 def transcript(page):
-    """Pairs of a command and its output. A command goes on after a backslash."""
+    """Pairs of a command and its output. A command goes on after a backslash, and to the end of a here-document."""
     blocks = re.findall(r"^```console\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    return re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.MULTILINE)
+    return re.findall(
+        r"^\$ ((?:.*\\\n)*(?:.*<<EOF\n(?:.*\n)*?EOF$|.*))\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.MULTILINE
+    )
 
 
 def matches(shown, printed):
@@ -44,6 +46,10 @@ def follow(page, home):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     for command, shown in steps:
         print("$", command, flush=True)
+        if command.startswith("export "):
+            exported = subprocess.check_output(["sh", "-c", f"{command}; env -0"], cwd=home.folder, env=home.env)
+            home.env.update(entry.split("=", 1) for entry in exported.decode().split("\0") if entry)
+            continue
         deadline = time.monotonic() + (60 if command.startswith(LOOKS) else 0)
         while True:
             done = subprocess.run(["sh", "-c", command], cwd=home.folder, env=home.env, timeout=300, **pipes)

@@ -14,7 +14,7 @@ from aiohttp import web
 from kwota.api import keys
 from kwota.kube.client import Client
 from kwota.kube.resources import JOBS, NAMESPACES, NODES, PODS, WORKLOADS
-from kwota.switch.fleet import survey_workers
+from kwota.switch.fleet import hand_back_warnings, survey_workers
 from tests.cli.running import kwota
 from tests.controller.objects import Team, template
 from tests.support.control_plane import ControlPlane, free_port
@@ -116,6 +116,7 @@ async def test_a_burst_goes_where_there_is_room_and_the_commands_follow_it(tmp_p
             return sorted(each["state"] for each in answer["workerNotes"]) == ["NotAsked", "Pending"]
 
         await eventually(explained)  # it takes longer than the manager does to notice the new rights
+        assert "offers for team/huge" in (await hand_back_warnings(here.client))[0]
         await asyncio.gather(*(submit(f"burst-{n}", 1) for n in range(5)))
 
         async def all_run():
@@ -126,6 +127,7 @@ async def test_a_burst_goes_where_there_is_room_and_the_commands_follow_it(tmp_p
         top = json.loads((await command("top", "-o", "json"))[1])
         assert [(each["worker"], each["admitted"]) for each in top[0]["workers"]] == [("east", 2), ("west", 4)]
         assert "It is on worker west" in (await command("explain", "first", "-n", "team"))[1]
+        assert "is on worker west" in (await command("list", "pods", "--for", "job/first", "-n", "team"))[1]
         await eventually(
             lambda: kwota("history", "-o", "csv", env={"KWOTA_DATABASE": database})[1].count(",west\n") == 4
         )

@@ -25,3 +25,11 @@ def test_a_task_on_a_queue_that_is_up(home, page):
     home.run("up")
     home.env["KUBECONFIG"] = str(home.state / "kubeconfig")
     follow(f"docs/{page}.md", home)
+
+
+def test_a_manager_and_a_worker(home):
+    try:
+        follow("docs/multikueue.md", home)
+    finally:
+        for name in ("manager", "east"):
+            home.run("down", "--delete", env={"XDG_STATE_HOME": str(home.folder / name)})

@@ -21,7 +21,7 @@ from kwota.switch import helm
 from kwota.switch.deployments import is_ready
 from kwota.switch.findings import Findings
 from kwota.switch.first_step import first_step
-from kwota.switch.fleet import note_fleet, survey_workers
+from kwota.switch.fleet import hand_back_warnings, note_fleet, survey_workers
 from kwota.switch.installation import manifests
 from kwota.switch.objects import copies_of
 from kwota.switch.plan import kueue_to_restore, kueue_to_take_over, plan_hand_back, plan_take_over, settings_for
@@ -87,7 +87,9 @@ async def hand_back(session: Session, consent: Consent) -> None:
         return
     kueue, way_back = found
     release, queues = await helm.release_of(client, sides.kwota), await find_queue_settings(client)
-    if _report(plan_hand_back(sides, kueue, way_back, release, queues), consent):
+    findings = plan_hand_back(sides, kueue, way_back, release, queues)
+    findings.warnings += await hand_back_warnings(client)
+    if _report(findings, consent):
         with _until_interrupted():
             await Switch(client, consent.seconds, _say).hand_back(way_back)
         _say("Kueue is back in place.")

@@ -1,24 +1,31 @@
-"""What a take-over has to say of MultiKueue, on a manager and on a worker."""
+"""What a switch has to say of MultiKueue, on a manager and on a worker."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
 from kwota.api.remote import MultiKueueCluster
+from kwota.api.slices import is_marked_elastic
 from kwota.api.status import holds_quota
-from kwota.api.unstructured import dig
-from kwota.api.workload import FINISHED, Workload
+from kwota.api.unstructured import Doc, dig
+from kwota.api.workload import Workload
+from kwota.checks.multikueue.kinds import PODS_SORT, job_of_workload, sort_of
 from kwota.explain.phrases import job_names
+from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP
+from kwota.jobs.kinds.batch import JOB
 from kwota.kube.client import Client
-from kwota.kube.errors import Forbidden, NotFound
+from kwota.kube.errors import ApiError, Forbidden, NotFound
+from kwota.kube.informer import Informer
 from kwota.kube.objects import SECRETS, read
-from kwota.kube.resources import Resource
+from kwota.kube.resources import WORKLOADS, Resource
 from kwota.kube.untrusted import BadKubeconfig, untrusted_credentials
 from kwota.offline.wording import some_of
 from kwota.switch.findings import Findings
 
 _CLUSTERS = Resource.of(MultiKueueCluster)
+_TRIED = (sort_of(JOB.api_version, JOB.kind), PODS_SORT, POD_GROUP, LONE_WORKLOAD)  # the last: an offer with no copy
 
 
 async def survey_workers(client: Client, namespace: str) -> dict[str, str]:
@@ -47,24 +54,48 @@ async def _kubeconfig_problem(client: Client, namespace: str, cluster: MultiKueu
 
 def note_fleet(findings: Findings, state: ClusterState, workers: Mapping[str, str]) -> None:
     """`workers` is what `survey_workers` has found."""
-    live = [each for each in state.of_type(Workload) if not each.holds(FINISHED)]
     if workers:
         findings.found.append(f"MultiKueue: this is the manager of {some_of(list(workers), 10)}")
         findings.problems += [f"MultiKueueCluster {name}: {why}" for name, why in workers.items() if why]
-        findings.warnings += [
-            "MultiKueue: the rights on the workers were not checked. Kwota needs those that "
-            "`kwota manifests --worker-rbac` prints, which may be more than Kueue has",
-            "MultiKueue: neither a manager's take-over nor its hand-back has been tried beside a real Kueue, and the "
-            "probe dispatches nothing",
-        ]
-    sent = [w for w in live if holds_quota(w) and (w.status.cluster_name or w.status.nominated_cluster_names)]
-    if sent:
-        findings.problems.append(
-            f"MultiKueue: taking over what Kueue has dispatched is not proven, so {job_names(sent)} might start over. "
-            "Hold their ClusterQueues, and let them end"
-        )
-    if received := [each for each in live if keys.ORIGIN in each.metadata.labels]:
         findings.warnings.append(
-            f"MultiKueue: this is a worker, and its take-over has not been tried under a manager's jobs, such as "
-            f"{job_names(received)}. To be sure, take it out of the MultiKueueConfig and let them end"
+            "MultiKueue: the rights on the workers were not checked. Kwota needs those that "
+            "`kwota manifests --worker-rbac` prints, which may be more than Kueue has"
         )
+    workloads = list(state.of_type(Workload))
+    findings.warnings += offer_warnings(workloads, "one that Kueue is just sending starts over")
+    if untried := [each for each in workloads if _is_dispatched(each) and not _has_been_tried(each)]:
+        findings.warnings.append(
+            "MultiKueue: a switch has been tried only under Jobs and pods that are not elastic, so "
+            f"{job_names(untried)} might start over"
+        )
+
+
+async def hand_back_warnings(client: Client) -> list[str]:
+    """As far as the cluster can be read: the way back must stay open while Kwota is down."""
+    with suppress(ApiError):
+        if await client.list(_CLUSTERS.path(), Doc):
+            await (workloads := Informer(client, WORKLOADS, Workload)).relist()
+            risk = "Kueue may run one that is admitted during the switch without ever recording its worker"
+            return offer_warnings(workloads.objects.values(), risk)
+    return []
+
+
+def offer_warnings(workloads: Iterable[Workload], risk: str) -> list[str]:
+    """A queue that is held withdraws its offers, and leaves alone what runs."""
+    offered = [each for each in workloads if holds_quota(each) and each.status.nominated_cluster_names]
+    queues = sorted({each.status.admission.cluster_queue for each in offered if each.status.admission})
+    if not queues:
+        return []
+    return [
+        f"MultiKueue: workers have offers for {job_names(offered)}, and {risk}. First run "
+        f"`kwota stop clusterqueue {' '.join(queues)} --keep-already-running`, and `kwota resume` afterwards"
+    ]
+
+
+def _is_dispatched(workload: Workload) -> bool:
+    """Seen from the manager, or from its worker."""
+    return holds_quota(workload) and bool(workload.status.cluster_name or keys.ORIGIN in workload.metadata.labels)
+
+
+def _has_been_tried(workload: Workload) -> bool:
+    return job_of_workload(workload).sort in _TRIED and not is_marked_elastic(workload.metadata)
