@@ -110,6 +110,7 @@ REFUSED = [
     (REMOTE_CLUSTER, {"spec.clusterSource.kubeConfig.location": "x" * 257}, "kubeConfig.location"),
     (REMOTE_CLUSTER, {"spec.clusterSource": {"clusterProfileRef": {"name": "x" * 257}}}, "clusterProfileRef.name"),
     (REMOTE_CLUSTERS, {"spec.clusters": ["x" * 257]}, "spec.clusters[0]"),
+    (REMOTE_CLUSTERS, {"spec.clusters": ["east", "west", "east"]}, "spec.clusters"),
     (WORKLOAD, {f"{_SET}.topologyRequest.podSetGroupName": "x" * 257}, "podSetGroupName"),
     (WORKLOAD, {"spec.podSets": []}, "spec.podSets"),
     (WORKLOAD, {"spec.podSets": [{"template": TEMPLATE}] * 2}, "spec.podSets"),

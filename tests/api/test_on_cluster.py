@@ -12,7 +12,20 @@ from kwota.api.conversion import convert
 from kwota.api.kinds import KINDS
 from kwota.kube.errors import Forbidden, Invalid
 from kwota.kube.resources import Resource
-from tests.api.samples import ADMITTED, COHORT, FLAVOR, ONE_OF_EACH, QUEUE, REFUSED, TOPOLOGY, V1, V2, WORKLOAD, edited
+from tests.api.samples import (
+    ADMITTED,
+    COHORT,
+    FLAVOR,
+    ONE_OF_EACH,
+    QUEUE,
+    REFUSED,
+    REMOTE_CLUSTERS,
+    TOPOLOGY,
+    V1,
+    V2,
+    WORKLOAD,
+    edited,
+)
 
 AS_USER = {"fieldManager": "kubectl", "fieldValidation": "Strict"}
 pytestmark = pytest.mark.usefixtures("controller")
@@ -44,6 +57,15 @@ async def test_the_cluster_stores_what_files_become(client, namespace, version):
         stored = await client.get(path, dict)
         await client.delete(path)
         assert stored.get("spec") == accept(obj, Configuration())[0].get("spec")
+
+
+async def test_the_last_to_apply_a_fleet_says_which_workers_it_has_and_in_what_order(client, namespace):
+    path = f"{collection(REMOTE_CLUSTERS, '')}/{namespace}"
+    for manager, workers in (("helm", ["east", "west", "north"]), ("kubectl", ["west", "east"])):
+        await client.apply(
+            path, edited(REMOTE_CLUSTERS, {"metadata.name": namespace, "spec.clusters": workers}), manager
+        )
+    assert (await client.get(path, dict))["spec"]["clusters"] == ["west", "east"]
 
 
 async def test_topology_levels_are_immutable(client, namespace):

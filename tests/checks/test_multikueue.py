@@ -134,6 +134,21 @@ def test_a_workload_that_ends_out_of_sync_is_dispatched_again():
     assert fleet["west"]["train"]["spec"]["parallelism"] == 1
 
 
+def test_events_tell_of_each_choice_and_warn_of_a_return_unless_the_worker_evicted_it():
+    fleet = running()
+    fleet["west"].edit_workload("train", "spec", active=False)
+    fleet.settle()
+    fleet["west"].patch("train", spec={"parallelism": 2, "completions": 2})
+    fleet.settle()
+    fleet.advance(2)
+    fleet.manager.edit_workload("train", "spec", active=False)
+    fleet.settle()
+    chosen, evicted, chosen_again, out_of_sync, _ = fleet.events
+    assert chosen == chosen_again == ('The workload was admitted on "west"', False)
+    assert ('Evicted on "west"' in evicted.note, evicted.warning) == (True, False)
+    assert ("OutOfSync" in out_of_sync.note, out_of_sync.warning) == (True, True)
+
+
 def test_a_second_copy_lowers_no_counter_and_is_charged_in_full():
     fleet = running(job("train", pods=3, cpu=2))
     fleet["west"].patch("train", status={"active": 1, "succeeded": 2})
@@ -359,12 +374,26 @@ def test_the_groups_of_a_leader_worker_set_share_a_worker():
         assert fleet["east"]["train"]["spec"]["replicas"] == replicas
 
 
-def test_an_external_frameworks_job_ends_with_its_workload():
-    fleet = Fleet(multi_kueue=MultiKueueSettings(external_frameworks=(ExternalFramework(name="Run.v1.example.com"),)))
+def with_an_external_frameworks_job(cpus=None):
+    settings = MultiKueueSettings(external_frameworks=(ExternalFramework(name="Run.v1.example.com"),))
+    fleet = Fleet(cpus, multi_kueue=settings)
     fleet.submit(custom("example.com/v1", "Run", managedBy=keys.MULTIKUEUE_CONTROLLER))
     owner, pod_sets = {"ownerReferences": owned_by(fleet.manager["train"])}, [objects.pod_set({"cpu": 6})]
     fleet.manager.sim.driver.create(objects.workload("run", "q", fleet.manager.sim.now, pod_sets, metadata=owner))
     fleet.settle()
+    return fleet
+
+
+def test_a_new_time_limit_reaches_the_offers_that_wait():
+    fleet = with_an_external_frameworks_job({"west": 1})
+    for seconds in (60, 7200, None):
+        fleet.manager.edit_workload("run", "spec", maximum_execution_time_seconds=seconds)
+        fleet.settle()
+        assert fleet["west"].workloads["default/run"].spec.maximum_execution_time_seconds == seconds
+
+
+def test_an_external_frameworks_job_ends_with_its_workload():
+    fleet = with_an_external_frameworks_job()
     assert fleet["west"]["train"]["spec"] == {}
     fleet["west"].patch("train", status={"result": 42})
     fleet["west"].sim.driver.send(JobFinished("default/run", "Succeeded", ""))
@@ -382,6 +411,21 @@ def test_what_cannot_be_dispatched_is_rejected_by_name():
     assert "spec.managedBy must be" in fleet.manager.workload("train").condition(EVICTED).message
     assert '"v1, Kind=Pod"' in fleet.manager.workload("probe").condition(EVICTED).message
     assert not fleet.writes
+
+
+def test_the_check_stays_rejected_until_the_job_is_reactivated():
+    fleet = Fleet()
+    kind = fleet.kinds.pop("batch/v1, Kind=Job")
+    fleet.submit(job("train"))
+    fleet.advance(60)
+    workload = fleet.manager.workload("train")
+    [check] = workload.status.admission_checks
+    assert (workload.spec.active, holds_quota(workload), check.state) == (False, False, "Rejected")
+    assert check.message.startswith("No multikueue adapter found")
+    fleet.kinds["batch/v1, Kind=Job"] = kind
+    fleet.manager.edit_workload("train", "spec", active=True)
+    fleet.settle()
+    assert fleet.holders("train") == [worker_of(fleet)]
 
 
 def test_the_incremental_dispatcher_asks_more_workers_every_five_minutes():

@@ -13,6 +13,7 @@ from kwota.api.queues import AdmissionCheck
 from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.unstructured import labels_of, patched
 from kwota.api.workload import Workload
+from kwota.checks.multikueue.events import dispatch_event
 from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
 from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import dispatched_kinds, job_of_workload, sort_of
@@ -54,6 +55,7 @@ class Fleet:
         self.clusters = {name: objects.build(MultiKueueCluster, name) for name in self.workers}
         self.configs = {"fleet": objects.build(MultiKueueConfig, "fleet", spec={"clusters": list(self.workers)})}
         self.kinds, self.down, self.refusals, self.writes = dispatched_kinds(manager.sim.config), set(), {}, []
+        self.events = []
 
     def __getitem__(self, name):
         return self.workers[name]
@@ -98,6 +100,8 @@ class Fleet:
                 manager.sim.driver.send(report)
             manager.settle()
             if before != manager.workloads:
+                kept = before.keys() & manager.workloads.keys()
+                self.events += filter(None, (dispatch_event(facts, before[k], manager.workloads[k]) for k in kept))
                 return True
             for write in steps.writes:
                 manager.patch(write.key.partition("/")[2], status=write.patch)

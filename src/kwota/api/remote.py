@@ -2,8 +2,11 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from kwota.api.fields import EXACTLY_ONE, ClusterName, about, distinct
+from kwota.api.fields import EXACTLY_ONE, ClusterName, about, rules, sized
 from kwota.api.meta import Conditions, Model, Object
+
+# Not a set, which server-side apply would merge: a cluster that was taken out would stay, and the order counts.
+_EACH_ONCE = rules(("self.all(a, self.exists_one(b, a == b))", "must be unique"))
 
 
 class KubeConfigSource(Model, frozen=True, kw_only=True):
@@ -43,7 +46,7 @@ class MultiKueueCluster(Object, frozen=True, kw_only=True):
 
 
 class MultiKueueConfigSpec(Model, frozen=True, kw_only=True):
-    clusters: Annotated[tuple[ClusterName, ...], distinct(least=1, most=20)]
+    clusters: Annotated[tuple[ClusterName, ...], sized(least=1, most=20), _EACH_ONCE]
     quota_management: Literal["Manual", "Automated"] | None = None
 
 

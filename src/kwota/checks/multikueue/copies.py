@@ -13,7 +13,7 @@ from kwota.api.run_time import own_limit
 from kwota.api.status import admitted_count, dispatch_of
 from kwota.api.unstructured import Doc, Path, annotations_of, dig, labels_of, merge_patch, put
 from kwota.api.users import USER
-from kwota.api.workload import PodSet, Workload
+from kwota.api.workload import ADMITTED, PodSet, Workload
 from kwota.checks.multikueue.kinds import DispatchedKind, job_of_workload
 from kwota.jobs.framework.cluster import ClusterFacts
 from kwota.jobs.framework.stored import POD_GROUP
@@ -85,10 +85,12 @@ def _metadata(
 
 
 def offer_edits(workload: Workload, offer: Workload, counts: Mapping[str, int]) -> Doc:
-    """A merge patch for its spec: a new priority, or the fewer pods of an elastic job."""
+    """A merge patch for its spec: a new priority or time limit, or the fewer pods of an elastic job."""
     ours, theirs, patch = workload.spec, offer.spec, {}
     if (ours.priority, ours.priority_class_ref) != (theirs.priority, theirs.priority_class_ref):
         patch = {"priority": ours.priority, "priorityClassRef": msgspec.to_builtins(ours.priority_class_ref)}
+    if own_limit(workload) != own_limit(offer) and not offer.holds(ADMITTED):  # from then on it is immutable
+        patch["maximumExecutionTimeSeconds"] = own_limit(workload)
     if any(counts.get(each.name, each.count) < each.count for each in theirs.pod_sets):
         patch["podSets"] = [
             _plain(

@@ -15,6 +15,7 @@ from kwota.api.remote import MultiKueueCluster, MultiKueueConfig
 from kwota.api.reports import Report
 from kwota.api.workload import Workload
 from kwota.checks.multikueue.activity import Activity, dispatches
+from kwota.checks.multikueue.events import dispatch_event
 from kwota.checks.multikueue.facts import FleetFacts
 from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import DispatchedKind, dispatched_kinds
@@ -133,10 +134,15 @@ class FleetRunner:
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         self._mark(self._facts.note_workload(before, after))
-        if before and after and (worker := after.status.cluster_name) and not before.status.cluster_name:
+        if before is None or after is None:
+            return
+        if (worker := after.status.cluster_name) and not before.status.cluster_name:
             self._transitions.chosen(after, worker)
-            note = f'The workload was admitted on "{worker}"'
-            self._manager.recorder.record(WORKLOADS, after.key, after.metadata.uid, "MultiKueue", note)
+        if event := dispatch_event(self._facts, before, after):
+            uid, note = after.metadata.uid, event.note
+            self._manager.recorder.record(
+                WORKLOADS, after.key, uid, "MultiKueue", note, warning=event.warning, related=note
+            )
 
     def _check_changed(self, *_: object) -> None:
         self._conditions.mark_checks()

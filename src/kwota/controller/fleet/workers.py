@@ -24,7 +24,11 @@ from kwota.kube.untrusted import BadKubeconfig, InsecureKubeconfig, untrusted_cr
 from kwota.open_files import allow_many_open_files
 
 _REREAD_SECONDS = 1
-_NO_PROFILES = Activity(False, "MultiKueueClusterProfileFeatureDisabled", "Kwota does not support ClusterProfiles")
+_NO_PROFILES = Activity(
+    False,
+    "MultiKueueClusterProfileFeatureDisabled",
+    "Kwota does not support ClusterProfiles, so their feature gate is disabled",
+)
 
 log = structlog.get_logger()
 

@@ -1,7 +1,11 @@
 """How what MultiKueue reports shows in a Workload's status."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
+from kwota.api import keys
+from kwota.api.queues import AdmissionCheck
 from kwota.api.reports import (
     Answer,
     CheckAnswered,
@@ -35,6 +39,13 @@ def note_dispatch(draft: Draft, report: DispatchReport) -> None:
             _fail(draft, report)
         case WorkerLeft() if chosen:
             draft.change(cluster_name=None)
+
+
+def is_undispatchable(draft: Draft, checks: Mapping[str, AdmissionCheck]) -> bool:
+    """MultiKueue has rejected it before any start."""
+    rejecting = (checks.get(each.name) for each in draft.status.admission_checks if each.state == "Rejected")
+    is_rejected = any(each and each.spec.controller_name == keys.MULTIKUEUE_CONTROLLER for each in rejecting)
+    return is_rejected and not draft.holds(ADMITTED)
 
 
 def _choose(draft: Draft, report: WorkerChosen) -> None:

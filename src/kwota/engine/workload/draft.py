@@ -29,6 +29,7 @@ from kwota.engine.blockers import Blocker, UncountedDevices
 
 OUTGROWN = "Outgrown"
 INADMISSIBLE = "Inadmissible"
+ANSWERS = ("Ready", "Retry", "Rejected")  # a check's states, but for Pending
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", FLAVOR_MIGRATION, OUTGROWN, BY_QUEUE_POLICY)
 _PLAIN_REASON = attrgetter("reason")
 _READINESS = {
@@ -116,7 +117,7 @@ class Draft:
             if self.holds(kind):
                 self.set(kind, False, "QuotaReserved", f"Previously: {self.conditions[kind].message}")
 
-    def evict(self, reason: str, message: str, cause: str = "") -> None:
+    def evict(self, reason: str, message: str, cause: str = "", *, resets: tuple[str, ...] = ANSWERS) -> None:
         """The Workload keeps its quota until it is released."""
         self.set(EVICTED, True, f"{reason}DueTo{cause}" if reason == "Deactivated" and cause else reason, message)
         stats = self.status.scheduling_stats or SchedulingStats()
@@ -124,13 +125,13 @@ class Draft:
         counts[reason, cause] = counts.get((reason, cause), 0) + 1
         evictions = tuple(EvictionCount(reason=r, underlying_cause=c, count=n) for (r, c), n in counts.items())
         self.change(scheduling_stats=SchedulingStats(evictions=evictions), unhealthy_nodes=())
-        self.reset_checks()
+        self.reset_checks(resets)
 
     def evictions(self, reason: str) -> int:
         stats = self.status.scheduling_stats
         return sum(each.count for each in stats.evictions if each.reason == reason) if stats else 0
 
-    def reset_checks(self, states: tuple[str, ...] = ("Ready", "Retry", "Rejected")) -> None:
+    def reset_checks(self, states: tuple[str, ...] = ANSWERS) -> None:
         checks = self.status.admission_checks
         if any(check.state in states for check in checks):
             self.change(admission_checks=tuple(self._reset(each) if each.state in states else each for each in checks))

@@ -1,10 +1,12 @@
 """What happens to one Workload by itself: checks, timeouts, back-off, deactivation and stopped queues."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from kwota.api import keys
 from kwota.api.concurrent_admission import is_variant
 from kwota.api.config import Configuration, WaitForPodsReady
+from kwota.api.queues import AdmissionCheck
 from kwota.api.status import after, awaits_placement, readiness_deadline, run_deadline, time_left
 from kwota.api.workload import (
     ADMITTED,
@@ -20,7 +22,8 @@ from kwota.api.workload import (
 from kwota.engine.model.clock import Clock
 from kwota.engine.model.infos import ClusterQueueInfo, LocalQueueInfo
 from kwota.engine.workload.checks import forget_retries, list_checks, obey_checks
-from kwota.engine.workload.draft import INADMISSIBLE, Draft
+from kwota.engine.workload.dispatch import is_undispatchable
+from kwota.engine.workload.draft import ANSWERS, INADMISSIBLE, Draft
 from kwota.engine.workload.inadmissible import takes_back_reservations
 
 _NO_STATUS = WorkloadStatus()
@@ -34,11 +37,12 @@ class Lifecycle:
         draft: Draft,
         local_queue: LocalQueueInfo,
         queue: ClusterQueueInfo | None,
+        checks: Mapping[str, AdmissionCheck],
         config: Configuration,
         clock: Clock,
     ) -> None:
         self._draft, self._local_queue, self._queue = draft, local_queue, queue
-        self._config, self._clock = config, clock
+        self._checks, self._config, self._clock = checks, config, clock
         self.due: datetime | None = None  # when to look again
         self.expired = False  # its retention is over
 
@@ -61,6 +65,8 @@ class Lifecycle:
             self._deactivate()
         elif not draft.holds(DEACTIVATION_TARGET):
             if draft.status.admission_checks:
+                if self._is_being_reactivated() and is_undispatchable(draft, self._checks):
+                    draft.reset_checks()
                 obey_checks(draft)
             if not holds_quota:
                 self._requeue()
@@ -95,19 +101,25 @@ class Lifecycle:
 
     def _deactivate(self) -> None:
         draft, message = self._draft, "The workload is deactivated"
+        # As in Kueue, the check goes on saying why it cannot be dispatched.
+        resets = ("Ready", "Retry") if is_undispatchable(draft, self._checks) else ANSWERS
         if target := draft.conditions.get(DEACTIVATION_TARGET):
-            draft.evict("Deactivated", f"{message} due to {target.message}", target.reason)
+            draft.evict("Deactivated", f"{message} due to {target.message}", target.reason, resets=resets)
             draft.drop(DEACTIVATION_TARGET)
             if not draft.status.admission:  # so that a reactivation is known for one
                 evicted = draft.conditions[EVICTED]
                 draft.set(REQUEUED, False, evicted.reason, evicted.message)
         elif not draft.holds(EVICTED):
-            draft.evict("Deactivated", message)
+            draft.evict("Deactivated", message, resets=resets)
         elif self._was_reactivated():  # so this time it is a user's doing, which retention must spare
             draft.set(EVICTED, True, "Deactivated", message)
         if draft.status.requeue_state:
             draft.change(requeue_state=None)
-        draft.reset_checks()
+        draft.reset_checks(resets)
+
+    def _is_being_reactivated(self) -> bool:
+        requeued = self._draft.conditions.get(REQUEUED)
+        return requeued is not None and not requeued.holds and requeued.reason.startswith("Deactivated")
 
     def _was_reactivated(self) -> bool:
         draft = self._draft
@@ -116,7 +128,7 @@ class Lifecycle:
 
     def _requeue(self) -> None:
         draft, requeued = self._draft, self._draft.conditions.get(REQUEUED)
-        reactivated = requeued and not requeued.holds and requeued.reason.startswith("Deactivated")
+        reactivated = self._is_being_reactivated()
         if reactivated and time_left(draft.result()) == 0:  # or it would stop as soon as it ran
             draft.change(accumulated_past_execution_time_seconds=None)
         if (state := draft.status.requeue_state) and state.requeue_at:

@@ -239,7 +239,7 @@ class WorkloadTracker:
         queue = info.reservation.queue if has_quota and info.reservation else local_queue.queue
         if queue and queue.policy and not (info.reservation or has_quota or draft.holds(FINISHED)):
             given = self._add_defaults(info, draft, queue)
-        lifecycle = Lifecycle(draft, local_queue, queue, self._config, self._clock)
+        lifecycle = Lifecycle(draft, local_queue, queue, self._cache.checks, self._config, self._clock)
         if info.urgent and has_quota:  # its job cannot take back a "not ready" that it has yet to see stored
             self._excuse_if_overdue(info)
         excused_until = info.excused_until
