@@ -11,6 +11,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -53,14 +54,15 @@ def _own_ports():
                 yield from range(first, first + 100)
 
 
-_ports = _own_ports()
+_ports, _choosing = _own_ports(), threading.Lock()
 
 
 def free_port():
     """It stays free until it is bound, however much later, and across a restart of whoever binds it."""
-    for port in _ports:
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
+    with _choosing:
+        for port in _ports:
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
     raise RuntimeError("no port is left")
 
 
