@@ -1,7 +1,6 @@
 """Real control planes on loopback, each with a controller that is measured from outside."""
 
 import asyncio
-import base64
 import contextlib
 import re
 import tempfile
@@ -66,8 +65,7 @@ class Site:
     async def connect(self, workers, location_type="Secret"):
         """Make it the manager of these sites, which are given by name."""
         for name, worker in workers.items():
-            trust = {"certificate-authority-data": base64.b64encode(worker.plane.ca.read_bytes()).decode()}
-            path = worker.plane.write_kubeconfig(name, cluster={"certificate-authority": None} | trust)
+            path = worker.plane.write_kubeconfig(name, cluster=worker.plane.inline_authority)
             if location_type == "Secret":
                 await self.team.create(SECRETS, name, "kueue-system", stringData={"kubeconfig": path.read_text()})
             location = name if location_type == "Secret" else str(path)

@@ -3,6 +3,7 @@
 Run as a module, it installs their programs and prints the folder.
 """
 
+import base64
 import contextlib
 import functools
 import json
@@ -124,6 +125,12 @@ class ControlPlane:
 
     def __exit__(self, *_):
         self._daemons.close()
+
+    @property
+    def inline_authority(self):
+        """For the `cluster` of a kubeconfig that may name no file."""
+        data = base64.b64encode(self.ca.read_bytes()).decode()
+        return {"certificate-authority": None, "certificate-authority-data": data}
 
     def write_kubeconfig(self, name, *, user=None, cluster=None, namespace=None):
         """A kubeconfig with another `user` entry, or with other fields in its cluster entry."""

@@ -1,7 +1,6 @@
 """Kwota's own dispatcher, and what the commands show, with a manager and two workers on real control planes."""
 
 import asyncio
-import base64
 import contextlib
 import json
 import ssl
@@ -32,10 +31,7 @@ def connect(manager, workers):
     objects = [ours("MultiKueueConfig", "fleet", spec={"clusters": list(workers)})]
     for name, worker in workers.items():
         token = worker.kubectl("create", "token", "-n", "kueue-system", "kwota-manager-multikueue").stdout.strip()
-        trust = {"certificate-authority-data": base64.b64encode(worker.ca.read_bytes()).decode()}
-        file = worker.write_kubeconfig(
-            "manager", user={"token": token}, cluster={"certificate-authority": None} | trust
-        )
+        file = worker.write_kubeconfig("manager", user={"token": token}, cluster=worker.inline_authority)
         manager.kubectl("create", "secret", "generic", name, "-n", "kueue-system", f"--from-file=kubeconfig={file}")
         source = {"kubeConfig": {"location": name, "locationType": "Secret"}}
         objects.append(ours("MultiKueueCluster", name, spec={"clusterSource": source}))

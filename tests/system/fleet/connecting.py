@@ -1,7 +1,5 @@
 """Makes real control planes into a manager and its workers."""
 
-import base64
-
 import yaml
 
 from kwota.api import keys
@@ -15,8 +13,7 @@ def managers_token(worker):
 
 
 def kubeconfig_for(worker, token, server=None):
-    authority = base64.b64encode(worker.ca.read_bytes()).decode()
-    cluster = {"server": server or worker.url, "certificate-authority": None, "certificate-authority-data": authority}
+    cluster = {"server": server or worker.url} | worker.inline_authority
     return worker.write_kubeconfig("manager", user={"token": token}, cluster=cluster).read_text()
 
 
