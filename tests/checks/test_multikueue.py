@@ -7,6 +7,7 @@ from kwota.api.annotations import ARRAY_LIMIT
 from kwota.api.config import ExternalFramework, IncrementalDispatcherConfig, MultiKueueSettings
 from kwota.api.job_names import AFTER
 from kwota.api.meta import find_condition
+from kwota.api.queue_policy import QueuePolicy
 from kwota.api.queues import Topology, WorkloadPriorityClass
 from kwota.api.remote import MultiKueueConfig
 from kwota.api.reports import JobFinished
@@ -392,6 +393,28 @@ def test_a_new_time_limit_reaches_the_offers_that_wait():
         assert fleet["west"].workloads["default/run"].spec.maximum_execution_time_seconds == seconds
 
 
+def test_an_offer_that_was_admitted_with_the_old_time_limit_is_made_again():
+    fleet = with_an_external_frameworks_job({"west": 1})
+    fleet.manager.edit_workload("run", "spec", maximum_execution_time_seconds=600)
+    fleet.settle()
+    fleet.cut("west")
+    fleet["west"].sim.queue("q", cpu=8)
+    fleet["west"].settle()
+    fleet.manager.edit_workload("run", "spec", maximum_execution_time_seconds=1200)
+    fleet.mend("west")
+    fleet.advance(1190)
+    assert (fleet.holders("train"), evictions(fleet, "run")) == (["west"], 0)
+
+
+def test_a_time_limit_that_equals_the_workers_default_needs_no_write():
+    fleet = with_an_external_frameworks_job({"west": 1})
+    fleet["west"].apply(objects.build(QueuePolicy, "q", spec={"runTime": {"default": "1h"}}))
+    fleet.manager.edit_workload("run", "spec", maximum_execution_time_seconds=3600)
+    fleet.writes.clear()
+    fleet.settle()
+    assert (fleet["west"].workloads["default/run"].spec.maximum_execution_time_seconds, fleet.writes) == (3600, [])
+
+
 def test_an_external_frameworks_job_ends_with_its_workload():
     fleet = with_an_external_frameworks_job()
     assert fleet["west"]["train"]["spec"] == {}
@@ -426,6 +449,19 @@ def test_the_check_stays_rejected_until_the_job_is_reactivated():
     fleet.manager.edit_workload("train", "spec", active=True)
     fleet.settle()
     assert fleet.holders("train") == [worker_of(fleet)]
+
+
+def test_a_rejected_job_can_be_reactivated_once_its_queue_has_no_such_check():
+    fleet = Fleet()
+    del fleet.kinds["batch/v1, Kind=Job"]
+    fleet.submit(job("train"))
+    manager = fleet.manager
+    manager.sim.queue("q", cpu=8)
+    manager.settle()
+    manager.sim.driver.delete(fleet.check)
+    manager.edit_workload("train", "spec", active=True)
+    manager.settle()
+    assert manager.workload("train").holds(ADMITTED)
 
 
 def test_the_incremental_dispatcher_asks_more_workers_every_five_minutes():

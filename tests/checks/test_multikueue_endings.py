@@ -10,9 +10,13 @@ from kwota.api import keys
 from kwota.api.annotations import ENDED_COPIES
 from kwota.api.config import RetentionPolicies, WorkloadRetention
 from kwota.api.unstructured import merge_patch
+from kwota.api.workload import FINISHED
+from kwota.checks.multikueue.job import FleetJob
 from kwota.checks.multikueue.kinds import sort_of
+from kwota.checks.multikueue.on_manager import ManagerSteps
 from kwota.checks.multikueue.on_worker import CreateOnWorker
-from kwota.checks.multikueue.statuses import ended
+from kwota.checks.multikueue.statuses import ended, mirrored
+from kwota.jobs.framework.actions import PatchJob, UpdateWorkload
 from kwota.jobs.kind import Outcome
 from kwota.kube.resources import JOBS, PODS
 from tests.checks.test_multikueue import COMPLETE, evictions, running
@@ -121,6 +125,39 @@ def test_a_pod_that_is_deleted_as_it_runs_has_not_ended_though_it_exits_with_0()
     assert (copies_made(fleet), fleet.manager.state("a")) == (2, "admitted")
 
 
+def test_copies_that_have_yet_to_be_listed_do_not_count_as_deleted():
+    fleet = running()
+    fleet.cut("west")
+    fleet["west"].patch("train", status=COMPLETE)
+    facts, [key] = fleet._facts()
+    facts.note_offer("west", None, *fleet["west"].workloads.values())
+    assert not ManagerSteps(FleetJob(key, facts, fleet.manager.sim.now)).writes
+
+
+@pytest.mark.parametrize("lost_write", [UpdateWorkload, PatchJob])
+def test_a_worker_that_is_killed_as_it_lets_a_group_go_loses_no_ending(lost_write, monkeypatch):
+    fleet = cut_off(member("a"), member("b"))
+    west, carry_out = fleet["west"], fleet["west"].cluster.carry_out
+    west.run_pod("a", "b")
+    state = {"terminated": {"finishedAt": west.sim.now.isoformat()}}
+    west.patch("a", status={"phase": "Succeeded", "containerStatuses": [{"state": state}]})
+    west.sim.advance(120)
+    west.remove_pods("a")
+
+    def until_killed(action):
+        if isinstance(action, lost_write) and west.workload("crew").holds(FINISHED):
+            raise SystemExit
+        carry_out(action)
+
+    monkeypatch.setattr(west.cluster, "carry_out", until_killed)
+    with pytest.raises(SystemExit):
+        west.run_pod("b", phase="Succeeded")
+    monkeypatch.undo()
+    west.restart()
+    fleet.mend("west")
+    assert (copies_made(fleet), phases(fleet, "a", "b"), west.docs) == (2, ["Succeeded", "Succeeded"], {})
+
+
 @pytest.mark.parametrize("adapter", [each for each in ADAPTERS if each.ends], ids=lambda each: each.kind)
 @pytest.mark.parametrize("succeeded", [True, False])
 def test_each_kind_reads_back_the_ending_that_is_written_for_it(adapter, succeeded):
@@ -145,3 +182,22 @@ async def test_the_api_server_takes_such_an_ending(client, namespace, resource, 
     doc = json.loads(await client.merge(path, {"status": before}))
     status = ended(kind, doc, Outcome(succeeded, "so it went"), datetime.now(UTC))
     assert kind.has_ended(json.loads(await client.merge(path, {"status": merge_patch(doc["status"], status)})))
+
+
+def job_status(start, *kinds):
+    status = {"startTime": start, "conditions": [{"type": kind, "status": "True"} for kind in kinds]}
+    return status | ({"completionTime": start} if "Complete" in kinds else {})
+
+
+@pytest.mark.parametrize("verdict", ["FailureTarget", "SuccessCriteriaMet"])
+@pytest.mark.parametrize("ending", [("FailureTarget", "Failed"), ("SuccessCriteriaMet", "Complete")])
+async def test_the_api_server_takes_any_ending_of_a_second_copy_whose_clock_is_behind(
+    client, namespace, verdict, ending
+):
+    kind, spec = KINDS["batch/v1, Kind=Job"], {"managedBy": keys.MULTIKUEUE_CONTROLLER, "template": template(1)}
+    doc = json.loads(await client.create(JOBS.path(namespace), {"metadata": {"name": "train"}, "spec": spec}))
+    first, second = "2026-01-01T00:01:00Z", "2026-01-01T00:00:00Z"
+    for status in (job_status(first, verdict), job_status(second), job_status(second, *ending)):
+        patch = merge_patch(doc["status"], mirrored(kind, doc, {"status": status}))
+        doc = json.loads(await client.merge(JOBS.path(namespace, "train", "status"), {"status": patch}))
+    assert tuple(each["type"] for each in doc["status"]["conditions"]) == ending

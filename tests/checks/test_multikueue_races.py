@@ -205,6 +205,24 @@ def test_an_offer_that_has_run_out_of_time_unchosen_is_made_again():
     assert (fleet.holders("train"), evictions(fleet)) == (["west"], 0)
 
 
+def test_an_outage_before_the_start_takes_nothing_off_the_time_limit():
+    fleet = offered_and_cut_off(labels={keys.MAX_EXEC_TIME: "900"})
+    fleet.advance(840)
+    fleet.mend("west")
+    fleet.advance(890)
+    assert (fleet.holders("train"), evictions(fleet)) == (["west"], 0)
+    fleet.advance(10)
+    assert not fleet.holders("train")
+
+
+def test_an_offer_without_a_time_limit_keeps_its_quota_through_an_outage():
+    fleet = offered_and_cut_off()
+    fleet.advance(840)
+    fleet.mend("west")
+    assert fleet.holders("train") == ["west"]
+    assert not any(write is DeleteOnWorker for _, write, _ in fleet.writes)
+
+
 ONE_AT_A_TIME = MultiKueueSettings(
     dispatcher_name=keys.INCREMENTAL, incremental_dispatcher_config=IncrementalDispatcherConfig(step_size=1)
 )

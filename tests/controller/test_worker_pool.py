@@ -1,7 +1,6 @@
 """The manager's connection to a worker, which here is the one control plane."""
 
 import asyncio
-import base64
 import resource
 from datetime import UTC, datetime
 
@@ -29,7 +28,7 @@ class Pool:
         clusters = {"east": objects.build(MultiKueueCluster, "east", spec=source)}
         config = Configuration(multi_kueue=MultiKueueSettings(origin=origin))
         self._facts = FleetFacts(config, {}, {}, {}, clusters, {}, datetime.now(UTC))
-        self.reason, self.lease_left, self.asked = "", 0, 0
+        self.reason, self.message, self.times_told, self.lease_left, self.asked = "", "", 0, 0, 0
         listeners = FleetListeners(self._mark, lambda _, jobs: self._mark(jobs), self._activity_changed, print, print)
         self.pool = WorkerPool(Manager(client, tasks), self._facts, listeners, self._look_at_the_lease)
         self.pool.add("east")
@@ -43,7 +42,7 @@ class Pool:
             self.pool.connections["east"].reconciler.mark(job)
 
     def _activity_changed(self, worker, activity):
-        self.reason = activity.reason
+        self.reason, self.message, self.times_told = activity.reason, activity.message, self.times_told + 1
         self._facts.note_activity(worker, activity, datetime.now(UTC))
 
 
@@ -66,8 +65,7 @@ async def test_a_kubeconfig_in_a_file_is_untrusted_and_no_write_outlasts_the_lea
         await eventually(lambda: manager.reason == "BadKubeConfig")
         control_plane.write_kubeconfig(namespace)  # which names the file of its certificate authority
         await eventually(lambda: manager.reason == "InsecureKubeConfig")
-        trust = {"certificate-authority-data": base64.b64encode(control_plane.ca.read_bytes()).decode()}
-        control_plane.write_kubeconfig(namespace, cluster={"certificate-authority": None} | trust)
+        control_plane.write_kubeconfig(namespace, cluster=control_plane.inline_authority)
         await eventually(lambda: manager.asked > 1)
         assert (manager.reason, await is_gone()) == ("Active", False)
         manager.lease_left = 10
@@ -90,8 +88,7 @@ async def test_a_manager_may_open_more_connections_than_a_process_usually_may(cl
 async def test_connections_that_have_died_in_silence_are_replaced(control_plane, client, namespace, monkeypatch):
     monkeypatch.setattr("kwota.controller.fleet.connection._PROBE_SECONDS", 1)
     async with Link(control_plane) as link, asyncio.TaskGroup() as tasks:
-        trust = {"certificate-authority-data": base64.b64encode(control_plane.ca.read_bytes()).decode()}
-        cluster = {"server": link.url, "certificate-authority": None} | trust
+        cluster = {"server": link.url} | control_plane.inline_authority
         manager = Pool(client, tasks, namespace, control_plane.write_kubeconfig(namespace, cluster=cluster))
         manager.lease_left = 10
         await eventually(lambda: manager.reason == "Active")
@@ -103,5 +100,27 @@ async def test_connections_that_have_died_in_silence_are_replaced(control_plane,
         link.cut(STALL)
         await eventually(lambda: manager.reason == "ClientConnectionFailed", 25)
         link.mend()
+        await eventually(lambda: manager.reason == "Active")
+        manager.pool.stop()
+
+
+@pytest.mark.usefixtures("controller")
+async def test_a_worker_that_allows_lists_and_no_watches_is_not_active(control_plane, client, namespace):
+    def allow(verb):
+        name, kubectl = f"{namespace}-{verb}", control_plane.kubectl
+        kubectl("create", "clusterrole", name, f"--verb={verb}", f"--resource=workloads.{keys.GROUP}")
+        kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--serviceaccount={namespace}:manager")
+
+    control_plane.kubectl("create", "serviceaccount", "manager", "-n", namespace)
+    token = control_plane.kubectl("create", "token", "manager", "-n", namespace).stdout.strip()
+    allow("list")
+    async with asyncio.TaskGroup() as tasks:
+        path = control_plane.write_kubeconfig(namespace, user={"token": token}, cluster=control_plane.inline_authority)
+        manager = Pool(client, tasks, namespace, path)
+        await eventually(lambda: "cannot watch" in manager.message)
+        told = manager.times_told
+        await asyncio.sleep(4)  # longer than it waits between two attempts
+        assert (manager.reason, manager.times_told) == ("ClientConnectionFailed", told)
+        allow("watch")
         await eventually(lambda: manager.reason == "Active")
         manager.pool.stop()

@@ -55,7 +55,7 @@ class Fleet:
         self.clusters = {name: objects.build(MultiKueueCluster, name) for name in self.workers}
         self.configs = {"fleet": objects.build(MultiKueueConfig, "fleet", spec={"clusters": list(self.workers)})}
         self.kinds, self.down, self.refusals, self.writes = dispatched_kinds(manager.sim.config), set(), {}, []
-        self.events = []
+        self.events, self.mended_at = [], {}
 
     def __getitem__(self, name):
         return self.workers[name]
@@ -75,6 +75,7 @@ class Fleet:
 
     def mend(self, worker):
         self.down.remove(worker)
+        self.mended_at[worker] = self.manager.sim.now
         self.settle()
 
     def advance(self, seconds):
@@ -119,6 +120,7 @@ class Fleet:
         stored = {"fleet": self.check}, self.configs, self.clusters, manager.workloads
         facts, jobs = FleetFacts(manager.sim.config, self.kinds, *stored, now), []
         facts.connected, facts.unreachable = self.workers.keys() - self.down, dict.fromkeys(self.down, now)
+        facts.connected_at = self.mended_at
         for (job, worker), refusal in self.refusals.items():
             facts.refusals.put(job, worker, refusal)
         for kind, doc in self._jobs(manager):

@@ -84,12 +84,17 @@ def _metadata(
     }
 
 
+def has_another_limit(workload: Workload, offer: Workload) -> bool:
+    """The worker may give its default to an offer that has none."""
+    return own_limit(workload) not in (own_limit(offer), offer.spec.maximum_execution_time_seconds)
+
+
 def offer_edits(workload: Workload, offer: Workload, counts: Mapping[str, int]) -> Doc:
     """A merge patch for its spec: a new priority or time limit, or the fewer pods of an elastic job."""
     ours, theirs, patch = workload.spec, offer.spec, {}
     if (ours.priority, ours.priority_class_ref) != (theirs.priority, theirs.priority_class_ref):
         patch = {"priority": ours.priority, "priorityClassRef": msgspec.to_builtins(ours.priority_class_ref)}
-    if own_limit(workload) != own_limit(offer) and not offer.holds(ADMITTED):  # from then on it is immutable
+    if has_another_limit(workload, offer) and not offer.holds(ADMITTED):  # from then on it is immutable
         patch["maximumExecutionTimeSeconds"] = own_limit(workload)
     if any(counts.get(each.name, each.count) < each.count for each in theirs.pod_sets):
         patch["podSets"] = [

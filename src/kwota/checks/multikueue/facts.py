@@ -84,6 +84,7 @@ class FleetFacts:
     unreachable: dict[str, datetime] = field(default_factory=dict)  # since when, as far as this process has tried
 
     def __post_init__(self) -> None:
+        self.connected_at: dict[str, datetime] = {}  # by worker, the last time
         self.under_way: dict[str, JobKey] = {}  # the Workloads that hold quota and are to run on a worker
         self.originals = _Shelves[JobKey, Stored]()  # a job's one object, or its pods
         self.offers = _Shelves[str, Workload]()  # by the Workload's key, then by worker
@@ -154,6 +155,7 @@ class FleetFacts:
         """It concerns the jobs that are on that worker or may be offered to it, and none that just runs on another."""
         if activity.is_active:
             self.connected.add(worker)
+            self.connected_at[worker] = now
             self.unreachable.pop(worker, None)
         elif worker in self.unreachable:
             return []

@@ -1,6 +1,6 @@
 """One job across the fleet, as the rules for the manager and those for a worker both see it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from kwota.api import keys, slices
@@ -8,8 +8,9 @@ from kwota.api.annotations import DISPATCH
 from kwota.api.offers import ended_copies, is_done
 from kwota.api.status import END_OF_TIME, Phase, dispatch_of, holds_quota, phase_of
 from kwota.api.unstructured import Doc, annotations_of, dig, true_condition
-from kwota.api.workload import FINISHED, QUOTA_RESERVED, Workload
+from kwota.api.workload import ADMITTED, FINISHED, QUOTA_RESERVED, Workload
 from kwota.checks.multikueue.activity import workers_of
+from kwota.checks.multikueue.copies import has_another_limit
 from kwota.checks.multikueue.facts import REFUSAL_LASTS, FleetFacts, WorkerRefusal
 from kwota.jobs.framework.actions import TERMINATION_TARGET
 from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP, JobKey
@@ -19,6 +20,7 @@ from kwota.jobs.kinds.pod import POD
 from kwota.jobs.kinds.serving import STATEFUL_SET, replicas_of
 
 _MOST_REFUSALS = 32
+_MOST_TIME_LOST = timedelta(seconds=10)  # of a time limit, before its job is chosen
 
 
 def is_leaving(doc: Doc) -> bool:
@@ -65,13 +67,18 @@ class FleetJob:
         kind, others = self.kind, (each for each in self.originals.items() if each[0] not in witnesses)
         return {key: doc for key, doc in others if kind and not kind.has_ended(doc)}
 
+    def done_on(self, worker: str) -> list[tuple[Workload, Workload]]:
+        """Each Workload that still holds quota for that worker, with its offer there, if that is done."""
+        there = (each for each in self.workloads if each.status.cluster_name == worker and holds_quota(each))
+        return [(each, offer) for each in there if (offer := self.offer_of(each, worker)) and is_done(offer)]
+
     def endings_by_offer(self, worker: str) -> dict[str, Outcome]:
         """Of the originals, by key, whose copies have ended and were deleted before the manager saw that."""
+        if worker not in self.facts.connected:  # its copies may have yet to be listed
+            return {}
         endings, adapter = {}, self.kind.adapter if self.kind else None
-        for workload in self.workloads:
-            is_there = workload.status.cluster_name == worker and holds_quota(workload)
-            offer = self.offer_of(workload, worker) if is_there else None
-            if offer and is_done(offer) and (finished := offer.condition(FINISHED)):
+        for workload, offer in self.done_on(worker):
+            if finished := offer.condition(FINISHED):
                 successes = {uid: copy.succeeded for uid, copy in ended_copies(offer).items()}
                 # On a Kueue worker only the condition tells. That will not do for pods: a stopped one may exit with 0.
                 if adapter and adapter.ends and (owner := workload.metadata.controller):
@@ -136,6 +143,17 @@ class FleetJob:
         made_for = offer.metadata.annotations.get(DISPATCH)
         is_current = made_for == dispatch_of(workload) if made_for else workload.status.cluster_name == worker
         return offer if is_current else None
+
+    def has_the_wrong_deadline(self, workload: Workload, offer: Workload, worker: str) -> bool:
+        """From an offer's admission on, its time limit is fixed and runs, though the manager may be cut off.
+
+        It goes by the time of connecting, not by now, or a worker whose clock is behind could never be chosen.
+        """
+        admitted, connected_at = offer.condition(ADMITTED), self.facts.connected_at.get(worker)
+        if self.home or not (admitted and admitted.holds):  # a growth's offer pays for pods that run
+            return False
+        is_old = connected_at is not None and connected_at - admitted.last_transition_time > _MOST_TIME_LOST
+        return has_another_limit(workload, offer) or (is_old and offer.spec.maximum_execution_time_seconds is not None)
 
     def refusal_by(self, worker: str) -> WorkerRefusal | None:
         refusal = self.facts.refusals[self.key].get(worker)

@@ -94,7 +94,7 @@ class ManagerSteps:
             for worker in workload.status.nominated_cluster_names
             if worker in allowed and worker in self._facts.connected and not self._job.refusal_by(worker)
             if (offer := self._job.offer_of(workload, worker)) and is_admitted(offer)
-            if (admitted := offer.condition(ADMITTED))
+            if (admitted := offer.condition(ADMITTED)) and not self._job.has_the_wrong_deadline(workload, offer, worker)
         ]
         return min(admissions)[2] if admissions else None
 

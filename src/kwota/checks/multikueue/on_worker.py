@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kwota.api.annotations import UNCHOSEN, WORKER
-from kwota.api.offers import is_done
-from kwota.api.status import Phase, holds_quota, phase_of
+from kwota.api.status import Phase, phase_of
 from kwota.api.unstructured import Doc, metadata_of, put
 from kwota.api.workload import EVICTED, FINISHED, Workload
 from kwota.checks.multikueue.copies import copy_edits, copy_of, offer_edits, offer_for
@@ -69,10 +68,7 @@ def worker_writes(job: FleetJob, worker: str) -> list[WorkerWrite]:
 
 def _has_unsaved_last_status(job: FleetJob, kind: DispatchedKind, worker: str) -> bool:
     """Only the Workload tells that a job of an external framework has ended."""
-    offers = (
-        job.offer_of(each, worker) for each in job.workloads if each.status.cluster_name == worker and holds_quota(each)
-    )
-    if any(offer and is_done(offer) for offer in offers):
+    if job.done_on(worker):
         return True
     return any(each.holds(FINISHED) for each in job.workloads) and any(
         job.speaks_for_its_original(worker, copy) and mirrored(kind, original, copy) != (original.get("status") or {})
@@ -129,7 +125,7 @@ def _for_offer(job: FleetJob, workload: Workload, worker: str, in_use: set[str])
     if not is_wanted or job.offer_of(workload, worker) is None:
         return [] if workload.metadata.name in in_use else _withdraw(found)
     # One that was evicted may have been deactivated too, and on a Kueue worker it would never give its quota back.
-    is_spent = found.holds(EVICTED) or found.holds(FINISHED)
+    is_spent = found.holds(EVICTED) or found.holds(FINISHED) or job.has_the_wrong_deadline(workload, found, worker)
     if not is_chosen and (is_spent or worker not in job.workers_allowed(workload)):
         return _withdraw(found)
     if job.refusal_by(worker) or found.holds(FINISHED):

@@ -12,6 +12,7 @@ from kwota.jobs.kinds.pod import POD
 from kwota.jobs.pods.single import QueuedPod
 
 _SCHEDULED = "PodScheduled"
+_ABOUT_TO_END = ("FailureTarget", "SuccessCriteriaMet")
 _POD_COUNTS = ("active", "ready", "terminating")
 
 
@@ -23,7 +24,7 @@ def mirrored(kind: DispatchedKind, original: Doc, copy: Doc) -> Doc:
     if not status or is_early or kind.has_ended(original):
         return own
     if kind.built_in is JOB:
-        return _of_a_job(own, status)
+        return _of_a_job(own, status if kind.has_ended(copy) else _without_a_verdict(status))
     if kind.built_in is not POD:
         return status
     # A member that is drained may exit with 0, but its group needs another in its place.
@@ -34,7 +35,17 @@ def mirrored(kind: DispatchedKind, original: Doc, copy: Doc) -> Doc:
 def _of_a_job(own: Doc, status: Doc) -> Doc:
     """A second copy counts from zero, but a Job's counters may not fall, nor its start move."""
     kept = {name: own[name] for name in ("succeeded", "failed") if own.get(name, 0) > status.get(name, 0)}
-    return status | kept | ({"startTime": own["startTime"]} if "startTime" in own else {})
+    if start := own.get("startTime"):
+        kept["startTime"] = start
+        if end := status.get("completionTime"):  # by another worker's clock
+            kept["completionTime"] = max(start, end)
+    return status | kept
+
+
+def _without_a_verdict(status: Doc) -> Doc:
+    """It could never be taken back, and the Job may yet be evicted and end otherwise."""
+    conditions = [each for each in status.get("conditions") or () if each["type"] not in _ABOUT_TO_END]
+    return put(status, ("conditions",), conditions or None)
 
 
 def _of_a_pod(own: Doc, status: Doc) -> Doc:

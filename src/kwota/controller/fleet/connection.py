@@ -99,18 +99,21 @@ class WorkerConnection:
 
     async def _connect(self) -> None:
         """Nothing is decided from the caches until they have caught up with all that happened meanwhile."""
-        failures, told = 0, None
+        failures, last_refusal, interrupted = 0, "", self._interrupted()
         while True:
             try:
                 await self._probe()
                 for informer in self._informers.values():
                     await informer.relist()
+                if interrupted and interrupted.is_served:
+                    await self._try_to_watch(interrupted.resource)
                 break
             except (ApiError, msgspec.MsgspecError, ValueError) as error:
                 refusal = _why_forbidden(error)
-                if refusal != told:  # any other failure of one outage may be worded anew each time
-                    told, message = refusal, refusal or str(error)
-                    self._listeners.activity_changed(self._name, Activity(False, "ClientConnectionFailed", message))
+                if not failures or refusal != last_refusal:  # other failures of one outage differ only in words
+                    activity = Activity(False, "ClientConnectionFailed", refusal or str(error))
+                    self._listeners.activity_changed(self._name, activity)
+                last_refusal = refusal
                 if _is_a_timeout(error):
                     raise _Silence from error
                 await asyncio.sleep(backoff((failures := failures + 1) + 3, longest=3))
@@ -131,7 +134,7 @@ class WorkerConnection:
             await asyncio.sleep(_LOOK_SECONDS)
             if self._has_timed_out:
                 raise _Silence
-            if any(informer.problem and informer.is_served for informer in self._informers.values()):
+            if self._interrupted():
                 return
             if time.monotonic() - probed_at > _PROBE_SECONDS:
                 try:
@@ -141,6 +144,14 @@ class WorkerConnection:
                         raise _Silence from error
                     return
                 probed_at = time.monotonic()
+
+    def _interrupted(self) -> Informer[Any] | None:
+        return next((each for each in self._informers.values() if each.problem and each.is_served), None)
+
+    async def _try_to_watch(self, resource: Resource) -> None:
+        """A worker may allow lists and no watches. It would then seem connected after each list."""
+        nothing = {"watch": "1", "fieldSelector": "metadata.name=-", "timeoutSeconds": "1"}
+        await self._client.request("GET", resource.path(), query=nothing)
 
     async def _probe(self) -> None:
         try:

@@ -65,8 +65,8 @@ class Lifecycle:
             self._deactivate()
         elif not draft.holds(DEACTIVATION_TARGET):
             if draft.status.admission_checks:
-                if self._is_being_reactivated() and is_undispatchable(draft, self._checks):
-                    draft.reset_checks()
+                if self._is_being_reactivated():
+                    draft.reset_checks(("Rejected",))
                 obey_checks(draft)
             if not holds_quota:
                 self._requeue()

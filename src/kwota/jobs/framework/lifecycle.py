@@ -144,8 +144,10 @@ def _finish(job: Job, workload: Workload, outcome: Outcome) -> list[Action]:
 
 
 def _let_go(job: Job, workload: Workload) -> list[Action]:
-    actions = job.release() + (dropped := leave_to_its_manager(job, workload) or drop_finalizer(workload))
-    if dropped and workload.holds(FINISHED):
+    noted = leave_to_its_manager(job, workload)  # first, as a pod that is released may vanish with its ending
+    dropped = [] if noted else drop_finalizer(workload)
+    actions = noted + job.release() + dropped
+    if (noted or dropped) and workload.holds(FINISHED):
         actions.append(Notify(job.target, "FinishedWorkload", f"Workload '{workload.key}' is declared finished"))
     return actions
 
