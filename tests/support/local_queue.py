@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import psutil
+import yaml
 
 from tests.support.control_plane import programs
 from tests.support.offline import KWOTA
@@ -53,6 +54,13 @@ class LocalQueueHome:
 
     def submit(self, name, script, *flags, **options):
         return self.run("submit", "--name", name, *flags, "--", "sh", "-c", script, **options)
+
+    def as_a_cluster(self):
+        """A kubeconfig for the same API server, by which commands do not know it for this machine's."""
+        config = yaml.safe_load((self.state / "kubeconfig").read_text())
+        del config["clusters"][0]["cluster"]["tls-server-name"]
+        (file := self.folder / "cluster.kubeconfig").write_text(yaml.safe_dump(config))
+        return file
 
     def kubectl(self, *args, stdin=None):
         argv = [programs() / "kubectl", "--kubeconfig", self.state / "kubeconfig", *args]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 
 from kwota.offline.run.gpus import Gpus
 from tests.support.local_queue import LocalQueueHome, until
@@ -26,14 +25,6 @@ def here():
         os.chmod(folder, 0o755)
         home.run("up", env={"ONLY_FOR_UP": "1"})
         yield home
-
-
-def as_a_cluster(here):
-    """The same API server, under a name by which commands do not know it for this machine's."""
-    config = yaml.safe_load((here.state / "kubeconfig").read_text())
-    del config["clusters"][0]["cluster"]["tls-server-name"]
-    (file := here.folder / "cluster.kubeconfig").write_text(yaml.safe_dump(config))
-    return file
 
 
 def test_a_command_runs_as_typed_in_the_submitters_folder_and_environment(here):
@@ -212,7 +203,7 @@ def test_manifests_can_be_given_twice_and_one_failed_index_stops_no_other(here):
 
 
 def test_on_a_cluster_an_image_is_needed_and_logs_come_from_the_pods(here):
-    there = ("--kubeconfig", as_a_cluster(here))
+    there = ("--kubeconfig", here.as_a_cluster())
     assert "--image is needed" in here.submit("remote", "true", *there, status=1).stderr
     here.submit("remote", 'echo one; sleep 1; echo "two $MINE"', "--image", "busybox", *there, env={"MINE": "secret"})
     assert here.run("logs", "-f", "remote", *there).stdout == "one\ntwo \n"
@@ -222,7 +213,7 @@ def test_on_a_cluster_an_image_is_needed_and_logs_come_from_the_pods(here):
 
 def test_a_users_own_kubeconfig_comes_first_with_a_note_and_is_not_edited(here):
     (own := here.folder / "home/.kube/config").parent.mkdir(exist_ok=True)
-    shutil.copy(as_a_cluster(here), own)
+    shutil.copy(here.as_a_cluster(), own)
     before = own.read_bytes()
     try:
         assert "--context kwota-local" in here.run("up").stdout

@@ -107,3 +107,17 @@ def test_the_demo_borrows_preempts_and_waits(here):
     here.run("down", "--delete")
     assert not any(here.state.iterdir())
     until(lambda: not here.processes())
+
+
+def test_a_log_is_followed_through_a_restart_of_the_api_server(here):
+    here.run("up")
+    here.submit("long", f"echo before; {until_told('long')}")
+    with here.popen("logs", "-f", "long", "--kubeconfig", here.as_a_cluster()) as following:
+        try:
+            assert following.stdout.readline() == "before\n"
+            here.run("down")
+            here.run("up")
+            (here.folder / "long-may-end").touch()
+            assert (following.communicate(timeout=90)[0], following.returncode) == ("long ends\n", 0)
+        finally:
+            following.kill()

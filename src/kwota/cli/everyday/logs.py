@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import sys
 from collections import Counter
@@ -11,11 +12,12 @@ from pathlib import Path
 from kwota.api.names import plain, subdomain_problem
 from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import Workload
+from kwota.cli.everyday.container_log import ContainerLog
 from kwota.cli.everyday.on_workers import WorkerContexts, what_to_run
 from kwota.cli.everyday.progress import JobState, JobWatch, NoSuchJob, find_jobs, name_of, pods_of, uid_of
 from kwota.cli.kueuectl.session import Place, Session
 from kwota.errors import KwotaError
-from kwota.kube.errors import ApiError, Forbidden
+from kwota.kube.errors import ApiError
 from kwota.kube.resources import PODS
 from kwota.local.log_files import MOST_BYTES_OF_A_LOG, LogReader, logs_of
 
@@ -83,7 +85,7 @@ class _Pods:
 
     def __init__(self, session: Session, screen: _Screen, follow: bool) -> None:
         self._session, self._screen, self._follow = session, screen, follow
-        self._streams: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._logs: dict[tuple[str, str, int], ContainerLog] = {}
 
     async def catch_up(self, job: Doc) -> None:
         pods = await self._session.list(PODS, pods_of(job))
@@ -91,25 +93,23 @@ class _Pods:
             containers = [
                 c for part in ("initContainerStatuses", "containerStatuses") for c in pod["status"].get(part, ())
             ]
-            for container in (each["name"] for each in containers if not dig(each, "state", "waiting")):
-                if (key := (uid_of(pod), container)) not in self._streams:
-                    title = name_of(pod) if len(containers) == 1 else f"{name_of(pod)}.{container}"
-                    self._streams[key] = asyncio.create_task(self._stream(name_of(pod), container, title))
-                    if not self._follow:
-                        await self._streams[key]
+            for container in (each for each in containers if not dig(each, "state", "waiting")):
+                name = container["name"]
+                if (key := (uid_of(pod), name, container["restartCount"])) not in self._logs:
+                    title = name_of(pod) if len(containers) == 1 else f"{name_of(pod)}.{name}"
+                    self._logs[key] = self._log(name_of(pod), name, title)
+                self._logs[key].catch_up(has_ended=dig(container, "state", "terminated") is not None)
+                if not self._follow:
+                    await self._logs[key].finish()
 
     async def finish(self) -> None:
-        await asyncio.gather(*self._streams.values())
+        await asyncio.gather(*(log.finish() for log in self._logs.values()))
 
-    async def _stream(self, pod: str, container: str, title: str) -> None:
-        path, query = PODS.path(self._session.namespace, pod, "log"), {"container": container}
-        try:
-            async for chunk in self._session.client.stream(path, query | {"follow": str(self._follow).lower()}):
-                self._screen.write(title, chunk)
-        except Forbidden:
-            raise
-        except ApiError as error:
-            _tell(f"The log of {title} breaks off: {error}")
+    def _log(self, pod: str, container: str, title: str) -> ContainerLog:
+        path = PODS.path(self._session.namespace, pod, "log")
+        query = {"container": container, "follow": str(self._follow).lower()}
+        client, write = self._session.client, functools.partial(self._screen.write, title)
+        return ContainerLog(title, lambda options: client.stream(path, query | options), write, _tell)
 
 
 class _PodsAnywhere:
@@ -138,7 +138,12 @@ class _PodsAnywhere:
                 _tell(f"{name_of(job)} has ended, and its log on worker {worker} has gone with its copy.")
             self._found.add(uid)
             return None
-        if found := await self._workers.copy_of(job, workload, worker):
+        try:
+            found = await self._workers.copy_of(job, workload, worker)
+        except ApiError:
+            self._found.discard(uid)  # the job may end before its worker can be reached again
+            raise
+        if found:
             self._found.add(uid)
             return found
         self._misses[uid] += 1
