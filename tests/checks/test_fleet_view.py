@@ -85,13 +85,33 @@ def test_each_worker_has_its_reason(limits):
     fleet.advance(10)
     answer = fleet.explain(**limits)
     assert (answer.cause.code, answer.estimate.start, fleet.noted) == ("AwaitingWorker", None, 1)
-    assert [each.state for each in answer.worker_notes] == ["Unreachable", "Pending", "Refused", "Pending", "NotAsked"]
+    assert [each.state for each in answer.worker_notes] == ["Unreachable", "ShutOut", "Refused", "ShutOut", "NotAsked"]
     cut, small, strict, _, spare = answer.cause.details[:5]
     assert cut.startswith("Worker cut has been unreachable since 00:00:0")
-    assert small.startswith("Worker small has not admitted it: ")
+    assert small.startswith("Worker small cannot admit it: ")
     assert "cpu" in small
     assert (strict, spare) == ("Worker strict refuses it: no namespace.", "Worker spare has not been asked yet.")
-    assert f"kwota explain {workload.metadata.name} -n default --context" in answer.cause.remedies[-1]
+    assert f"kwota explain {workload.metadata.name} -n default --context small" in answer.cause.remedies[-1]
+
+
+def test_a_job_is_stuck_only_if_no_worker_can_admit_it():
+    def verdict(fleet):
+        fleet.advance(10)
+        key = fleet.manager.workload("train").key
+        brief = Inquiry(state_of(fleet.manager)).briefs([key])[key]
+        return brief.code, brief.is_stuck
+
+    fleet = NotingFleet({"east": 1, "west": 2})
+    fleet.submit(job("first", cpu=2), job("train", cpu=2))
+    assert verdict(fleet) == ("AwaitingWorker", False)
+    assert fleet.explain().cause.details[1].startswith("Worker west has not admitted it: ")
+    fleet = waiting(east=1, west=1)
+    assert verdict(fleet) == ("NoWorkerCanAdmit", True)
+    assert fleet.explain().estimate.reason == "It cannot start unless the job or a worker is changed."
+    too_small = "insufficient quota for cpu in flavor a, 2 requested > maximum capacity (1), " * 9
+    for other_flavor in ("insufficient unused quota for cpu in flavor b", 'topology "racks" allows to fit only 1'):
+        fleet.reword("west", too_small + other_flavor)
+        assert verdict(fleet) == ("AwaitingWorker", False)
 
 
 def test_without_notes_the_nominations_are_told():
@@ -136,7 +156,9 @@ def test_a_running_job_names_its_worker_and_only_an_outage_that_lasts():
     assert fleet.noted == 0
     fleet.advance(20)
     assert fleet.explain().cause.details[1].startswith("That worker has been unreachable since")
+    assert Overview("").of(state_of(fleet.manager))["workers"] == [WorkerLoad("q", "east", 1, 0, unreachable=True)]
     fleet.mend("east")
+    assert Overview("").of(state_of(fleet.manager))["workers"] == [WorkerLoad("q", "east", 1, 0, unreachable=False)]
     assert (fleet.explain().worker_notes, fleet.noted) == ([], 2)
 
 

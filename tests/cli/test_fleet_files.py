@@ -32,6 +32,14 @@ def test_the_example_is_sound():
             edited("MultiKueueConfig", ("spec", "clusters"), ["eats"]),
             "spec.clusters[0]: MultiKueueCluster 'eats' is not",
         ),
+        (
+            edited("AdmissionCheck", ("spec", "controllerName"), "kueue.x-k8s.io/multi-kueue"),
+            "spec.controllerName: must be kueue.x-k8s.io/multikueue",
+        ),
+        (
+            edited("MultiKueueCluster", ("spec", "clusterSource", "kubeConfig", "location"), "kueue-system/east"),
+            "kubeConfig.location: must be only the name of a Secret",
+        ),
         (edited("AdmissionCheck", ("spec", "parameters"), None), "spec.parameters: must name a MultiKueueConfig"),
         (
             edited(

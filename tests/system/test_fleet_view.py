@@ -109,7 +109,7 @@ async def test_a_burst_goes_where_there_is_room_and_the_commands_follow_it(tmp_p
 
         async def explained():
             answer = json.loads((await command("explain", "huge", "-n", "team", "-o", "json"))[1])
-            return sorted(each["state"] for each in answer["workerNotes"]) == ["NotAsked", "Pending"]
+            return sorted(each["state"] for each in answer["workerNotes"]) == ["NotAsked", "ShutOut"]
 
         await eventually(explained)  # it takes longer than the manager does to notice the new rights
         assert "offers for team/huge" in (await hand_back_warnings(here.client))[0]

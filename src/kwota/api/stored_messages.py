@@ -16,6 +16,7 @@ RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
 
 NAMESPACE_MISMATCH = "workload namespace doesn't match ClusterQueue selector"
 ADMISSION_REFUSED = "The API server refused the admission"
+OVER_CAPACITY, LACKS_UNUSED_QUOTA = "> maximum capacity", "insufficient unused quota"
 
 _GROUNDS = {
     IN_QUEUE: "prioritization in the ClusterQueue",
@@ -25,6 +26,7 @@ _GROUNDS = {
 }
 _PREEMPTED = "Preempted to accommodate"
 _NOMINATED = "Pending the preemption of"
+_SHUT_OUT = ("Inadmissible", "Misconfigured", "Suspended", "NoMatchingFlavor")  # reasons of QuotaReserved
 _PREEMPTION = re.compile(r"\(UID: ([^,]+),(?:.*? due to ([^;]+))?(?:.*?preemptor path: \S*/([^/;\s]+))?")
 
 
@@ -88,6 +90,19 @@ def is_refused(workload: Workload) -> bool:
 
 def is_outside_namespace_selector(workload: Workload) -> bool:
     return NAMESPACE_MISMATCH in waiting_message(workload)
+
+
+def is_shut_out(workload: Workload) -> bool:
+    """Its queue does not take it, whatever its size."""
+    condition = workload.condition(QUOTA_RESERVED)
+    return condition is not None and (condition.reason in _SHUT_OUT or is_outside_namespace_selector(workload))
+
+
+def is_too_large(workload: Workload) -> bool:
+    """For every flavor. False also where the message leaves that open."""
+    message = waiting_message(workload)
+    may_fit_later = any(words in message for words in (LACKS_UNUSED_QUOTA, _NOMINATED, "topology"))
+    return OVER_CAPACITY in message and not may_fit_later
 
 
 def waiting_message(workload: Workload) -> str:

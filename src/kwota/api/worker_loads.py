@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from kwota.api.status import holds_quota
+from kwota.api.worker_notes import WorkerState, notes_of, outage_of
 from kwota.api.workload import Workload
 
 
@@ -16,14 +17,25 @@ class WorkerLoad(msgspec.Struct, frozen=True, rename="camel"):
     worker: str
     admitted: int
     offered: int
+    unreachable: bool = False  # by the notes on those Workloads
 
 
 def worker_loads(workloads: Iterable[Workload]) -> list[WorkerLoad]:
     admitted, offered = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    unreachable = set()
     for workload in workloads:
         status = workload.status
         if status.admission and holds_quota(workload):
             queue = status.admission.cluster_queue
             admitted.update([(queue, status.cluster_name)] if status.cluster_name else [])
             offered.update((queue, worker) for worker in status.nominated_cluster_names)
-    return [WorkerLoad(*place, admitted[place], offered[place]) for place in sorted({*admitted, *offered})]
+            unreachable.update(_unreachable_workers(workload))
+    places = sorted({*admitted, *offered})
+    return [WorkerLoad(*place, admitted[place], offered[place], place[1] in unreachable) for place in places]
+
+
+def _unreachable_workers(workload: Workload) -> list[str]:
+    if workload.status.cluster_name:  # the notes of its wait are no longer kept up
+        return [outage.worker] if (outage := outage_of(workload)) else []
+    notes = notes_of(workload)
+    return [each.worker for each in notes.workers if each.state is WorkerState.UNREACHABLE] if notes else []

@@ -19,6 +19,7 @@ class WorkerState(StrEnum):
     REFUSED = "Refused"
     ASKED = "Asked"  # and it has said nothing yet
     PENDING = "Pending"
+    SHUT_OUT = "ShutOut"  # pending, until somebody changes the job or its queue there
     QUOTA_RESERVED = "QuotaReserved"
 
 

@@ -280,10 +280,9 @@ class Shortage(NamedTuple):
     def text(self) -> str:
         asked = f"{self.resource} in flavor {self.flavor}, {format_amount(self.resource, self.requested)} requested"
         if self.exceeds_capacity:
-            return (
-                f"insufficient quota for {asked} > maximum capacity ({format_amount(self.resource, self.max_capacity)})"
-            )
-        return f"insufficient unused quota for {asked}"
+            capacity = format_amount(self.resource, self.max_capacity)
+            return f"insufficient quota for {asked} {stored_messages.OVER_CAPACITY} ({capacity})"
+        return f"{stored_messages.LACKS_UNUSED_QUOTA} for {asked}"
 
 
 class Obstacle(NamedTuple):

@@ -3,17 +3,17 @@
 from typing import NamedTuple
 
 from kwota.api.status import Phase, phase_of
-from kwota.api.stored_messages import is_outside_namespace_selector, waiting_message
-from kwota.api.workload import QUOTA_RESERVED, Workload
+from kwota.api.stored_messages import is_shut_out, waiting_message
+from kwota.api.workload import Workload
 from kwota.engine.blockers import MISTAKES, STOPS
 from kwota.explain.answers import Cause
 from kwota.explain.phrases import sentence
 from kwota.explain.shortfalls import NEVER_FITS
+from kwota.explain.workers import NO_WORKER_CAN
 
 REPORTED, HIDDEN = "Reported", "Hidden"
 
-_STUCK = frozenset((*MISTAKES, *STOPS, *NEVER_FITS))
-_SHUT_OUT = ("Inadmissible", "Misconfigured", "Suspended", "NoMatchingFlavor")  # reasons of QuotaReserved
+_STUCK = frozenset((*MISTAKES, *STOPS, *NEVER_FITS, NO_WORKER_CAN))
 
 
 class Brief(NamedTuple):
@@ -32,9 +32,7 @@ def waits(workload: Workload) -> bool:
 def brief_of(cause: Cause, stored: Workload) -> Brief:
     if cause.code not in (REPORTED, HIDDEN):
         return Brief(cause.code, cause.summary, cause.code in _STUCK)
-    condition = stored.condition(QUOTA_RESERVED)
-    is_shut_out = (condition and condition.reason in _SHUT_OUT) or is_outside_namespace_selector(stored)
-    return Brief(cause.code, cause.summary, True if is_shut_out else None)
+    return Brief(cause.code, cause.summary, True if is_shut_out(stored) else None)
 
 
 def stored_brief(stored: Workload) -> Brief:

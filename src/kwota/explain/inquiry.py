@@ -36,7 +36,7 @@ from kwota.explain.phrases import is_stand_in, job_name, job_names, sentence, wh
 from kwota.explain.predecessors import with_names_looked_up
 from kwota.explain.rbac_gaps import RbacGaps
 from kwota.explain.shortfalls import NEVER_FITS
-from kwota.explain.workers import AWAITING_WORKER, whereabouts, worker_notes
+from kwota.explain.workers import AWAITING_WORKER, NO_WORKER_CAN, whereabouts, worker_notes
 from kwota.offline.memory.driver import InMemoryDriver, without_retention
 from kwota.offline.wording import counted, some_of
 
@@ -273,6 +273,8 @@ class Inquiry:
             why = "It cannot start unless the cycle is broken."
         elif cause.code == DEPENDENCY_MISSING:
             why = "Nothing says when the job that it waits for will come."
+        elif cause.code == NO_WORKER_CAN:
+            why = "It cannot start unless the job or a worker is changed."
         elif cause.code == AWAITING_WORKER:
             why = "Only the workers can tell when they will have room."
         elif cause.code == ADMISSION_REFUSED:

@@ -1,5 +1,6 @@
 """Words for a Workload on a MultiKueue manager. They go by what is stored there, since no worker can be asked."""
 
+import shlex
 from datetime import datetime
 
 from kwota.api.status import Phase, phase_of
@@ -9,16 +10,17 @@ from kwota.explain.answers import Cause
 from kwota.explain.phrases import sentence, when
 from kwota.offline.wording import some_of
 
-AWAITING_WORKER = "AwaitingWorker"
+AWAITING_WORKER, NO_WORKER_CAN = "AwaitingWorker", "NoWorkerCanAdmit"
 
 _REMEDIES = {
     WorkerState.UNREACHABLE: "An administrator sees why with: kubectl describe multikueuecluster {worker}",
-    WorkerState.REFUSED: "Mend what {worker} refuses it for. It is asked again by itself.",
+    WorkerState.REFUSED: "Once the cause is gone on {worker}, it is asked again by itself.",
 }
 _WORKERS_OWN_ANSWER = (
-    "It starts once a worker admits it. For what would help there, and when: "
-    "kwota explain {workload.name} -n {workload.namespace} --context CONTEXT"
+    "To learn what would help on a worker, ask it through your own context for that cluster: "
+    "kwota explain {workload.name} -n {workload.namespace} --context {worker}"
 )
+_HAS_THE_OFFER = (WorkerState.ASKED, WorkerState.PENDING, WorkerState.SHUT_OUT, WorkerState.QUOTA_RESERVED)
 
 
 def worker_notes(workload: Workload) -> list[WorkerNote]:
@@ -42,10 +44,13 @@ def awaiting_worker(workload: Workload, now: datetime) -> Cause:
         details.append(f"That was noted at {when(stored.written, now)}.")
     else:
         details += [] if notes else ["No worker has been asked yet."]
-        details.append("The manager has noted no reasons. Kwota does once a job has waited 10 seconds, Kueue never.")
+        details.append("The manager has noted no reasons yet. That takes 10 seconds, and Kueue notes none.")
     remedies = [_REMEDIES[each.state].format(worker=each.worker) for each in notes if each.state in _REMEDIES]
-    if any(each.state in (WorkerState.ASKED, WorkerState.PENDING, WorkerState.QUOTA_RESERVED) for each in notes):
-        remedies.append(_WORKERS_OWN_ANSWER.format(workload=workload.metadata))
+    if worker := next((each.worker for each in notes if each.state in _HAS_THE_OFFER), None):
+        remedies.append(_WORKERS_OWN_ANSWER.format(workload=workload.metadata, worker=shlex.quote(worker)))
+    if notes and all(each.state in (WorkerState.SHUT_OUT, WorkerState.REFUSED) for each in notes):
+        summary = "It holds quota on the manager, but no worker can admit it as things stand."
+        return Cause(NO_WORKER_CAN, summary, details, remedies)
     summary = "It has quota on the manager, and waits for a worker to admit it."
     return Cause(AWAITING_WORKER, summary, details, remedies or ["It starts once a worker admits it."])
 
@@ -58,7 +63,8 @@ def whereabouts(workload: Workload, now: datetime) -> list[str]:
         return [f"It ran on worker {worker}."]
     lines = [f"It is on worker {worker}, and so are its pods."]
     if outage := outage_of(workload):
-        lines.append(f"That worker {_predicate(outage, now)}. After workerLostTimeout the manager gives up on it.")
+        lines.append(f"That worker {_predicate(outage, now)}.")
+        lines.append("If that lasts for multiKueue.workerLostTimeout, the job starts over on another.")
     return lines
 
 
@@ -74,6 +80,8 @@ def _predicate(note: WorkerNote, now: datetime) -> str:
             return "has been asked"
         case WorkerState.PENDING:
             return f"has not admitted it: {note.message or note.reason}"
+        case WorkerState.SHUT_OUT:
+            return f"cannot admit it: {note.message or note.reason}"
         case WorkerState.QUOTA_RESERVED:
             awaited = f"its AdmissionCheck {some_of(note.checks)}" if note.checks else "nodes"
             return f"has given it quota, and waits for {awaited}"

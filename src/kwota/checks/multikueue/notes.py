@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from kwota.api.status import dispatch_of, holds_quota
-from kwota.api.stored_messages import preemptor_in
+from kwota.api.stored_messages import is_shut_out, is_too_large, preemptor_in
 from kwota.api.worker_notes import WorkerNote, WorkerNotes, WorkerState, notes_of, outage_of
 from kwota.api.workload import QUOTA_RESERVED, Workload
 from kwota.checks.multikueue.job import FleetJob
@@ -99,4 +99,5 @@ def _from_offer(worker: str, offer: Workload) -> WorkerNote:
         return WorkerNote(worker, WorkerState.ASKED)
     # A preemption's message has the UIDs of the preemptor, which may be anybody's.
     message = "it was preempted there" if preemptor_in(condition.message) else condition.message
-    return WorkerNote(worker, WorkerState.PENDING, reason=condition.reason, message=message[:_LONGEST_MESSAGE])
+    state = WorkerState.SHUT_OUT if is_shut_out(offer) or is_too_large(offer) else WorkerState.PENDING
+    return WorkerNote(worker, state, reason=condition.reason, message=message[:_LONGEST_MESSAGE])

@@ -11,6 +11,7 @@ from kwota.engine.blockers import STOPS
 from kwota.errors import KwotaError
 from kwota.explain.briefs import brief_of
 from kwota.explain.phrases import when
+from kwota.explain.workers import NO_WORKER_CAN
 from kwota.kube.resources import JOBS
 
 
@@ -20,8 +21,8 @@ async def why_it_waits(session: Session, job: Doc, workload: Workload | None) ->
     cause = answer.cause
     if answer.state in ("starting", "running", "finished"):
         return [f"{name} has started."]
-    # A stopped queue is meant to collect jobs.
-    if workload and brief_of(cause, workload).is_stuck and cause.code not in STOPS:
+    # A stopped queue is meant to collect jobs, also on a worker.
+    if workload and brief_of(cause, workload).is_stuck and cause.code not in (*STOPS, NO_WORKER_CAN):
         await session.client.delete(JOBS.path(session.namespace, name), uid=uid_of(job))
         raise KwotaError(" ".join([f"{name} could never start, so it is not queued.", cause.summary, *cause.remedies]))
     if workload and (not workload.spec.active or workload.holds(DEACTIVATION_TARGET)):  # others may come to name it

@@ -45,12 +45,22 @@ async def show_tree(session: Session, form: Format | None) -> None:
         print_table(_HEADER, [row for root in roots for row in _rows(root, "", "")])
         if loads:
             print()
-            print_table(_WORKERS_HEADER, list(map(msgspec.structs.astuple, loads)))
+            _print_loads(loads)
         if standings:
             print()
             print_standings(standings)
     else:
         print("No resources found", file=sys.stderr)
+
+
+def _print_loads(loads: Sequence[WorkerLoad]) -> None:
+    rows = [
+        (each.cluster_queue, each.worker + (" (unreachable)" if each.unreachable else ""), each.admitted, each.offered)
+        for each in loads
+    ]
+    print_table(_WORKERS_HEADER, rows)
+    if any(each.offered for each in loads):
+        print_sentences(["Offered jobs wait for a worker. Above, they are in USED, but not in WAITING or ADMITTED."])
 
 
 async def _best_view(session: Session) -> _View:

@@ -119,7 +119,8 @@ class ActiveConditions:
 
     def note(self, worker: str, activity: Activity) -> None:
         if self._of_workers.get(worker) != activity:
-            log.info("worker", cluster=worker, reason=activity.reason, message=activity.message)
+            tell = log.info if activity.is_active else log.warning
+            tell("worker", cluster=worker, reason=activity.reason, message=activity.message)
             self._of_workers[worker] = activity
             self.mark_worker(worker)
 

@@ -29,8 +29,9 @@ function treeRows(branch) {
   });
 }
 
-function workerRow({ clusterQueue, worker, admitted, offered }) {
-  return keyed(`${clusterQueue} ${worker}`, made("tr", "", text(clusterQueue), text(worker), number(admitted), number(offered)));
+function workerRow({ clusterQueue, worker, admitted, offered, unreachable }) {
+  const name = unreachable ? `${worker} (unreachable)` : worker;
+  return keyed(`${clusterQueue} ${worker}`, made("tr", "", text(clusterQueue), text(name), number(admitted), number(offered)));
 }
 
 function standingRow({ queue, rule, account, share, summary }) {
