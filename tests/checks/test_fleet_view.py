@@ -211,3 +211,13 @@ def test_a_take_over_warns_of_offers_and_not_of_jobs_that_run():
     state = ClusterState(fleet.manager.sim.config, [replace(workload, metadata=elastic)], fleet.manager.sim.now)
     note_fleet(found := Findings(), state, {})
     assert "default/train might start over" in found.warnings[0]
+
+
+def test_a_take_over_names_a_job_whose_worker_kueue_never_recorded():
+    manager = waiting().manager
+    workload = manager.workload("train")
+    unrecorded = replace(workload, status=replace(workload.status, nominated_cluster_names=()))
+    others = [obj for obj in manager.sim.store.values() if obj.kind != "Workload"]
+    note_fleet(found := Findings(), ClusterState(manager.sim.config, [*others, unrecorded], manager.sim.now), {})
+    [warning] = found.warnings
+    assert "no worker is recorded or nominated for default/train" in warning

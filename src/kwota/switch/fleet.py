@@ -1,16 +1,18 @@
 """What a switch has to say of MultiKueue, on a manager and on a worker."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 
 from kwota.api import keys
 from kwota.api.cluster_state import ClusterState
+from kwota.api.queues import AdmissionCheck, ClusterQueue
 from kwota.api.remote import MultiKueueCluster
 from kwota.api.slices import is_marked_elastic
 from kwota.api.status import holds_quota
 from kwota.api.unstructured import Doc, dig
 from kwota.api.workload import Workload
+from kwota.checks.multikueue.activity import dispatching_queues
 from kwota.checks.multikueue.kinds import PODS_SORT, job_of_workload, sort_of
 from kwota.explain.phrases import job_names
 from kwota.jobs.framework.stored import LONE_WORKLOAD, POD_GROUP
@@ -63,6 +65,12 @@ def note_fleet(findings: Findings, state: ClusterState, workers: Mapping[str, st
         )
     workloads = list(state.of_type(Workload))
     findings.warnings += offer_warnings(workloads, "one that Kueue is just sending starts over")
+    dispatching = dispatching_queues([*state.of_type(AdmissionCheck), *state.of_type(ClusterQueue)])
+    if unrecorded := [each for each in workloads if _lacks_a_worker(each, dispatching)]:
+        findings.warnings.append(
+            f"MultiKueue: no worker is recorded or nominated for {job_names(unrecorded)}, in spite of quota. "
+            "One that runs on a worker all the same starts over, so let it end first"
+        )
     if untried := [each for each in workloads if _is_dispatched(each) and not _has_been_tried(each)]:
         findings.warnings.append(
             "MultiKueue: a switch has been tried only under Jobs and pods that are not elastic, so "
@@ -90,6 +98,12 @@ def offer_warnings(workloads: Iterable[Workload], risk: str) -> list[str]:
         f"MultiKueue: workers have offers for {job_names(offered)}, and {risk}. First run "
         f"`kwota stop clusterqueue {' '.join(queues)} --keep-already-running`, and `kwota resume` afterwards"
     ]
+
+
+def _lacks_a_worker(workload: Workload, dispatching: Container[str]) -> bool:
+    status = workload.status
+    is_for_a_worker = status.admission is not None and status.admission.cluster_queue in dispatching
+    return is_for_a_worker and holds_quota(workload) and not (status.cluster_name or status.nominated_cluster_names)
 
 
 def _is_dispatched(workload: Workload) -> bool:
