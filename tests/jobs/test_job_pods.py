@@ -107,6 +107,27 @@ def test_a_pod_that_outlives_its_job_can_be_preempted(world, end):
     assert world.state("next") == "admitted"
 
 
+def preempt(world):
+    world.submit(job("urgent", labels=URGENT))
+
+
+def delete_its_workload(world):
+    world.delete_workload("a")
+
+
+@pytest.mark.parametrize("stop", [preempt, delete, delete_its_workload])
+def test_a_job_that_is_stopped_as_it_starts_pays_for_the_pod_that_was_on_its_way(world, stop):
+    world.submit(job("a", cpu=4), job("next"))
+    late = {"ownerReferences": owned_by(world["a"]), **world["a"]["spec"]["template"]["metadata"]}
+    world.cluster.facts.job_pods.expected.add(world.workload("a").key)
+    stop(world)
+    assert world.state("next") == "pending"
+    world.arrive(pod("a-0", 4, {"nodeName": "node"}, queue=None, **late) | {"status": {"phase": "Running"}})
+    assert world.state("next") == "pending"
+    world.remove_pods("a-0")
+    assert "admitted" in (world.state("next"), world.state("urgent"))
+
+
 def test_retention_begins_only_when_the_last_pod_has_gone():
     world = World(object_retention_policies=RetentionPolicies(workloads=WorkloadRetention(after_finished=timedelta())))
     fill(world)

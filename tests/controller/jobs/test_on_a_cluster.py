@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import time
 
 import pytest
 import pytest_asyncio
@@ -246,6 +247,15 @@ async def test_a_job_whose_start_is_in_doubt_is_not_called_stopped(network, tena
     proxy.fault = lambda seen: None
     await tenant.named(JOBS, "b", runs)
     assert (await tenant.get("a", JOBS))["spec"]["suspend"]
+
+
+async def test_a_job_that_has_shown_no_pod_keeps_its_quota_for_a_moment_after_its_stop(tenant):
+    await tenant.submit(job("a", cpu=2, spec={"managedBy": "example.com/slow"}))
+    await tenant.named(JOBS, "a", lambda a: not a["spec"]["suspend"])
+    before_the_stop = time.monotonic()
+    await tenant.urgent("b")
+    await tenant.workload_of("b", lambda w: holds(w, "Admitted"))
+    assert time.monotonic() - before_the_stop >= 2
 
 
 async def test_a_refused_write_is_told_on_the_job(network, tenant):

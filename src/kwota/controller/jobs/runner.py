@@ -22,6 +22,7 @@ from kwota.api.spending_gate import HoldsBack
 from kwota.api.users import UserRecords
 from kwota.api.workload import Workload
 from kwota.controller.jobs.dependencies import DependencyRecords
+from kwota.controller.jobs.first_pods import FirstPods
 from kwota.controller.jobs.writes import JobWrites, key_of
 from kwota.controller.metrics.transitions import Transitions
 from kwota.jobs.catalogue import watched_kinds, worth_following
@@ -90,6 +91,7 @@ class JobRunner:
         self._dependencies = DependencyRecords(
             manager.writer, self._writes, self._directory, self._informers, workloads, self._workload_changed
         )
+        self._first_pods = FirstPods(self._cluster.job_pods, self._look_again)
         self._owners = Owners(manager.client, config)
         self._reconciler = Reconciler("jobs", manager.writer, self._run, self._plan)
         self._leading = False
@@ -117,6 +119,10 @@ class JobRunner:
 
     def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
         self._mark(self._directory.workload_changed(before, after))
+
+    def _look_again(self, key: str) -> None:
+        if workload := self._workloads.objects.get(key):
+            self._workload_changed(workload, workload)
 
     def _job_pod_changed(self, before: _WatchedPod | None, after: _WatchedPod | None) -> None:
         self._mark(self._directory.job_pod_changed(before.pod if before else None, after.pod if after else None))
@@ -215,7 +221,7 @@ class JobRunner:
         while patches := self._in_doubt.get(job_key):
             with contextlib.suppress(Conflict, NotFound, Invalid, Forbidden):
                 await self._writes.perform(patches[-1])
-            patches.pop()
+            self._first_pods.written(patches.pop())
         self._in_doubt.pop(job_key, None)
 
     async def _carry_out(self, job_key: JobKey, actions: list[Action]) -> None:
@@ -268,6 +274,7 @@ class JobRunner:
             if refusal.status != HTTPStatus.UNAUTHORIZED:  # that says nothing of this write
                 await self._in_order(job_key, after_refusal(write, str(refusal), self._cluster))
             raise
+        self._first_pods.written(write)
         job = self._directory.target_of(job_key) if isinstance(write, CreateWorkload) else None
         self._transitions.job_written(write, job, datetime.now(UTC))
         if isinstance(write, CreateWorkload) and (made := self._workloads.objects.get(write.workload.key)):

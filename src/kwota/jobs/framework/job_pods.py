@@ -75,6 +75,7 @@ class JobPodIndex:
 
     def __init__(self) -> None:
         self._by_workload: dict[str, dict[str, JobPod]] = {}
+        self.expected: set[str] = set()  # the `key_on_pods` of jobs that have only just been started or stopped
 
     def of(self, workload: Workload) -> list[JobPod]:
         return list(self._own(workload)) if self._by_workload else []
@@ -92,6 +93,10 @@ class JobPodIndex:
     def has_seen_any(self, workload: Workload) -> bool:
         """Since it was admitted, or since this process began."""
         return key_on_pods(workload) in self._by_workload
+
+    def may_yet_come(self, workload: Workload) -> bool:
+        """An operator may be making its first pod even as the job is stopped, and nothing stored shows that."""
+        return bool(self.expected) and key_on_pods(workload) in self.expected and not self.has_seen_any(workload)
 
     def replace(self, before: JobPod | None, after: JobPod | None) -> None:
         if before:

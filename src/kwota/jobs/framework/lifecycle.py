@@ -24,6 +24,7 @@ from kwota.jobs.framework.workloads import (
     abandon,
     adopt,
     await_pods,
+    await_stop,
     cannot_queue,
     discard,
     drop_finalizer,
@@ -179,7 +180,7 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
         stopping = job.stop(workload, WORKLOAD_DELETED, "Workload is deleted")
         if not job.halted or job.active:
             return stopping
-        waiting = await_pods(workload, job.cluster)
+        waiting = await_stop(workload, job.cluster)
         return waiting + stopping if waiting is not None else stopping or _let_go(job, workload)
     if (finished := workload.condition(FINISHED)) and finished.holds:
         return _after_finish(job, workload, finished)
@@ -206,7 +207,8 @@ def _with_workload(job: Job, workload: Workload) -> list[Action]:
 
 
 def _has_pods(job: Job, workload: Workload) -> bool:
-    return job.active or job.cluster.job_pods.has_any(workload) or job.cluster.is_on_a_worker(workload)
+    pods = job.cluster.job_pods
+    return job.active or pods.has_any(workload) or pods.may_yet_come(workload) or job.cluster.is_on_a_worker(workload)
 
 
 def _evict(job: Job, workload: Workload, evicted: Condition) -> list[Action]:
@@ -214,7 +216,7 @@ def _evict(job: Job, workload: Workload, evicted: Condition) -> list[Action]:
     stopping = job.stop(workload, f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
     if not job.halted or job.active:
         return stopping
-    if (waiting := await_pods(workload, job.cluster)) is not None:
+    if (waiting := await_stop(workload, job.cluster)) is not None:
         return waiting + stopping
     # All in one step of the engine, or it could preempt for what it no longer asks for.
     reports = [*job.remarks(workload), JobStopped(workload.key), *_reclaimed(job, workload)]

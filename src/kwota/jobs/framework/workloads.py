@@ -199,9 +199,14 @@ def await_pods(workload: Workload, cluster: ClusterFacts) -> list[Action] | None
     return None if all(pod.gated for pod in pods) else check_sizes(workload, cluster)
 
 
+def await_stop(workload: Workload, cluster: ClusterFacts) -> list[Action] | None:
+    """Like `await_pods`, for a job that was stopped or deleted, which its operator may have yet to see."""
+    return [] if holds_quota(workload) and cluster.job_pods.may_yet_come(workload) else await_pods(workload, cluster)
+
+
 def abandon(workload: Workload, cluster: ClusterFacts) -> list[Action]:
     """Free what the Workload of a deleted job holds."""
-    if (waiting := await_pods(workload, cluster)) is not None:
+    if (waiting := await_stop(workload, cluster)) is not None:
         return waiting
     if workload.metadata.deletion_timestamp or workload.holds(FINISHED):
         return drop_finalizer(workload)
