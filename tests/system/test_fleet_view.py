@@ -20,24 +20,12 @@ from tests.support.control_plane import ControlPlane, free_port
 from tests.support.controller import Controller, eventually
 from tests.support.fleet import CHECKS
 from tests.support.history import Server
-from tests.support.offline import configuration, ours, save
+from tests.support.offline import configuration, save
+from tests.system.fleet.connecting import connect, kubeconfig_for, new_token
 
 pytestmark = pytest.mark.slow
 
 SOONEST = {"multiKueue": {"dispatcherName": keys.SOONEST_START}}
-
-
-def connect(manager, workers):
-    objects = [ours("MultiKueueConfig", "fleet", spec={"clusters": list(workers)})]
-    for name, worker in workers.items():
-        token = worker.kubectl("create", "token", "-n", "kueue-system", "kwota-manager-multikueue").stdout.strip()
-        file = worker.write_kubeconfig("manager", user={"token": token}, cluster=worker.inline_authority)
-        manager.kubectl("create", "secret", "generic", name, "-n", "kueue-system", f"--from-file=kubeconfig={file}")
-        source = {"kubeConfig": {"location": name, "locationType": "Secret"}}
-        objects.append(ours("MultiKueueCluster", name, spec={"clusterSource": source}))
-    parameters = {"apiGroup": keys.GROUP, "kind": "MultiKueueConfig", "name": "fleet"}
-    check = {"controllerName": keys.MULTIKUEUE_CONTROLLER, "parameters": parameters}
-    manager.kubectl("apply", "-f-", stdin=yaml.safe_dump_all([*objects, ours("AdmissionCheck", "fleet", spec=check)]))
 
 
 @contextlib.asynccontextmanager
@@ -95,7 +83,7 @@ async def test_a_burst_goes_where_there_is_room_and_the_commands_follow_it(tmp_p
         grant("east")
         grant("west", *rights)
         await stack.enter_async_context(node_with_logs(planes["west"], west.client))
-        connect(manager, planes)
+        connect(manager, {name: kubeconfig_for(plane, new_token(plane)) for name, plane in planes.items()})
         await eventually(lambda: "NoEstimates" in manager.kubectl("get", "events", "-A").stdout)
         assert "multikueuecluster/west" not in manager.kubectl("get", "events", "-A").stdout
         manager.kubectl("wait", "--for=condition=Active", "multikueuecluster/east", "multikueuecluster/west")

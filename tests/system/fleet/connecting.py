@@ -4,21 +4,23 @@ import yaml
 
 from kwota.api import keys
 from tests.cli.running import kwota
+from tests.support.offline import ours
 
 
 def managers_token(worker):
     """With no more rights than the printed RBAC."""
     worker.kubectl("apply", "-f-", stdin=kwota("manifests", "--worker-rbac")[1])
+    return new_token(worker)
+
+
+def new_token(worker):
+    """With whatever rights its account has been granted there."""
     return worker.kubectl("create", "token", "-n", "kueue-system", "kwota-manager-multikueue").stdout.strip()
 
 
 def kubeconfig_for(worker, token, server=None):
     cluster = {"server": server or worker.url} | worker.inline_authority
     return worker.write_kubeconfig("manager", user={"token": token}, cluster=cluster).read_text()
-
-
-def _own(kind, name, spec):
-    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def connect(manager, kubeconfigs):
@@ -28,10 +30,10 @@ def connect(manager, kubeconfigs):
         where = {"name": name, "namespace": "kueue-system"}
         source = {"kubeConfig": {"location": name, "locationType": "Secret"}}
         objects.append({"apiVersion": "v1", "kind": "Secret", "metadata": where, "stringData": {"kubeconfig": text}})
-        objects.append(_own("MultiKueueCluster", name, {"clusterSource": source}))
+        objects.append(ours("MultiKueueCluster", name, spec={"clusterSource": source}))
     parameters = {"apiGroup": keys.GROUP, "kind": "MultiKueueConfig", "name": "fleet"}
-    objects.append(_own("MultiKueueConfig", "fleet", {"clusters": list(kubeconfigs)}))
+    objects.append(ours("MultiKueueConfig", "fleet", spec={"clusters": list(kubeconfigs)}))
     objects.append(
-        _own("AdmissionCheck", "fleet", {"controllerName": keys.MULTIKUEUE_CONTROLLER, "parameters": parameters})
+        ours("AdmissionCheck", "fleet", spec={"controllerName": keys.MULTIKUEUE_CONTROLLER, "parameters": parameters})
     )
     manager.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(objects))
