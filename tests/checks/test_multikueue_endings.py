@@ -19,7 +19,7 @@ from kwota.checks.multikueue.statuses import ended, mirrored
 from kwota.jobs.framework.actions import PatchJob, UpdateWorkload
 from kwota.jobs.kind import Outcome
 from kwota.kube.resources import JOBS, PODS
-from tests.checks.test_multikueue import COMPLETE, evictions, running
+from tests.checks.dispatched import COMPLETE, evictions, running
 from tests.controller.objects import template
 from tests.jobs.world import member, pod
 from tests.support.fleet import Fleet

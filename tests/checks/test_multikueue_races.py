@@ -12,7 +12,7 @@ from kwota.api.status import holds_quota
 from kwota.api.unstructured import patched
 from kwota.api.workload import ADMITTED, FINISHED
 from kwota.checks.multikueue.on_worker import CreateOnWorker, DeleteOnWorker
-from tests.checks.test_multikueue import COMPLETE, LOST, custom, evictions, running, worker_of
+from tests.checks.dispatched import COMPLETE, LOST, custom, evictions, running, worker_of
 from tests.jobs.world import World, job, member, owned_by, pod_spec, serving
 from tests.support import objects
 from tests.support.fleet import Fleet

@@ -30,6 +30,11 @@ def without_nulls(value: Any) -> Any:
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
+def timestamp(utc: datetime) -> str:
+    """As a status holds it."""
+    return utc.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 class OwnerReference(Model, frozen=True, kw_only=True):
     api_version: str
     kind: str

@@ -1,7 +1,6 @@
 """A pod's status, as a kubelet would word what its keeper has recorded."""
 
-from datetime import datetime
-
+from kwota.api.meta import timestamp
 from kwota.api.unstructured import Doc
 from kwota.local.home import LOOPBACK
 from kwota.local.pod_folder import GpusTaken, PodProgress
@@ -22,7 +21,7 @@ def status_of(pod: Doc, progress: PodProgress | GpusTaken) -> Doc:
     status: Doc = {
         "phase": _phase(progress),
         "conditions": conditions,
-        "startTime": _time(progress.started),
+        "startTime": timestamp(progress.started),
         "hostIP": LOOPBACK,
         "podIP": LOOPBACK,
         "containerStatuses": [_container(each, progress, ready) for each in pod["spec"]["containers"]],
@@ -44,10 +43,10 @@ def _container(container: Doc, progress: PodProgress, ready: bool) -> Doc:
     state: Doc = {"waiting": {"reason": "PodInitializing"}}
     if progress.ended:
         code = progress.exit_codes.get(container["name"], _NEVER_RAN)
-        times = {"startedAt": _time(progress.started), "finishedAt": _time(progress.ended)}
+        times = {"startedAt": timestamp(progress.started), "finishedAt": timestamp(progress.ended)}
         state = {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed", **times}}
     elif ready:
-        state = {"running": {"startedAt": _time(progress.started)}}
+        state = {"running": {"startedAt": timestamp(progress.started)}}
     return _in_state(container, state, ready)
 
 
@@ -58,7 +57,3 @@ def _in_state(container: Doc, state: Doc, ready: bool) -> Doc:
 
 def _condition(kind: str, holds: bool) -> Doc:
     return {"type": kind, "status": str(holds)}
-
-
-def _time(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

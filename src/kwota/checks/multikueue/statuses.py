@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from kwota.api import keys
+from kwota.api.meta import timestamp
 from kwota.api.unstructured import Doc, annotations_of, dig, put
 from kwota.checks.multikueue.kinds import DispatchedKind
 from kwota.jobs.kind import Outcome
@@ -80,7 +81,7 @@ def idle(kind: DispatchedKind, original: Doc, now: datetime) -> Doc:
         ]
         if not any(each["type"] == "Suspended" for each in others):  # newer API servers want it before any edit
             others.append(
-                {"type": "Suspended", "status": "True", "reason": "JobSuspended", "lastTransitionTime": _stamp(now)}
+                {"type": "Suspended", "status": "True", "reason": "JobSuspended", "lastTransitionTime": timestamp(now)}
             )
         status = status | {"conditions": others}
     return status
@@ -90,14 +91,10 @@ def ended(kind: DispatchedKind, original: Doc, outcome: Outcome, now: datetime) 
     """For a job whose copy took its last status along. Only this keeps it from running again once its Workload goes."""
     status: Doc = _without_pods(original.get("status") or {})
     if kind.adapter:
-        return kind.adapter.with_outcome(status, outcome, _stamp(now))
+        return kind.adapter.with_outcome(status, outcome, timestamp(now))
     conditions = [each for each in status.get("conditions") or () if each["type"] not in ("Ready", "ContainersReady")]
     phase = "Succeeded" if outcome.succeeded else "Failed"
     return put(status, ("containerStatuses",), None) | {"phase": phase, "conditions": conditions}
-
-
-def _stamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _without_pods(value: Any) -> Any:
